@@ -16,12 +16,16 @@ use crate::{
     },
     observe::apiservers::{Apiservers, Discovery, Known, Slice},
     policy::{
+        address::Address,
         settings::Policy,
         view::{Sight, View},
         window::{Apiserver, Window},
     },
-    refusal::{RECENT, Refusal},
-    report::{Address, Pause, Published, Stored},
+    stored::{
+        pause::Pause,
+        refusals::{RECENT, Refusal},
+        status::{Published, Stored},
+    },
     text::count,
 };
 
@@ -139,7 +143,7 @@ impl<'a> Surveyor<'a> {
         let client = self.cluster.client.within(DEADLINE);
         let now = client.fetch("/version").await?.date().unwrap_or_else(Timestamp::now);
         let mut notes = Vec::new();
-        let stored = match Stored::read(&client, &self.cluster.namespace).await {
+        let stored = match crate::observe::status::read(&client, &self.cluster.namespace).await {
             Err(error) if error.is(StatusCode::FORBIDDEN) => {
                 notes.push(format!("could not see whether a guard is running: {error}"));
                 None

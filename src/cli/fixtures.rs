@@ -5,15 +5,18 @@ use std::time::Duration;
 use super::control_plane::{ControlPlane, Source};
 use crate::{
     policy::{
+        address::Address,
         fixtures::{apiservers, window, worker},
-        liveness::Origin,
         node::Node,
         reason::Reason,
+        roster::Origin,
         settings::Policy,
         view::View,
     },
-    refusal::Refusal,
-    report::{Address, Canary, FORMAT, Published},
+    stored::{
+        refusals::Refusal,
+        status::{Canary, FORMAT, Published},
+    },
 };
 
 pub fn control_plane(minors: &[u16]) -> ControlPlane {

@@ -12,7 +12,6 @@ use crate::{
         follow::{Query, list},
         names::DEFAULT_NAMESPACE,
     },
-    event::Kind,
     observe::node::{NodeObject, Record},
     policy::{
         breaker::{Breaker, Fleet},
@@ -21,7 +20,7 @@ use crate::{
         node::Node,
         settings::Policy,
     },
-    refusal::Refusal,
+    stored::{events::Kind, refusals::Refusal},
 };
 
 #[derive(Deserialize)]

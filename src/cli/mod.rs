@@ -1,21 +1,13 @@
-//! The command line: one file a command.
+//! The command line.
 
-mod check;
-mod completions;
+mod commands;
 mod control_plane;
-mod explain;
 #[cfg(test)]
 mod fixtures;
 mod inventory;
-mod manifests;
 mod output;
-mod pause;
 #[cfg(test)]
 mod reference;
-mod status;
-mod ticker;
-mod uninstall;
-mod wait;
 
 use std::{env, path::PathBuf, process::ExitCode};
 
@@ -24,12 +16,14 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind}
 
 use crate::{
     api::{Client, kubeconfig, names::GUARD},
-    config::{ServeFlags, values},
-    serve,
-    telemetry::logging,
+    serve::{
+        self,
+        flags::{ServeFlags, values},
+        logging, tls,
+    },
     text::printable,
-    tls,
 };
+use commands::{check, completions, explain, manifests, pause, status, uninstall, wait};
 
 const COULD_NOT_TELL: u8 = 2;
 

@@ -8,7 +8,7 @@ use prometheus::proto::MetricFamily;
 use super::{Cli, fixtures::control_plane};
 use crate::{
     observe::snapshot::Snapshot,
-    telemetry::{gauges, metrics::Metrics},
+    serve::metrics::{Metrics, gauges},
 };
 
 fn flags<'a>(page: &mut String, arguments: impl Iterator<Item = &'a Arg>) {

@@ -14,8 +14,8 @@ use tokio::{sync::watch, time::MissedTickBehavior};
 use super::probe;
 use crate::{
     api::{Client, Error, follow::follow_one, names::DEFAULT_NAMESPACE},
-    policy::liveness::{LastProbe, Origin, Roster, Timing},
-    report::Stored,
+    policy::roster::{LastProbe, Origin, Roster, Timing},
+    stored::status::Stored,
 };
 
 const PROBE_INTERVAL: Duration = Duration::from_millis(500);

@@ -5,5 +5,6 @@ pub mod node;
 mod observer;
 pub mod probe;
 pub mod snapshot;
+pub mod status;
 
 pub use observer::Observer;

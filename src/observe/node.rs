@@ -8,13 +8,13 @@ use crate::{
         capped::{Labels, List},
         follow::Followed,
     },
-    marks::{self, AnyTaint, HELD_LABEL, Layout},
     policy::{
         node::{Health, Marks, Node, Role},
         selector::Selector,
         settings::Policy,
         version::Minor,
     },
+    stored::marks::{self, AnyTaint, HELD_LABEL, Layout},
     text::printable,
 };
 

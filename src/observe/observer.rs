@@ -25,7 +25,7 @@ use crate::{
         settings::Policy,
         view::{CACHE_LIMIT, Sight, View},
     },
-    report::{Pause, Stored},
+    stored::{pause::Pause, status::Stored},
 };
 
 /// Limits run out between probes too.

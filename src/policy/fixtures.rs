@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::{
     breaker::{Breaker, Fleet},
     decide::{Context, Decision, Phase, decide},
-    liveness::Timing,
     node::{Health, HoldKind, Node},
+    roster::Timing,
     settings::Policy,
     version::{Minor, ServerVersion},
     view::{Blindness, View},

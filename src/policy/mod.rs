@@ -1,13 +1,14 @@
 //! The rules. Plain types in, an enum out: no client, no runtime, and time is an argument.
 
+pub mod address;
 pub mod bind;
 pub mod breaker;
 pub mod components;
 pub mod decide;
 pub mod diagnose;
-pub mod liveness;
 pub mod node;
 pub mod reason;
+pub mod roster;
 pub mod selector;
 pub mod settings;
 pub mod upgrade;

@@ -10,8 +10,8 @@ use super::{
     bind::{self, Gate},
     decide::Phase,
     fixtures::{World, server, worker},
-    liveness::{Origin, Roster, Timing},
     node::{HoldKind, Node, Role},
+    roster::{Origin, Roster, Timing},
     view::Sight,
 };
 

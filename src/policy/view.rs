@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::{liveness::Roster, window::Window};
+use super::{roster::Roster, window::Window};
 
 /// A Node cache that has had no contact for this long is no ground for a decision.
 pub const CACHE_LIMIT: Duration = Duration::from_secs(60);

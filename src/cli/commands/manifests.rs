@@ -1,0 +1,133 @@
+//! `manifests`: prints the install that is rendered from the chart, adjusted.
+
+use anyhow::{Context, Result, bail};
+use serde_json::{Value, json};
+
+use crate::{
+    api::names::GUARD,
+    cli::{Answer, ClusterFlags, output},
+    observe::probe,
+    policy::version::Minor,
+    serve::flags::values,
+};
+
+const INSTALL: &str = include_str!("../../../manifests/install.yaml");
+const FIRST_WITH_ADMISSION_POLICIES: Minor = Minor::v1(30);
+
+/// Print the install, for `kubectl apply -f -`
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  kube-skew-guard manifests --image registry.example.com/kube-skew-guard:0.1.0 | kubectl apply -f -
+  kube-skew-guard manifests --url https://guard.example.com:8443 | kubectl apply -f -")]
+pub struct Flags {
+    /// The image to run, as pushed by scripts/image.sh
+    #[arg(long, value_name = "IMAGE", conflicts_with = "url", value_parser = image)]
+    image: Option<String>,
+
+    /// Where the apiservers reach a guard that runs outside the cluster; leaves out the Deployment and Services
+    #[arg(long, value_name = "URL", value_parser = values::https_server)]
+    url: Option<String>,
+
+    /// The cluster's version, since 1.29 lacks the confinement policies. By default the current cluster is asked
+    #[arg(long, value_name = "VERSION")]
+    kube_version: Option<Minor>,
+}
+
+pub async fn run(cluster: ClusterFlags, mut flags: Flags) -> Result<Answer> {
+    if flags.image.is_none() && flags.url.is_none() {
+        bail!(
+            "no image is published yet: build and push one with `scripts/image.sh REGISTRY/kube-skew-guard:TAG` \
+             and pass it as --image, or pass --url for a guard that runs outside the cluster"
+        );
+    }
+    if cluster.namespace != GUARD {
+        bail!("these manifests are for the namespace {GUARD}; use the Helm chart for another");
+    }
+    // Printing needs no cluster, so one that cannot be reached is taken to be recent.
+    if flags.kube_version.is_none()
+        && let Ok(cluster) = cluster.connect().await
+    {
+        flags.kube_version = probe::ask(&cluster.client).await.ok().map(|version| version.serves);
+    }
+    if !flags.has_policies() {
+        output::note(
+            "note: left out the policies that confine the guard's account; apply again once the cluster runs 1.30",
+        );
+    }
+    output::print(&serde_saphyr::to_string_multiple(&flags.objects()?)?)?;
+    Ok(Answer::Yes)
+}
+
+impl Flags {
+    fn has_policies(&self) -> bool {
+        self.kube_version.is_none_or(|version| version >= FIRST_WITH_ADMISSION_POLICIES)
+    }
+
+    fn objects(&self) -> Result<Vec<Value>> {
+        let mut objects: Vec<Value> =
+            serde_saphyr::from_multiple(INSTALL).context("the embedded install is damaged")?;
+        objects.retain(|object| match object["kind"].as_str().unwrap_or_default() {
+            "Deployment" | "Service" | "PodDisruptionBudget" => self.url.is_none(),
+            "ValidatingAdmissionPolicy" | "ValidatingAdmissionPolicyBinding" => self.has_policies(),
+            _ => true,
+        });
+        for object in &mut objects {
+            if let Some(image) = object.pointer_mut("/spec/template/spec/containers/0/image") {
+                *image = json!(self.image);
+            }
+            let Some(server) = &self.url else { continue };
+            for webhook in object.get_mut("webhooks").and_then(Value::as_array_mut).into_iter().flatten() {
+                let path = webhook["clientConfig"]["service"]["path"].as_str().unwrap_or_default();
+                webhook["clientConfig"] = json!({ "url": format!("https://{server}{path}") });
+            }
+        }
+        Ok(objects)
+    }
+}
+
+fn image(text: &str) -> Result<String, String> {
+    let image = text.trim();
+    if image.is_empty()
+        || image.contains("://")
+        || !image.chars().all(|c| c.is_ascii_alphanumeric() || "._-/:@[]".contains(c))
+    {
+        return Err("write REGISTRY/NAME:TAG or REGISTRY/NAME@sha256:DIGEST".to_owned());
+    }
+    Ok(image.to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn render(image: Option<&str>, url: Option<&str>, minor: u16) -> String {
+        let flags =
+            Flags { image: image.map(Into::into), url: url.map(Into::into), kube_version: Some(Minor::v1(minor)) };
+        let objects = flags.objects().unwrap();
+        let yaml = serde_saphyr::to_string_multiple(&objects).unwrap();
+        assert_eq!(serde_saphyr::from_multiple::<Value>(&yaml).unwrap(), objects);
+        yaml
+    }
+
+    #[test]
+    fn an_image_replaces_the_placeholder() {
+        let yaml = render(Some("example.com/guard:1"), None, 30);
+        assert!(
+            yaml.contains("example.com/guard:1")
+                && yaml.contains("ValidatingAdmissionPolicy")
+                && !yaml.contains(".invalid")
+        );
+    }
+
+    #[test]
+    fn a_url_replaces_the_workload_and_1_29_gets_no_policies() {
+        let yaml = render(None, Some("[2001:db8::1]:8443"), 29);
+        assert!(yaml.contains("https://[2001:db8::1]:8443/nodes") && yaml.contains("https://[2001:db8::1]:8443/binds"));
+        assert!(
+            !yaml.contains("kind: Deployment")
+                && !yaml.contains("kind: Service\n")
+                && !yaml.contains("AdmissionPolicy")
+        );
+    }
+}

@@ -1,0 +1,10 @@
+//! One file a command.
+
+pub mod check;
+pub mod completions;
+pub mod explain;
+pub mod manifests;
+pub mod pause;
+pub mod status;
+pub mod uninstall;
+pub mod wait;

@@ -1,5 +1,0 @@
-//! The writes: holding and releasing running nodes and publishing the view, by the one replica that leads.
-
-pub mod leader;
-pub mod publish;
-pub mod reconcile;

@@ -1,0 +1,46 @@
+//! Shows whether the apiserver reaches the webhook: behind a firewall, a webhook that fails open looks healthy.
+//!
+//! The Node webhook also matches a dry-run update of the status ConfigMap, which the guard may make anyway,
+//! and answers it with a warning. If the warning comes back, the call went through.
+
+use std::{sync::Arc, time::Duration};
+
+use http::{StatusCode, header::WARNING};
+use serde_json::json;
+use tokio::sync::watch;
+
+use crate::{
+    api::{Client, Patch},
+    stored::status::{self, Canary},
+};
+
+pub const ANSWER: &str = "kube-skew-guard canary reached the webhook";
+const INTERVAL: Duration = Duration::from_secs(10);
+const RETRY: Duration = Duration::from_secs(2);
+/// Longer than any webhook timeout, so that the result tells a lost call from a slow apiserver.
+const DEADLINE: Duration = Duration::from_secs(35);
+
+pub async fn run(client: Client, namespace: String, result: Arc<watch::Sender<Canary>>) {
+    let client = client.within(DEADLINE);
+    let path = format!("{}?dryRun=All", status::path(&namespace));
+    loop {
+        let canary = match client.patch(&path, Patch::Merge(&json!({}))).await {
+            Ok(reply)
+                if reply.headers.get_all(WARNING).iter().any(|w| w.to_str().is_ok_and(|w| w.contains(ANSWER))) =>
+            {
+                Canary::Reached
+            }
+            Ok(_) => {
+                Canary::Failing("the apiserver did not reach the webhook; check firewalls and caBundle".to_owned())
+            }
+            // The leader has not published yet.
+            Err(error) if error.is(StatusCode::NOT_FOUND) => Canary::Untried,
+            Err(error) => Canary::Failing(error.to_string()),
+        };
+        let pause = if canary == Canary::Reached { INTERVAL } else { RETRY };
+        if result.send_replace(canary.clone()) != canary {
+            tracing::info!(?canary, "canary changed");
+        }
+        tokio::time::sleep(pause).await;
+    }
+}

@@ -1,0 +1,47 @@
+//! Records an Event for each hold and release.
+
+use std::time::Duration;
+
+use http::StatusCode;
+
+use crate::{
+    api::{Client, Error},
+    observe::node::Record,
+    serve::rate_limit::RateLimit,
+    stored::events::{Kind, about_node, collection, name_for},
+};
+
+const DEADLINE: Duration = Duration::from_secs(2);
+
+pub struct Recorder {
+    client: Client,
+    /// For a second try, which a balancer can send to another apiserver.
+    unpooled: Client,
+    budget: RateLimit,
+}
+
+impl Recorder {
+    pub fn new(client: &Client) -> Result<Self, Error> {
+        // The burst covers holding and releasing the largest cluster; the rate, a fight with another controller.
+        let budget = RateLimit::new(10, 10_000);
+        Ok(Self { client: client.within(DEADLINE), unpooled: client.unpooled()?.within(DEADLINE), budget })
+    }
+
+    /// One Event for each `occasion`, however many leaders report it. A failure is logged and no more.
+    pub async fn record(&self, kind: Kind, record: &Record, occasion: &str, message: &str) {
+        if !self.budget.spend() {
+            return;
+        }
+        let event = about_node(kind, name_for(kind, &[&record.uid, occasion]), &record.node.name, &record.uid, message);
+        let created = match self.client.create(&collection(), &event).await {
+            Err(error) if error.may_be_of_one_server() => self.unpooled.create(&collection(), &event).await,
+            first_try => first_try,
+        };
+        match created {
+            Err(error) if !error.is(StatusCode::CONFLICT) => {
+                tracing::warn!(node = record.node.name, %error, "Event lost")
+            }
+            _ => {}
+        }
+    }
+}

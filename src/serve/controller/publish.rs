@@ -1,0 +1,94 @@
+//! Keeps the leader's view in the status ConfigMap, for the CLI and for the next guard to start.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::ConfigMap;
+use serde_json::json;
+use tokio::sync::watch;
+
+use crate::{
+    api::{
+        Client, Error, OrAbsent, Patch,
+        names::{self, STATUS_CONFIG_MAP},
+    },
+    observe::Observer,
+    policy::{address::Address, view::View},
+    stored::status::{self, Canary, FORMAT, Published, VIEW_KEY},
+};
+
+const HEARTBEAT: Duration = Duration::from_secs(10);
+const CHECK_INTERVAL: Duration = Duration::from_millis(500);
+
+pub struct Publisher {
+    pub client: Client,
+    pub namespace: String,
+    pub identity: String,
+    pub observer: Arc<Observer>,
+    pub canary: watch::Receiver<Canary>,
+}
+
+impl Publisher {
+    pub async fn run(&self) {
+        let mut last: Option<(Published, Instant)> = None;
+        let mut failing = false;
+        loop {
+            // A guard that has only just started knows less than the view that it would overwrite.
+            if self.observer.apiservers.known().first_round_done() {
+                let view = self.view();
+                let without_times = without_times(view.clone());
+                if last.as_ref().is_none_or(|(last, at)| *last != without_times || at.elapsed() >= HEARTBEAT) {
+                    let result = self.write(&view).await;
+                    match &result {
+                        Ok(()) => last = Some((without_times, Instant::now())),
+                        Err(_) if failing => {}
+                        Err(error) => tracing::warn!(%error, "cannot publish the view"),
+                    }
+                    failing = result.is_err();
+                }
+            }
+            tokio::time::sleep(CHECK_INTERVAL).await;
+        }
+    }
+
+    async fn write(&self, view: &Published) -> Result<(), Error> {
+        let client = self.client.within(Duration::from_secs(5));
+        let mut status = json!({ "data": { VIEW_KEY: serde_json::to_string_pretty(view)? } });
+        if client.patch(&status::path(&self.namespace), Patch::Merge(&status)).await.or_absent()?.is_none() {
+            status["metadata"] = json!(names::own_metadata(STATUS_CONFIG_MAP));
+            client.create(&names::collection::<ConfigMap>(Some(&self.namespace)), &status).await?;
+        }
+        Ok(())
+    }
+
+    fn view(&self) -> Published {
+        // The addresses first: if one turns up in between, the view that goes with it is the more cautious.
+        let apiservers = Address::all(&self.observer.apiservers.known().roster, Instant::now());
+        let view = self.observer.look();
+        Published {
+            format: FORMAT,
+            published_at: Timestamp::now(),
+            guard_version: env!("CARGO_PKG_VERSION").to_owned(),
+            leader: self.identity.clone(),
+            settled: view.is_settled(),
+            blind: if let View::Blind(why) = view { Some(why) } else { None },
+            apiservers,
+            slice_error: self.observer.apiservers.known().slice_error(),
+            policy: (*self.observer.policy).clone(),
+            canary: self.canary.borrow().clone(),
+        }
+    }
+}
+
+/// The view without what changes by the second.
+fn without_times(mut view: Published) -> Published {
+    view.published_at = Timestamp::UNIX_EPOCH;
+    for address in &mut view.apiservers {
+        address.seconds_since_answer = address.seconds_since_answer.and(Some(0));
+        address.error = address.error.take().and(Some(String::new()));
+    }
+    view
+}

@@ -1,0 +1,129 @@
+//! The flags of `serve`, and the settings that they come to.
+
+pub mod values;
+
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
+
+use tracing::level_filters::LevelFilter;
+
+use super::logging;
+use crate::{
+    observe::apiservers::Discovery,
+    policy::{
+        roster::Timing,
+        selector::Selector,
+        settings::{Mode, Policy},
+    },
+};
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct ServeFlags {
+    /// Where to serve the webhooks over TLS. 0.0.0.0 takes IPv6 too
+    #[arg(long, env = "SKEW_GUARD_LISTEN", value_name = "ADDRESS", default_value = "0.0.0.0:8443", value_parser = values::listen_address)]
+    pub listen: SocketAddr,
+
+    /// Where to serve /livez, /readyz and /metrics
+    #[arg(long, env = "SKEW_GUARD_ADMIN_LISTEN", value_name = "ADDRESS", default_value = "0.0.0.0:8080", value_parser = values::listen_address)]
+    pub admin_listen: SocketAddr,
+
+    #[command(flatten)]
+    pub policy: PolicyFlags,
+
+    #[command(flatten)]
+    pub discovery: DiscoveryFlags,
+
+    /// Serve this PEM chain, reloaded when it changes, instead of a self-issued certificate
+    #[arg(long, env = "SKEW_GUARD_TLS_CERT", value_name = "FILE", requires = "tls_key")]
+    pub tls_cert: Option<PathBuf>,
+
+    /// The PEM key for --tls-cert
+    #[arg(long, env = "SKEW_GUARD_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
+    pub tls_key: Option<PathBuf>,
+
+    /// Lifetime of a self-issued serving certificate
+    #[arg(long, env = "SKEW_GUARD_CERT_LIFETIME", value_name = "DURATION", default_value = "90d", value_parser = values::at_least::<15>)]
+    pub cert_lifetime: Duration,
+
+    /// Lifetime of the self-issued CA
+    #[arg(long, env = "SKEW_GUARD_CA_LIFETIME", value_name = "DURATION", default_value = "3650d", value_parser = values::at_least::<30>)]
+    pub ca_lifetime: Duration,
+
+    /// How long to keep serving after SIGTERM, while traffic moves to other replicas
+    #[arg(long, env = "SKEW_GUARD_SHUTDOWN_DELAY", value_name = "DURATION", default_value = "5s", value_parser = values::duration)]
+    pub shutdown_delay: Duration,
+
+    /// The form of log lines
+    #[arg(long, env = "SKEW_GUARD_LOG_FORMAT", value_name = "FORMAT", default_value = "json", ignore_case = true)]
+    pub log_format: logging::Format,
+
+    /// The least severe level to log: error, warn, info or debug
+    #[arg(long, env = "SKEW_GUARD_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
+    pub log_level: LevelFilter,
+}
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct PolicyFlags {
+    /// What to do with a node outside the window: taint, reject or audit
+    #[arg(long, env = "SKEW_GUARD_MODE", default_value = "taint", value_parser = values::mode)]
+    mode: Mode,
+
+    /// The mode for kubelets that are too old, if it differs from --mode
+    #[arg(long, env = "SKEW_GUARD_TOO_OLD_MODE", value_name = "MODE", value_parser = values::mode)]
+    too_old_mode: Option<Mode>,
+
+    /// Refuse joins of nodes with these labels, and taint the rest
+    #[arg(long, env = "SKEW_GUARD_REJECT_SELECTOR", value_name = "SELECTOR")]
+    reject_selector: Option<Selector>,
+
+    /// Never hold nodes with these labels
+    #[arg(long, env = "SKEW_GUARD_EXEMPT_SELECTOR", value_name = "SELECTOR")]
+    exempt_selector: Option<Selector>,
+
+    /// Allow kubelets only this many minors below the top of the window
+    #[arg(long, env = "SKEW_GUARD_MAX_LAG", value_name = "N", value_parser = values::minors)]
+    max_lag: Option<u16>,
+
+    /// Hold no more running nodes while over this share of the fleet is outside the window
+    #[arg(long, env = "SKEW_GUARD_MAX_HOLD_PERCENT", value_name = "PERCENT", default_value_t = Policy::default().max_hold_percent, value_parser = values::percent)]
+    max_hold_percent: u8,
+
+    /// Put this before /kubelet-version-skew, instead of the prefixes that autoscalers know
+    #[arg(long, env = "SKEW_GUARD_TAINT_PREFIX", value_name = "PREFIX", value_parser = values::taint_prefix)]
+    taint_prefix: Option<String>,
+}
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct DiscoveryFlags {
+    /// Also ask this apiserver, which the EndpointSlice does not show. Repeatable
+    #[arg(long, env = "SKEW_GUARD_APISERVER", value_name = "URL", value_delimiter = ',', value_parser = values::https_server)]
+    apiserver: Vec<String>,
+
+    /// How long an address must answer without a version to lose it, and a view takes to settle
+    #[arg(long, env = "SKEW_GUARD_GRACE", value_name = "DURATION", default_value = "30s", value_parser = values::at_least::<1>)]
+    grace: Duration,
+
+    /// How long a silent address keeps its versions
+    #[arg(long, env = "SKEW_GUARD_SILENT_LIMIT", value_name = "DURATION", default_value = "2m", value_parser = values::at_least::<1>)]
+    silent_limit: Duration,
+}
+
+impl From<PolicyFlags> for Policy {
+    fn from(flags: PolicyFlags) -> Self {
+        let PolicyFlags {
+            mode,
+            too_old_mode,
+            reject_selector,
+            exempt_selector,
+            max_lag,
+            max_hold_percent,
+            taint_prefix,
+        } = flags;
+        Self { mode, too_old_mode, reject_selector, exempt_selector, max_lag, max_hold_percent, taint_prefix }
+    }
+}
+
+impl From<DiscoveryFlags> for Discovery {
+    fn from(DiscoveryFlags { apiserver, grace, silent_limit }: DiscoveryFlags) -> Self {
+        Self { timing: Timing { grace, silent_limit }, named: apiserver }
+    }
+}

@@ -1,0 +1,121 @@
+//! The open connections. When there are too many, an old one goes, so that a new caller always gets in.
+
+use std::{sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use tokio::{task::AbortHandle, time::Instant};
+
+/// For the TLS handshake and the first request's headers together.
+const FIRST_REQUEST_DEADLINE: Duration = Duration::from_secs(5);
+
+pub struct Activity {
+    opened: Instant,
+    last_request: Mutex<Option<Instant>>,
+}
+
+pub struct Connections {
+    limit: usize,
+    open: Vec<(AbortHandle, Arc<Activity>)>,
+}
+
+impl Activity {
+    pub fn new() -> Self {
+        Self { opened: Instant::now(), last_request: Mutex::new(None) }
+    }
+
+    pub fn note_request(&self) {
+        *self.last_request.lock() = Some(Instant::now());
+    }
+
+    fn has_sent_nothing(&self) -> bool {
+        self.last_request.lock().is_none()
+    }
+
+    fn last_seen(&self) -> Instant {
+        self.last_request.lock().unwrap_or(self.opened)
+    }
+}
+
+impl Connections {
+    pub fn new(limit: usize) -> Self {
+        Self { limit, open: Vec::new() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.open.is_empty()
+    }
+
+    pub fn admit(&mut self, task: AbortHandle, activity: Arc<Activity>) {
+        if self.open.len() >= self.limit {
+            self.sweep();
+        }
+        if self.open.len() >= self.limit {
+            self.evict_one();
+        }
+        self.open.push((task, activity));
+    }
+
+    pub fn sweep(&mut self) {
+        self.open.retain(|(task, activity)| {
+            let too_slow = activity.has_sent_nothing() && activity.opened.elapsed() >= FIRST_REQUEST_DEADLINE;
+            if too_slow {
+                task.abort();
+            }
+            !too_slow && !task.is_finished()
+        });
+    }
+
+    /// Connections that never sent a request are closed before an apiserver's idle ones, if there are many.
+    fn evict_one(&mut self) {
+        let many_silent = self.open.iter().filter(|(_, activity)| activity.has_sent_nothing()).count() > self.limit / 4;
+        let candidates =
+            self.open.iter().enumerate().filter(|(_, (_, activity))| !many_silent || activity.has_sent_nothing());
+        if let Some((position, _)) = candidates.min_by_key(|(_, (_, activity))| activity.last_seen()) {
+            self.open.swap_remove(position).0.abort();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    async fn open(connections: &mut Connections, speaks: bool) -> Arc<Activity> {
+        tokio::time::advance(Duration::from_millis(1)).await;
+        let activity = Arc::new(Activity::new());
+        if speaks {
+            activity.note_request();
+        }
+        connections.admit(tokio::spawn(std::future::pending::<()>()).abort_handle(), activity.clone());
+        activity
+    }
+
+    fn is_open(activity: &Arc<Activity>) -> bool {
+        Arc::strong_count(activity) > 1
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn connections_that_send_nothing_are_closed_first_and_time_out() {
+        let mut connections = Connections::new(8);
+        let apiserver = open(&mut connections, true).await;
+        for _ in 0..100 {
+            open(&mut connections, false).await;
+        }
+        assert_eq!(connections.open.len(), 8);
+        tokio::time::advance(FIRST_REQUEST_DEADLINE).await;
+        connections.sweep();
+        assert!(is_open(&apiserver) && connections.open.len() == 1);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn idle_connections_do_not_push_out_a_new_one_in_mid_handshake() {
+        let mut connections = Connections::new(8);
+        let oldest = open(&mut connections, true).await;
+        for _ in 0..7 {
+            open(&mut connections, true).await;
+        }
+        let newcomer = open(&mut connections, false).await;
+        open(&mut connections, true).await;
+        assert!(is_open(&newcomer) && !is_open(&oldest));
+    }
+}

@@ -1,0 +1,96 @@
+//! `POST /binds`: keeps ordinary pods off held nodes, by whichever of the three ways they come.
+
+use std::time::{Duration, Instant};
+
+use http::StatusCode;
+use jiff::Timestamp;
+
+use super::{
+    Webhook,
+    answer::Answer,
+    lookup::{ReviewReads, Skipped},
+    pod::Placement,
+    review::Request,
+};
+use crate::{
+    observe::{node::Record, snapshot::Snapshot},
+    policy::{
+        bind::{self, Gate},
+        decide::Phase,
+    },
+    text::printable,
+};
+
+pub async fn review(webhook: &Webhook, request: &Request<'_>, object: &Placement<'_>) -> Answer {
+    let (node, pod) = match (&*request.kind, &*request.operation) {
+        ("Binding", "CREATE") if !object.target.name.is_empty() => (&*object.target.name, None),
+        ("Pod", "CREATE") if object.spec.node_name.is_empty() => return Answer::allow(),
+        ("Pod", "CREATE") => match object.pod() {
+            Ok(pod) if pod.belongs_on_any_node() => return Answer::allow(),
+            // Parsed again if the gate is closed, so that its lists are not kept during a live read.
+            Ok(_) => (object.spec.node_name.as_str(), Some(object)),
+            Err(_) => return Answer::unexpected(),
+        },
+        _ => return Answer::unexpected(),
+    };
+    judge(webhook, request, node, pod).await.unwrap_or_else(|skipped| Answer::unchecked(&skipped.to_string()))
+}
+
+async fn judge(
+    webhook: &Webhook,
+    request: &Request<'_>,
+    node: &str,
+    pod: Option<&Placement<'_>>,
+) -> Result<Answer, Skipped> {
+    let now = Instant::now();
+    let reads = webhook.lookups.begin(now);
+    let cached = cached_gate(&webhook.observer.snapshot(), node, now);
+    let gate = match cached {
+        Some(gate) => gate,
+        None => live_gate(webhook, &reads, node).await?,
+    };
+    let (taint, message) = match gate {
+        Gate::Open => return Ok(Answer::allow()),
+        Gate::Overdue => return Ok(Answer::unchecked("the node is outside the skew policy, but its taint is overdue")),
+        Gate::Audited => {
+            webhook.metrics.binds.would_deny.inc_by(u64::from(!request.dry_run));
+            return Ok(Answer::allow().audited("audited", Some("the node would be held".to_owned())));
+        }
+        Gate::Closed { taint, message } => (taint, message),
+    };
+    // A Binding has no tolerations or owners. If its pod is gone, the apiserver will say so.
+    let pod = match pod {
+        Some(pod) => pod.pod().ok(),
+        None => reads.pod(&request.namespace, &request.name).await?,
+    };
+    if pod.is_none_or(|pod| pod.may_pass(&taint)) {
+        return Ok(Answer::allow().audited("tolerated", Some(message)));
+    }
+    if !request.dry_run {
+        webhook.metrics.denied_binds.inc();
+        if webhook.log_budget.spend() {
+            let (namespace, pod) = (printable(&request.namespace, 63), printable(&request.name, 253));
+            tracing::info!(namespace, pod, reason = message, "bind denied");
+        }
+    }
+    Ok(Answer::deny(StatusCode::FORBIDDEN, message))
+}
+
+/// `None` when only a live read can tell.
+fn cached_gate(snapshot: &Snapshot, node: &str, now: Instant) -> Option<Gate> {
+    match snapshot.get(node) {
+        Some(entry) => Some(gate(snapshot, &entry.record, entry.due_for(now))),
+        None => snapshot.context().view.window().is_none().then_some(Gate::Open),
+    }
+}
+
+/// The scheduler may hear of a new Node before the guard does.
+async fn live_gate(webhook: &Webhook, reads: &ReviewReads<'_>, node: &str) -> Result<Gate, Skipped> {
+    let Some(record) = reads.node(node, &webhook.observer.policy).await? else { return Ok(Gate::Open) };
+    let age = record.created.map(|created| Timestamp::now().duration_since(created).unsigned_abs());
+    Ok(gate(&webhook.observer.snapshot(), &record, age.unwrap_or(Duration::MAX)))
+}
+
+fn gate(snapshot: &Snapshot, record: &Record, due_for: Duration) -> Gate {
+    bind::gate(&record.node, &snapshot.decide(record, Phase::Running), snapshot.context().view, due_for)
+}

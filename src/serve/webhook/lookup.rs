@@ -1,0 +1,96 @@
+//! Live reads on behalf of a review. Anyone can send reviews, so these share a budget and have a deadline.
+
+use std::time::{Duration, Instant};
+
+use k8s_openapi::api::core::v1;
+use prometheus::IntCounter;
+use tokio::sync::Semaphore;
+
+use super::pod::Placement;
+use crate::{
+    api::{Client, Error, OrAbsent, Reply, names},
+    observe::node::{NodeObject, Record},
+    policy::{bind::Pod, settings::Policy},
+    serve::rate_limit::RateLimit,
+    text::is_dns_subdomain,
+};
+
+/// For all the reads of one review: half of the webhook's default timeout.
+const DEADLINE: Duration = Duration::from_secs(1);
+const PER_SECOND: u32 = 100;
+const BURST: u32 = 500;
+const AT_ONCE: usize = 32;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Skipped {
+    #[error("its budget for live reads is spent")]
+    OverBudget,
+    #[error("a live read failed: {0}")]
+    Failed(#[from] Error),
+}
+
+pub struct Lookups {
+    client: Client,
+    /// For a second try: every pooled connection may lead to the apiserver that failed the first.
+    unpooled: Client,
+    budget: RateLimit,
+    slots: Semaphore,
+    skipped: IntCounter,
+}
+
+/// The reads of one review.
+pub struct ReviewReads<'a> {
+    lookups: &'a Lookups,
+    deadline: Instant,
+}
+
+impl Lookups {
+    pub fn new(client: &Client, skipped: IntCounter) -> Result<Self, Error> {
+        let (budget, slots) = (RateLimit::new(PER_SECOND, BURST), Semaphore::new(AT_ONCE));
+        Ok(Self { client: client.clone(), unpooled: client.unpooled()?, budget, slots, skipped })
+    }
+
+    pub fn begin(&self, now: Instant) -> ReviewReads<'_> {
+        ReviewReads { lookups: self, deadline: now + DEADLINE }
+    }
+}
+
+impl ReviewReads<'_> {
+    pub async fn node(&self, name: &str, policy: &Policy) -> Result<Option<Record>, Skipped> {
+        let trim = |body: &[u8]| serde_json::from_slice(body).map(|node: NodeObject| node.trim(policy));
+        self.read(&[name], names::object::<v1::Node>(None, name), trim).await
+    }
+
+    pub async fn pod(&self, namespace: &str, name: &str) -> Result<Option<Pod>, Skipped> {
+        let trim = |body: &[u8]| serde_json::from_slice(body).and_then(|pod: Placement<'_>| pod.pod());
+        self.read(&[namespace, name], names::object::<v1::Pod>(Some(namespace), name), trim).await
+    }
+
+    async fn read<T>(
+        &self,
+        names: &[&str],
+        path: String,
+        trim: impl FnOnce(&[u8]) -> serde_json::Result<T>,
+    ) -> Result<Option<T>, Skipped> {
+        // Nothing can exist under such a name, and it must not reach a URL.
+        if !names.iter().all(|name| is_dns_subdomain(name)) {
+            return Ok(None);
+        }
+        let Lookups { client, unpooled, budget, slots, skipped } = self.lookups;
+        let read = async {
+            let slot = budget.spend().then(|| tokio::time::timeout_at(self.deadline.into(), slots.acquire()));
+            let _slot = slot.ok_or(Skipped::OverBudget)?.await.map_err(|_| Skipped::OverBudget)?;
+            let reply = match self.fetch(client, &path).await {
+                Err(error) if error.may_be_of_one_server() && budget.spend() => self.fetch(unpooled, &path).await,
+                first_try => first_try,
+            }?;
+            Ok(reply.map(|reply| trim(&reply.body)).transpose().map_err(Error::from)?)
+        };
+        // Boxed, since every review would otherwise carry this rarely used future around.
+        Box::pin(read).await.inspect_err(|_| skipped.inc())
+    }
+
+    async fn fetch(&self, client: &Client, path: &str) -> Result<Option<Reply>, Error> {
+        client.within(self.deadline.saturating_duration_since(Instant::now())).fetch(path).await.or_absent()
+    }
+}

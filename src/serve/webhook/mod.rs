@@ -1,0 +1,98 @@
+//! The two admission webhooks: thin handlers over the policy.
+
+mod answer;
+mod binds;
+mod body;
+mod long_strings;
+mod lookup;
+mod nodes;
+mod pod;
+pub mod refusals;
+mod review;
+
+use std::sync::Arc;
+
+use axum::{
+    Router,
+    body::Body,
+    extract::State,
+    response::{IntoResponse, Response},
+    routing::post,
+};
+
+use super::{metrics::Metrics, rate_limit::RateLimit, webhook::refusals::Refusals};
+use crate::{
+    api::{self, Client},
+    observe::{Observer, node::NodeObject},
+};
+use body::{Bodies, Rejection};
+use lookup::Lookups;
+use review::Parsed;
+
+struct Webhook {
+    observer: Arc<Observer>,
+    metrics: Arc<Metrics>,
+    refusals: Arc<Refusals>,
+    lookups: Lookups,
+    bodies: Bodies,
+    /// Anyone may send reviews, so they may not fill the log.
+    log_budget: RateLimit,
+}
+
+pub fn router(
+    client: &Client,
+    observer: Arc<Observer>,
+    metrics: Arc<Metrics>,
+    refusals: Arc<Refusals>,
+) -> Result<Router, api::Error> {
+    let lookups = Lookups::new(client, metrics.lookups_skipped.clone())?;
+    let webhook =
+        Webhook { observer, metrics, refusals, lookups, bodies: Bodies::new(), log_budget: RateLimit::new(5, 100) };
+    Ok(Router::new()
+        .route("/nodes", post(review_node))
+        .route("/binds", post(review_bind))
+        .with_state(Arc::new(webhook)))
+}
+
+async fn review_node(State(webhook): State<Arc<Webhook>>, body: Body) -> Result<Response, Rejection> {
+    let body = webhook.bodies.read(body).await?;
+    let _timer = webhook.metrics.nodes.duration.start_timer();
+    Ok(match review::parse::<NodeObject>(&body.bytes)? {
+        Parsed::Expected(request, node) => nodes::review(&webhook, &request, node).await.to(&request).into_response(),
+        Parsed::Unexpected(request) => answer::Answer::unexpected().to(&request).into_response(),
+    })
+}
+
+async fn review_bind(State(webhook): State<Arc<Webhook>>, body: Body) -> Result<Response, Rejection> {
+    let body = webhook.bodies.read(body).await?;
+    let _timer = webhook.metrics.binds.duration.start_timer();
+    Ok(match review::parse::<pod::Placement<'_>>(&body.bytes)? {
+        Parsed::Expected(request, object) => {
+            binds::review(&webhook, &request, &object).await.to(&request).into_response()
+        }
+        Parsed::Unexpected(request) => answer::Answer::unexpected().to(&request).into_response(),
+    })
+}
+
+/// Parses, judges and patches with no cluster, for the fuzzer.
+#[cfg(fuzzing)]
+pub fn fuzz_reviews(body: &[u8]) {
+    use crate::policy::{decide, settings::Policy, version, view::View, window};
+
+    let mut body = body.to_vec();
+    long_strings::empty(&mut body, 400);
+    let body = &body;
+    if let Ok(Parsed::Expected(_, placement)) = review::parse::<pod::Placement<'_>>(body) {
+        _ = placement.pod();
+    }
+    let Ok(Parsed::Expected(_, object)) = review::parse::<NodeObject>(body) else { return };
+    let server =
+        window::Apiserver { address: String::new(), version: version::ServerVersion::plain(version::Minor::v1(33)) };
+    let (policy, Some(window)) = (Policy::default(), window::Window::of(&[server], None)) else { return };
+    let context =
+        decide::Context { policy: &policy, view: &View::Settled(window), breaker: Default::default(), paused: false };
+    let record = object.trim(&policy);
+    if let Some(marks) = decide::decide(&record.node, decide::Phase::Registering, context).change {
+        assert!(!crate::stored::marks::patch(&record.layout, &record.node.marks, &marks, None).is_empty());
+    }
+}

@@ -1,0 +1,7 @@
+//! The formats of what the guard stores. Every later release reads them, so they only gain fields. No I/O.
+
+pub mod events;
+pub mod marks;
+pub mod pause;
+pub mod refusals;
+pub mod status;

@@ -1,0 +1,145 @@
+//! A refused machine has no Node, so its record is an Event: one series a machine, shared by all replicas.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use jiff::Timestamp;
+use k8s_openapi::{api::core::v1::Event, apimachinery::pkg::apis::meta::v1::Time};
+use kube::ResourceExt;
+use serde::Serialize;
+
+use super::events::{self, Kind};
+use crate::{
+    policy::{node::Node, reason::Reason, version::Minor},
+    text::printable,
+};
+
+/// A machine that has not tried for this long has joined, or is gone.
+pub const RECENT: Duration = Duration::from_secs(300);
+
+const ADDRESSES: &str = "kube-skew-guard/addresses";
+const PROVIDER_ID: &str = "kube-skew-guard/provider-id";
+const POOL: &str = "kube-skew-guard/pool";
+const KUBELET_VERSION: &str = "kube-skew-guard/kubelet-version";
+const APISERVER: &str = "kube-skew-guard/apiserver";
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Refusal {
+    pub name: String,
+    #[serde(rename = "providerID")]
+    pub provider_id: Option<String>,
+    pub addresses: Vec<String>,
+    pub pool: Option<String>,
+    pub kubelet_version: String,
+    /// The address of the apiserver that it does not suit.
+    pub apiserver: String,
+    pub message: String,
+    pub first_seen: Timestamp,
+    pub last_seen: Timestamp,
+    pub attempts: i32,
+}
+
+impl Refusal {
+    pub fn new(node: &Node, reason: &Reason, now: Timestamp) -> Self {
+        let mut addresses = node.addresses.clone();
+        addresses.dedup();
+        let mut refusal = Self {
+            name: node.name.clone(),
+            provider_id: node.provider_id.clone(),
+            addresses,
+            pool: node.pool.clone(),
+            kubelet_version: node.kubelet_version.clone(),
+            apiserver: reason.blocker.address.clone(),
+            message: String::new(),
+            first_seen: now,
+            last_seen: now,
+            attempts: 1,
+        };
+        let pool = node.pool.as_deref().unwrap_or("none");
+        refusal.message = format!("{} (machine {}, pool {pool})", reason.until("refused"), refusal.machine());
+        refusal
+    }
+
+    /// The instance id, or failing that an address.
+    pub fn machine(&self) -> &str {
+        let instance = self.provider_id.as_deref().and_then(|id| id.rsplit('/').next());
+        instance.or(self.addresses.first().map(String::as_str)).unwrap_or("unknown")
+    }
+
+    /// The same on every replica. Clouds reuse a node's name, so the instance counts too.
+    pub fn event_name(&self) -> String {
+        events::name_for(Kind::Refused, &[&self.name, self.provider_id.as_deref().unwrap_or_default()])
+    }
+
+    /// Adds an earlier part of the same series.
+    pub fn absorb(&mut self, earlier: &Self) {
+        self.first_seen = self.first_seen.min(earlier.first_seen);
+        self.last_seen = self.last_seen.max(earlier.last_seen);
+        self.attempts = self.attempts.saturating_add(earlier.attempts);
+    }
+
+    /// The machine as it tried to register.
+    pub fn node(&self) -> Node {
+        Node {
+            name: self.name.clone(),
+            kubelet_version: self.kubelet_version.clone(),
+            minor: Minor::parse(&self.kubelet_version),
+            pool: self.pool.clone(),
+            provider_id: self.provider_id.clone(),
+            addresses: self.addresses.clone(),
+            ..Node::default()
+        }
+    }
+
+    pub fn to_event(&self) -> Event {
+        let details = [
+            (ADDRESSES, Some(self.addresses.join(","))),
+            (PROVIDER_ID, self.provider_id.clone()),
+            (POOL, self.pool.clone()),
+            (KUBELET_VERSION, Some(self.kubelet_version.clone())),
+            (APISERVER, Some(self.apiserver.clone())),
+        ];
+        let annotations: BTreeMap<String, String> =
+            details.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect();
+        // A kubelet puts the node's name for the uid too, and `kubectl describe node` looks for that.
+        let mut event = events::about_node(Kind::Refused, self.event_name(), &self.name, &self.name, &self.message);
+        event.metadata.annotations = Some(annotations);
+        (event.first_timestamp, event.last_timestamp) = (Some(Time(self.first_seen)), Some(Time(self.last_seen)));
+        event.count = Some(self.attempts);
+        event
+    }
+
+    pub fn from_event(event: &Event) -> Option<Self> {
+        let detail = |key: &str| event.annotations().get(key).map(|value| printable(value, 2048));
+        Some(Self {
+            name: printable(event.involved_object.name.as_ref()?, 253),
+            provider_id: detail(PROVIDER_ID),
+            addresses: detail(ADDRESSES)?.split_terminator(',').map(str::to_owned).collect(),
+            pool: detail(POOL),
+            kubelet_version: detail(KUBELET_VERSION)?,
+            apiserver: detail(APISERVER)?,
+            message: printable(event.message.as_ref()?, 1024),
+            first_seen: event.first_timestamp.as_ref()?.0,
+            last_seen: event.last_timestamp.as_ref()?.0,
+            attempts: event.count?,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policy::fixtures::{window, worker};
+
+    #[test]
+    fn a_refusal_survives_its_event_and_a_reused_name_is_another_machine() {
+        let refusal = |instance: &str| {
+            let provider_id = Some(format!("aws:///zone-a/{instance}"));
+            let node = Node { provider_id, addresses: vec!["192.0.2.9".into()], pool: Some("a".into()), ..worker(34) };
+            Refusal::new(&node, &Reason::of(&node, &window(&[33])).unwrap(), Timestamp::UNIX_EPOCH)
+        };
+        assert_eq!(Refusal::from_event(&refusal("i-1").to_event()), Some(refusal("i-1")));
+        assert_eq!(refusal("i-1").machine(), "i-1");
+        assert_ne!(refusal("i-1").event_name(), refusal("i-2").event_name());
+    }
+}

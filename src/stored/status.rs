@@ -1,0 +1,143 @@
+//! The status ConfigMap: the view that the leader publishes.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::ResourceExt;
+use serde::{Deserialize, Serialize};
+
+use super::pause::Pause;
+use crate::{
+    api::names::{self, STATUS_CONFIG_MAP},
+    policy::{
+        address::Address,
+        settings::Policy,
+        view::{Blindness, View},
+        window::Window,
+    },
+};
+
+pub const VIEW_KEY: &str = "view.json";
+/// Fields may be added within a format; a reader passes over a format that it does not know.
+pub const FORMAT: u32 = 1;
+/// Three of the leader's heartbeats.
+const CURRENT_FOR: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Published {
+    pub format: u32,
+    pub published_at: Timestamp,
+    pub guard_version: String,
+    pub leader: String,
+    pub settled: bool,
+    pub blind: Option<Blindness>,
+    pub apiservers: Vec<Address>,
+    /// Why the EndpointSlice has never been read.
+    pub slice_error: Option<String>,
+    pub policy: Policy,
+    pub canary: Canary,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "state", content = "detail", rename_all = "kebab-case")]
+pub enum Canary {
+    #[default]
+    Untried,
+    Reached,
+    Failing(String),
+}
+
+/// The ConfigMap as read at one moment.
+#[derive(Clone, Debug)]
+pub struct Stored {
+    pub published: Option<Published>,
+    /// Of the published view, by the server's clock.
+    pub age: Duration,
+    /// A laptop's clock may be far from the cluster's.
+    pub server_time: Timestamp,
+    pub pause: Option<Pause>,
+}
+
+impl Published {
+    pub fn view(&self) -> View {
+        match (self.blind, Window::of(&Address::live(&self.apiservers), self.policy.max_lag)) {
+            (None, Some(window)) if self.settled => View::Settled(window),
+            (None, Some(window)) => View::Settling(window),
+            (blind, _) => View::Blind(blind.unwrap_or(Blindness::NoVersion)),
+        }
+    }
+}
+
+impl Stored {
+    /// The published view, if a guard is still keeping it up.
+    pub fn current(&self) -> Option<&Published> {
+        self.published.as_ref().filter(|_| self.age < CURRENT_FOR)
+    }
+
+    pub fn from_config_map(status: &ConfigMap, server_time: Timestamp) -> Self {
+        let published = (status.data.as_ref().and_then(|data| data.get(VIEW_KEY)))
+            .and_then(|json| serde_json::from_str::<Published>(json).ok())
+            .filter(|published| published.format == FORMAT);
+        // The apiserver stamps each manager's last write, so the guard's clock does not come into it.
+        let stamped = status.managed_fields().iter().filter(|entry| entry.manager.as_deref() == Some(names::GUARD));
+        let written = stamped.filter_map(|entry| Some(entry.time.as_ref()?.0)).max();
+        let written = written.or(published.as_ref().map(|published| published.published_at));
+        let age = written.map_or(Duration::MAX, |at| server_time.duration_since(at).try_into().unwrap_or_default());
+        Self { published, age, server_time, pause: Pause::read(status) }
+    }
+}
+
+pub fn path(namespace: &str) -> String {
+    names::object::<ConfigMap>(Some(namespace), STATUS_CONFIG_MAP)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    /// Every later release must read this, whole.
+    const FORMAT_1: &str = r#"{
+        "format": 1, "publishedAt": "2026-01-01T00:00:00Z", "guardVersion": "0.1.0", "leader": "a", "settled": true, "blind": null,
+        "sliceError": "forbidden",
+        "apiservers": [{
+            "address": "192.0.2.1:6443", "origin": "discovered", "listed": true, "secondsSinceAnswer": 3, "error": "refused",
+            "versions": [{ "gitVersion": "v1.34.3", "serves": "1.32", "minCompatibility": "1.31" }]
+        }],
+        "policy": {
+            "mode": "reject", "tooOldMode": "audit", "rejectSelector": "pool in (a,b)", "exemptSelector": null,
+            "maxLag": 2, "maxHoldPercent": 50, "taintPrefix": "example.com"
+        },
+        "canary": { "state": "failing", "detail": "timeout" }
+    }"#;
+
+    fn stored(view: &str, metadata: Value) -> Stored {
+        let status = serde_json::from_value(json!({ "metadata": metadata, "data": { VIEW_KEY: view } })).unwrap();
+        Stored::from_config_map(&status, "2026-06-01T00:00:20Z".parse().unwrap())
+    }
+
+    #[test]
+    fn format_1_is_read_whole() {
+        let published = stored(FORMAT_1, json!({})).published.unwrap();
+        assert_eq!(json!(published), serde_json::from_str::<Value>(FORMAT_1).unwrap());
+        assert_eq!(published.view().window().map(|window| (window.min.minor, window.max.minor)), Some((30, 32)));
+    }
+
+    #[test]
+    fn an_unknown_format_or_a_damaged_view_is_passed_over() {
+        assert_eq!(stored(&FORMAT_1.replace(r#""format": 1"#, r#""format": 2"#), json!({})).published, None);
+        assert_eq!(stored("{", json!({})).published, None);
+    }
+
+    #[test]
+    fn the_age_goes_by_the_servers_stamp_of_the_guards_own_write() {
+        let managed = json!({ "managedFields": [
+            { "manager": "kube-skew-guard", "time": "2026-06-01T00:00:00Z" },
+            { "manager": "kubectl-annotate", "time": "2026-06-01T00:00:19Z" },
+        ] });
+        assert_eq!(stored(FORMAT_1, managed).age, Duration::from_secs(20));
+    }
+}
