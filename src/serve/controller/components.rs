@@ -1,0 +1,1 @@
+//! Watches the other components for skew. Nothing is enforced.

@@ -1,0 +1,1 @@
+//! The guard beside stand-ins for autoscalers and rollout tools.

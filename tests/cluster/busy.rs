@@ -1,0 +1,1 @@
+//! The guard and the commands on an apiserver that other accounts keep busy.

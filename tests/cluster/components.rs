@@ -1,0 +1,1 @@
+//! Skew in the scheduler, the controller-managers and kube-proxy.

@@ -1,0 +1,1 @@
+//! A kubeconfig that works with kubectl works here.
