@@ -45,19 +45,19 @@ fn set_up(bench: &Bench) -> (Running, Process) {
         let only = |namespace: &str| json!({ "matchLabels": { "kubernetes.io/metadata.name": namespace }, "matchExpressions": [] });
         let scoped = |namespace| json!({ "namespaceSelector": only(namespace), "failurePolicy": "Fail" });
         for (contender, namespace) in CONTENDERS.into_iter().enumerate() {
-            api.post("/api/v1/namespaces", &json!({ "metadata": { "name": namespace } })).json();
+            api.post("/api/v1/namespaces", &json!({ "metadata": { "name": namespace } })).assert_ok();
             api.post(
                 &format!("/api/v1/namespaces/{namespace}/serviceaccounts"),
                 &json!({ "metadata": { "name": "default" } }),
             )
-            .json();
+            .assert_ok();
             let gated = json!({ "spec": { "schedulerName": "nobody" } });
-            api.post(&pods(contender), &lab::nodes::with(pod("p"), gated)).json();
+            api.post(&pods(contender), &lab::nodes::with(pod("p"), gated)).assert_ok();
         }
         bench.floor_webhook(WEBHOOKS[1], "/binds", scoped("floor"));
         let mut own = api.read(WEBHOOKS[1]);
         json_patch::merge(&mut own["webhooks"][0], &scoped("guard"));
-        api.put(WEBHOOKS[1], &own).json();
+        api.put(WEBHOOKS[1], &own).assert_ok();
         admission_policy(bench, only("policy"));
     }
     let bind = |contender: usize, node: &str| {
@@ -76,17 +76,20 @@ fn set_up(bench: &Bench) -> (Running, Process) {
 /// A policy cannot see the apiservers or the Nodes, so it is handed the held ones.
 fn admission_policy(bench: &Bench, namespaces: Value) {
     let held = json!({ "metadata": { "name": "held" }, "data": { HELD_BY_POLICY: "too-new" } });
-    bench.api.post("/api/v1/namespaces/policy/configmaps", &held).json();
+    bench.api.post("/api/v1/namespaces/policy/configmaps", &held).assert_ok();
     let rule = json!({ "apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/binding", "bindings"] });
     let spec = json!({
         "paramKind": { "apiVersion": "v1", "kind": "ConfigMap" },
         "matchConstraints": { "resourceRules": [rule], "namespaceSelector": namespaces },
         "validations": [{ "expression": "!(object.target.name in params.data)", "message": "the node is held" }],
     });
-    bench.api.post(&format!("{POLICIES}ies"), &json!({ "metadata": { "name": "peer" }, "spec": spec })).json();
+    bench.api.post(&format!("{POLICIES}ies"), &json!({ "metadata": { "name": "peer" }, "spec": spec })).assert_ok();
     let parameters = json!({ "name": "held", "namespace": "policy", "parameterNotFoundAction": "Deny" });
     let spec = json!({ "policyName": "peer", "paramRef": parameters, "validationActions": ["Deny"] });
-    bench.api.post(&format!("{POLICIES}ybindings"), &json!({ "metadata": { "name": "peer" }, "spec": spec })).json();
+    bench
+        .api
+        .post(&format!("{POLICIES}ybindings"), &json!({ "metadata": { "name": "peer" }, "spec": spec }))
+        .assert_ok();
 }
 
 pub fn latency(bench: &mut Bench, results: &mut Results) {

@@ -80,7 +80,7 @@ impl Bench {
         let client = json!({ "clientConfig": { "url": format!("https://{FLOOR}{route}"), "caBundle": ca } });
         copy["webhooks"][0] = with(with(copy["webhooks"][0].take(), client), change);
         let collection = original.rsplit_once('/').unwrap().0;
-        self.api.post(collection, &copy).json();
+        self.api.post(collection, &copy).assert_ok();
         format!("{collection}/floor")
     }
 
@@ -95,7 +95,7 @@ impl Bench {
             self.api.register(&realistic(0, 1));
             REVIEWS.iter().all(|name| fs::metadata(lab::path(name)).is_ok_and(|file| file.len() > 0))
         });
-        self.api.delete(&format!("{PODS}/recorded")).json();
+        self.api.delete(&format!("{PODS}/recorded")).assert_ok();
         copies.iter().for_each(|copy| drop(self.api.delete(copy).json()));
     }
 }

@@ -26,7 +26,7 @@ fn set_pause(bench: &Bench, paused: bool) {
             &format!("{NAMESPACE}/configmaps/kube-skew-guard-status"),
             &json!({ "metadata": { "annotations": annotations } }),
         )
-        .json();
+        .assert_ok();
 }
 
 pub fn hold(bench: &mut Bench, results: &mut Results) {

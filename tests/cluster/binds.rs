@@ -40,7 +40,7 @@ fn all_three_ways_onto_a_held_node_are_closed_to_ordinary_pods_only() {
         }
         let mirror =
             with(pod("static"), json!({ "metadata": { "annotations": { "kubernetes.io/config.mirror": "x" } } }));
-        lab.api.post(PODS, &preset_on("early", mirror)).json();
+        lab.api.post(PODS, &preset_on("early", mirror)).assert_ok();
 
         let calls = || guard.metric("review_duration_seconds_count{webhook=\"binds\"}");
         let before = calls();
@@ -85,17 +85,17 @@ fn pods_do_not_starve_when_the_guard_may_not_patch_nodes() {
         let preferred = json!([{ "weight": 100, "preference": { "matchExpressions": [host] } }]);
         let affinity = json!({ "nodeAffinity": { "preferredDuringSchedulingIgnoredDuringExecution": preferred } });
         let create = |name: &str| lab.api.post(PODS, &with(pod(name), json!({ "spec": { "affinity": affinity } })));
-        create("before").json();
+        create("before").assert_ok();
         until_equal(|| lab.api.placements(), ["favourite"]);
         let read_only = json!([{ "op": "replace", "path": "/rules/0/verbs", "value": ["get", "list", "watch"] }]);
-        lab.api.patch("/apis/rbac.authorization.k8s.io/v1/clusterroles/kube-skew-guard", &read_only).json();
+        lab.api.patch("/apis/rbac.authorization.k8s.io/v1/clusterroles/kube-skew-guard", &read_only).assert_ok();
         let as_guard = lab.api.with_token(&lab.guard_token(json!({})));
         until_equal(|| as_guard.patch(&node_path("favourite"), &json!({})).status, 403);
 
         lab.api.change_kubelet("favourite", "1.34");
         guard.wait_for_metric("nodes{standing=\"held\"}", 1);
         for number in 0..10 {
-            create(&format!("after-{number}")).json();
+            create(&format!("after-{number}")).assert_ok();
         }
         until_equal(|| lab.api.placements().len(), 11);
         assert!(guard.metric("denied_binds_total") > 0.0 && guard.metric("node_writes_total{result=\"error\"}") > 0.0);

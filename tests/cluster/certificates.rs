@@ -90,7 +90,7 @@ fn renewing_the_leaf_and_the_ca_and_deleting_the_secret_fail_no_call() {
             all_serve_under_a_ca_other_than(&first_ca);
 
             let second_ca = newest_ca(&lab);
-            lab.api.delete(&format!("{NAMESPACE}/secrets/kube-skew-guard-tls")).json();
+            lab.api.delete(&format!("{NAMESPACE}/secrets/kube-skew-guard-tls")).assert_ok();
             all_serve_under_a_ca_other_than(&second_ca);
         });
     });
@@ -114,7 +114,9 @@ fn three_replicas_started_at_once_agree_on_one_ca_and_a_wiped_bundle_heals() {
         until_equal(|| guards.iter().map(|guard| guard.metric("leader")).sum::<f64>(), 1.0);
 
         for webhook in WEBHOOKS {
-            lab.api.patch(webhook, &json!([{ "op": "remove", "path": "/webhooks/0/clientConfig/caBundle" }])).json();
+            lab.api
+                .patch(webhook, &json!([{ "op": "remove", "path": "/webhooks/0/clientConfig/caBundle" }]))
+                .assert_ok();
         }
         until_equal(|| bundles(&lab), [ca.clone(), ca]);
         until("it guards again", || {

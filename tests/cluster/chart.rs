@@ -41,7 +41,7 @@ fn define(lab: &Lab, group: &str, kind: &str) {
         "group": group, "scope": "Namespaced", "names": { "kind": kind, "plural": plural },
         "versions": [{ "name": "v1", "served": true, "storage": true, "schema": schema }],
     } });
-    lab.api.post("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", &definition).json();
+    lab.api.post("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", &definition).assert_ok();
     until("kubectl finds it", || lab.kubectl(&["api-resources", "--api-group", group]).contains(kind));
 }
 

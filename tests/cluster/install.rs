@@ -34,8 +34,8 @@ fn the_guards_account_is_confined_to_its_own_marks_and_the_ca_bundle() {
         guard.patch(&node, &labelled(json!({}), "other", "x")).assert_refused(403, "no label but");
         guard
             .patch(&node, &labelled(taint("a/kubelet-version-skew", "NoSchedule"), "kube-skew-guard/held", "too-new"))
-            .json();
-        lab.api.patch(&node, &taint("other", "NoExecute")).json();
+            .assert_ok();
+        lab.api.patch(&node, &taint("other", "NoExecute")).assert_ok();
 
         let set =
             |path: &str, value: Value| json!([{ "op": "add", "path": format!("/webhooks/0/{path}"), "value": value }]);
@@ -47,7 +47,7 @@ fn the_guards_account_is_confined_to_its_own_marks_and_the_ca_bundle() {
             guard
                 .patch(webhook, &set("clientConfig/url", json!("https://192.0.2.9")))
                 .assert_refused(403, "but caBundle");
-            guard.patch(webhook, &set("clientConfig/caBundle", json!("Y2E="))).json();
+            guard.patch(webhook, &set("clientConfig/caBundle", json!("Y2E="))).assert_ok();
         }
         for denied in [guard.delete(&node), guard.get("/api/v1/pods"), guard.get(&format!("{NAMESPACE}/secrets"))] {
             assert_eq!(denied.status, 403, "{denied:?}");

@@ -151,10 +151,16 @@ impl Reply {
         (200..300).contains(&self.status)
     }
 
+    #[track_caller]
+    pub fn assert_ok(&self) {
+        assert!(self.is_ok(), "{self:?}");
+    }
+
     /// The body of a reply that must be a success.
+    #[must_use = "to check only that it succeeded, call assert_ok"]
     #[track_caller]
     pub fn json(self) -> Value {
-        assert!(self.is_ok(), "{self:?}");
+        self.assert_ok();
         serde_json::from_str(&self.text).unwrap()
     }
 

@@ -127,7 +127,7 @@ impl Lab {
                 { "op": "replace", "path": "/webhooks/0/failurePolicy", "value": "Fail" },
                 { "op": "replace", "path": "/webhooks/0/timeoutSeconds", "value": 10 },
             ]);
-            self.api.patch(webhook, &patch).json();
+            self.api.patch(webhook, &patch).assert_ok();
         }
     }
 

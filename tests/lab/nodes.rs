@@ -101,7 +101,7 @@ impl Api {
     /// An in-place upgrade.
     #[track_caller]
     pub fn change_kubelet(&self, name: &str, version: &str) {
-        self.report(name, json!({ "nodeInfo": { "kubeletVersion": kubelet_version(version) } })).json();
+        self.report(name, json!({ "nodeInfo": { "kubeletVersion": kubelet_version(version) } })).assert_ok();
     }
 
     #[track_caller]

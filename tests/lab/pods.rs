@@ -29,7 +29,7 @@ pub fn binding(pod: &str, node: &str) -> Value {
 impl Api {
     #[track_caller]
     pub fn create_pod(&self, name: &str) {
-        self.post(PODS, &pod(name)).json();
+        self.post(PODS, &pod(name)).assert_ok();
     }
 
     #[track_caller]

@@ -50,8 +50,13 @@ pub fn until_equal<T: PartialEq<U> + Debug, U: Debug>(mut read: impl FnMut() -> 
 #[track_caller]
 pub fn throughout(period: Duration, what: &str, mut check: impl FnMut() -> bool) {
     let end = Instant::now() + period;
-    while Instant::now() < end {
+    loop {
+        // The last check starts after the period, however slow the machine is.
+        let is_last = Instant::now() >= end;
         assert!(check(), "it stopped being true that {what}");
+        if is_last {
+            return;
+        }
         thread::sleep(POLL * 2);
     }
 }

@@ -25,8 +25,8 @@ fn the_incident_happens_without_the_guard_and_not_with_it() {
             || lab.api.pod("unguarded")["status"]["containerStatuses"][0]["state"]["waiting"]["reason"].clone();
         until_equal(waiting, "CreateContainerConfigError");
         kubelet.kill();
-        lab.api.delete(&format!("{PODS}/unguarded")).json();
-        lab.api.delete(&node_path(NAME)).json();
+        lab.api.delete(&format!("{PODS}/unguarded")).assert_ok();
+        lab.api.delete(&node_path(NAME)).assert_ok();
 
         let _guard = lab.guard(&[]);
         let _kubelet = machine.kubelet("1.31");

@@ -25,7 +25,7 @@ fn request_certificate(lab: &Lab, name: &str, node: &str, signer: &str, usage: &
         "request": BASE64_STANDARD.encode(request),
         "signerName": format!("kubernetes.io/{signer}"), "usages": ["digital signature", usage],
     } });
-    lab.api.post("/apis/certificates.k8s.io/v1/certificatesigningrequests", &csr).json();
+    lab.api.post("/apis/certificates.k8s.io/v1/certificatesigningrequests", &csr).assert_ok();
 }
 
 #[test]
@@ -34,10 +34,10 @@ fn explain_tells_an_upgrade_from_a_wrong_image() {
         let lab = Lab::new();
         let mut old = lab.apiserver(1, "1.33");
         let mut guard = lab.guard(&["--reject-selector=pool=refused"]);
-        lab.api.register(&at(node("tainted", "1.34"), "192.0.2.61", "i-0aaa")).json();
+        lab.api.register(&at(node("tainted", "1.34"), "192.0.2.61", "i-0aaa")).assert_ok();
         let refused = at(labelled(node("refused", "1.34"), "pool", "refused"), "192.0.2.62", "i-0bbb");
         assert_eq!(lab.api.register(&refused).status, 400);
-        lab.api.register(&labelled(node("exempt", "1.34"), "kube-skew-guard/exempt", "true")).json();
+        lab.api.register(&labelled(node("exempt", "1.34"), "kube-skew-guard/exempt", "true")).assert_ok();
 
         until_equal(|| causes(&lab, "refused"), ["refused-with-no-upgrade"]);
         for (machine, cause) in [("tainted", "held-with-no-upgrade"), ("exempt", "outside-but-not-held")] {
@@ -58,7 +58,7 @@ fn explain_tells_an_upgrade_from_a_wrong_image() {
         assert_eq!(causes(&lab, "refused"), ["refusal-lifted"]);
         let series = lab.api.items("/api/v1/namespaces/default/events?fieldSelector=reason=JoinRefused");
         let long_ago = json!({ "lastTimestamp": jiff::Timestamp::now() - Duration::from_secs(600) });
-        lab.api.patch(&format!("/api/v1/namespaces/default/events/{}", name_of(&series[0])), &long_ago).json();
+        lab.api.patch(&format!("/api/v1/namespaces/default/events/{}", name_of(&series[0])), &long_ago).assert_ok();
         assert_eq!(causes(&lab, "refused"), ["stopped-trying"]);
     });
 }
@@ -70,7 +70,7 @@ fn explain_says_when_skew_is_not_the_cause_and_what_it_sees_instead() {
         let _apiserver = lab.apiserver(1, "1.33");
         let join = |name: &str, cidr: u8, change: Value| {
             let cidr = json!({ "spec": { "podCIDR": format!("203.0.113.{cidr}/32") } });
-            lab.api.post("/api/v1/nodes", &with(with(node(name, "1.33"), cidr), change)).json();
+            lab.api.post("/api/v1/nodes", &with(with(node(name, "1.33"), cidr), change)).assert_ok();
         };
         let ready = |status: &str| json!({ "status": { "conditions": [{ "type": "Ready", "status": status, "message": "cni \u{1b}[2J missing" }] } });
         let control_plane =

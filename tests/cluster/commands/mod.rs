@@ -11,7 +11,7 @@ use crate::prelude::*;
 /// A pod in kube-system that runs this image.
 fn run_component(lab: &Lab, name: &str, image: &str) {
     let pod = json!({ "metadata": { "name": name }, "spec": { "containers": [{ "name": "main", "image": image }] } });
-    lab.api.post("/api/v1/namespaces/kube-system/pods", &pod).json();
+    lab.api.post("/api/v1/namespaces/kube-system/pods", &pod).assert_ok();
 }
 
 /// A kubeconfig for an account that may only list these resources.

@@ -63,7 +63,7 @@ fn wait_for_the_release_follows_the_guard_and_ignores_dead_nodes() {
         let _guard = lab.guard(&[]);
         lab.api.join("early", "1.34");
         lab.api.join("dead", "1.35");
-        lab.api.report("dead", json!({ "conditions": [{ "type": "Ready", "status": "Unknown" }] })).json();
+        lab.api.report("dead", json!({ "conditions": [{ "type": "Ready", "status": "Unknown" }] })).assert_ok();
 
         let mut gate = lab.cli_in_background("gate", "wait --released");
         keeps_waiting(&mut gate, GRACE, "waiting for the release of 1 node: early");

@@ -57,7 +57,7 @@ fn a_rotated_token_is_picked_up() {
         let lab = Lab::new();
         let _apiserver = lab.apiserver(1, "1.33");
         lab.install();
-        lab.api.post(&format!("{NAMESPACE}/secrets"), &json!({ "metadata": { "name": "anchor" } })).json();
+        lab.api.post(&format!("{NAMESPACE}/secrets"), &json!({ "metadata": { "name": "anchor" } })).assert_ok();
         let first =
             lab.guard_token(json!({ "boundObjectRef": { "apiVersion": "v1", "kind": "Secret", "name": "anchor" } }));
         lab::write("guard.token", &first);
@@ -65,7 +65,7 @@ fn a_rotated_token_is_picked_up() {
         lab.api.join_fleet(2, "1.33");
 
         lab::write("guard.token", lab.guard_token(json!({})));
-        lab.api.delete(&format!("{NAMESPACE}/secrets/anchor")).json();
+        lab.api.delete(&format!("{NAMESPACE}/secrets/anchor")).assert_ok();
         until_equal(|| lab.api.with_token(&first).get("/version").status, 401);
         lab.api.change_kubelet("good-1", "1.34");
         lab.api.wait_until_held("good-1");

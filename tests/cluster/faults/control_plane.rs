@@ -115,7 +115,7 @@ fn the_cache_follows_etcd_back_though_the_restored_cluster_has_overtaken_it() {
         lab.copy_etcd_data("snapshot", "etcd", &mut apiserver, "1.33");
         for number in 0..100 {
             let filler = json!({ "metadata": { "name": format!("filler-{number}") } });
-            lab.api.post("/api/v1/namespaces/default/configmaps", &filler).json();
+            lab.api.post("/api/v1/namespaces/default/configmaps", &filler).assert_ok();
         }
         guard.thaw();
         guard.wait_for_metric("nodes{standing=\"ok\"}", 2);
@@ -132,7 +132,7 @@ fn a_listed_address_that_hangs_delays_no_admission_and_an_impostor_gets_no_token
         let impostor = TcpListener::bind(address(50)).unwrap();
         let endpoints = [1, 9, 50].map(|number| json!({ "addresses": [format!("192.0.2.{number}")] }));
         let slice = json!({ "metadata": { "name": "kubernetes" }, "addressType": "IPv4", "endpoints": endpoints, "ports": [{ "port": 6443 }] });
-        lab.api.post("/apis/discovery.k8s.io/v1/namespaces/default/endpointslices", &slice).json();
+        lab.api.post("/apis/discovery.k8s.io/v1/namespaces/default/endpointslices", &slice).assert_ok();
         lab.install();
         let guard = lab.replica(1, &["--silent-limit=20s"]);
         lab.wait_until_called(&guard);
@@ -140,7 +140,7 @@ fn a_listed_address_that_hangs_delays_no_admission_and_an_impostor_gets_no_token
         // Under a probe's deadline, so an admission that waited for one would fail open.
         lab.api
             .patch(WEBHOOKS[0], &json!([{ "op": "replace", "path": "/webhooks/0/timeoutSeconds", "value": 1 }]))
-            .json();
+            .assert_ok();
         for number in 0..20 {
             assert_eq!(marks(&lab.api.join(&format!("early-{number}"), "1.34")), 3);
         }

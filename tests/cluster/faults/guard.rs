@@ -15,7 +15,7 @@ fn carry_on(lab: &Lab, round: &str) {
     assert_eq!(marks(&lab.api.join(round, "1.34")), 0);
     lab.api
         .report(round, json!({ "conditions": [{ "type": "Ready", "status": "True", "reason": "Heartbeat" }] }))
-        .json();
+        .assert_ok();
     lab.api.create_pod(round);
     assert!(lab.api.bind(round, "good-1").is_ok());
 }
@@ -63,7 +63,7 @@ fn the_canary_shows_a_firewall_and_the_guards_own_pods_start_without_the_guard()
 
         let _never_answers = TcpListener::bind("192.0.2.9:8443").unwrap();
         let url = json!([{ "op": "replace", "path": "/webhooks/0/clientConfig/url", "value": "https://192.0.2.9:8443/nodes" }]);
-        lab.api.patch(WEBHOOKS[0], &url).json();
+        lab.api.patch(WEBHOOKS[0], &url).assert_ok();
         guard.wait_for_metric("canary_ok", 0);
         assert!(guard.admin.get("/readyz").is_ok());
         until("status says so", || {
@@ -78,8 +78,8 @@ fn the_canary_shows_a_firewall_and_the_guards_own_pods_start_without_the_guard()
         until_equal(|| lab.api.try_bind("ordinary", "good-1").status, 500);
         lab.kubectl(&["label", "namespace", "kube-skew-guard", "pod-security.kubernetes.io/enforce-"]);
         let own = with(pod("own"), json!({ "spec": { "serviceAccountName": "kube-skew-guard" } }));
-        lab.api.post(&format!("{NAMESPACE}/pods"), &own).json();
-        lab.api.post(&format!("{NAMESPACE}/pods/own/binding"), &binding("own", "early")).json();
+        lab.api.post(&format!("{NAMESPACE}/pods"), &own).assert_ok();
+        lab.api.post(&format!("{NAMESPACE}/pods/own/binding"), &binding("own", "early")).assert_ok();
     });
 }
 
