@@ -32,10 +32,12 @@ pub struct Client {
 
 struct Transport {
     config: Config,
-    /// Shared by all clients, so that a credential plugin runs once.
-    auth: Option<Arc<AuthLayer>>,
+    open: OpenPool,
     pool: Mutex<kube::Client>,
 }
+
+/// Shared by all clients of a cluster, so that a credential plugin runs once.
+type OpenPool = Arc<dyn Fn(&Config) -> Result<kube::Client, Error> + Send + Sync>;
 
 pub struct Reply {
     pub headers: HeaderMap,
@@ -53,18 +55,35 @@ impl Client {
         config.default_retry = false;
         let agent = HeaderValue::from_static(concat!("kube-skew-guard/", env!("CARGO_PKG_VERSION")));
         config.headers.push((header::USER_AGENT, agent));
-        let auth = config.auth_layer().map_err(|error| Error::credentials(&error, &config))?.map(Arc::new);
+        let auth = config.auth_layer().map_err(|error| Error::credentials(&error, &config))?;
         if auth.is_some() {
             let user = &mut config.auth_info;
             (user.exec, user.auth_provider, user.token, user.token_file) = (None, None, None, None);
             (user.username, user.password) = (None, None);
         }
-        Self::over(config, auth)
+        Self::over(config, Arc::new(move |config| open_pool(config, auth.as_ref())))
     }
 
-    fn over(config: Config, auth: Option<Arc<AuthLayer>>) -> Result<Self, Error> {
-        let pool = Mutex::new(open_pool(&config, auth.as_deref())?);
-        let transport = Arc::new(Transport { config, auth, pool });
+    /// Every request of this client, and of those made from it, goes to `service` with its whole URL.
+    #[cfg(test)]
+    pub fn over_service<S, B>(address: &str, service: S) -> Self
+    where
+        S: tower::Service<Request<Body>, Response = http::Response<B>, Future: Send, Error: Into<tower::BoxError>>,
+        S: Clone + Send + Sync + 'static,
+        B: hyper::body::Body<Data = hyper::body::Bytes, Error: Into<tower::BoxError>> + Send + 'static,
+    {
+        let mut config = Config::new(format!("https://{address}").parse().unwrap());
+        config.root_cert = Some(Vec::new());
+        let open = move |config: &Config| {
+            let service = config.extra_headers_layer().map_err(Error::setup)?.layer(service.clone());
+            Ok(kube::Client::new(config.base_uri_layer().layer(service), ""))
+        };
+        Self::over(config, Arc::new(open)).unwrap()
+    }
+
+    fn over(config: Config, open: OpenPool) -> Result<Self, Error> {
+        let pool = Mutex::new(open(&config)?);
+        let transport = Arc::new(Transport { config, open, pool });
         Ok(Self { transport, deadline: DEFAULT_DEADLINE, reply_limit: DEFAULT_REPLY_LIMIT, field_manager: GUARD })
     }
 
@@ -87,7 +106,7 @@ impl Client {
 
     fn unpooled_with(&self, mut config: Config) -> Result<Self, Error> {
         config.headers.push((header::CONNECTION, HeaderValue::from_static("close")));
-        Self::over(config, self.transport.auth.clone())
+        Self::over(config, self.transport.open.clone())
     }
 
     pub fn within(&self, deadline: Duration) -> Self {
@@ -198,7 +217,7 @@ impl Client {
     async fn in_time<T>(&self, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
         let Ok(result) = tokio::time::timeout(self.deadline, work).await else {
             // The other pooled connections may lead to the same frozen server.
-            if let Ok(pool) = open_pool(&self.transport.config, self.transport.auth.as_deref()) {
+            if let Ok(pool) = (self.transport.open)(&self.transport.config) {
                 *self.transport.pool.lock() = pool;
             }
             return Err(Error::Timeout { server: self.server(), deadline: self.deadline });

@@ -7,6 +7,8 @@ pub mod follow;
 pub mod kubeconfig;
 pub mod names;
 mod page;
+#[cfg(test)]
+pub mod scripted;
 
 pub use client::{Client, Patch, Reply, authority};
 pub use error::{Error, OrAbsent};
