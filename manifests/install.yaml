@@ -36,6 +36,46 @@ rules:
     resourceNames: [kube-skew-guard]
     verbs: [get, list, watch, patch]
 ---
+# Bound to nobody. Bind it, with a ClusterRoleBinding, to whoever runs status, check, wait or explain.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: kube-skew-guard-reader
+  labels:
+    app.kubernetes.io/name: kube-skew-guard
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch]
+  # Pods give the versions of the other components, and say what waits for a held node.
+  # A refused machine has no Node, only an Event.
+  - apiGroups: [""]
+    resources: [pods, events]
+    verbs: [get, list]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [kube-skew-guard-status]
+    verbs: [get, list, watch]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    resourceNames: [kubernetes]
+    verbs: [get, list, watch]
+  # To count the apiservers, and to name the leaders.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list]
+  # A pending request is another reason why a machine has no Node.
+  - apiGroups: [certificates.k8s.io]
+    resources: [certificatesigningrequests]
+    verbs: [list]
+  # To tell a guard that is down from one that was never installed.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [kube-skew-guard]
+    verbs: [get]
+  - nonResourceURLs: [/version]
+    verbs: [get]
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
@@ -96,6 +136,24 @@ rules:
     verbs: [get, create, update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: kube-skew-guard-components
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: kube-skew-guard
+rules:
+  # Their images give the versions of the scheduler, the controller managers and kube-proxy.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  # To say whether a component outside its versions is the one in charge.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [kube-controller-manager, kube-scheduler, cloud-controller-manager]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: kube-skew-guard
@@ -116,6 +174,46 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: kube-skew-guard-default}
 subjects:
   - {kind: ServiceAccount, name: kube-skew-guard, namespace: "kube-skew-guard"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: kube-skew-guard-components
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: kube-skew-guard
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: kube-skew-guard-components}
+subjects:
+  - {kind: ServiceAccount, name: kube-skew-guard, namespace: "kube-skew-guard"}
+---
+# Service accounts share the priority level workload-low. When another fills it, the guard loses its
+# Lease and its view of the apiservers, and held nodes are not released.
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: kube-skew-guard
+  labels:
+    app.kubernetes.io/name: kube-skew-guard
+spec:
+  # After the schemas for Kubernetes' own components (up to 900), before service-accounts (9000).
+  matchingPrecedence: 1000
+  priorityLevelConfiguration:
+    name: "workload-high"
+  distinguisherMethod:
+    type: ByUser
+  rules:
+    - subjects:
+        - kind: ServiceAccount
+          serviceAccount: {name: kube-skew-guard, namespace: "kube-skew-guard"}
+      resourceRules:
+        - apiGroups: ["*"]
+          resources: ["*"]
+          verbs: ["*"]
+          namespaces: ["*"]
+          clusterScope: true
+      nonResourceRules:
+        - nonResourceURLs: ["*"]
+          verbs: ["*"]
 ---
 apiVersion: v1
 kind: Service
@@ -175,10 +273,9 @@ spec:
       priorityClassName: "system-cluster-critical"
       # The node's resolver: cluster DNS may itself be waiting for a node.
       dnsPolicy: Default
+      # No runAsUser: the image names one, and OpenShift admits only a user of its own choosing.
       securityContext:
         runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
         seccompProfile:
           type: RuntimeDefault
       nodeSelector:

@@ -14,7 +14,7 @@ cd "$(dirname "$0")/.."
 # Helm's versions disagree on blank lines and on the order of kinds, so both are settled here.
 # The admission policies come last: on 1.29, which lacks them, all the rest is applied first.
 normalise() {
-    awk -v order="ServiceAccount ClusterRole ClusterRoleBinding Role RoleBinding Service Deployment \
+    awk -v order="ServiceAccount ClusterRole ClusterRoleBinding Role RoleBinding FlowSchema Service Deployment \
 PodDisruptionBudget MutatingWebhookConfiguration ValidatingWebhookConfiguration \
 ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding" '
         /^---$/ { count++; next }

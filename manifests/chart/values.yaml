@@ -57,6 +57,12 @@ confinement:
   # Admission policies that limit what the guard's account may change. Left out before Kubernetes 1.30.
   enabled: true
 
+flowSchema:
+  # Keeps the guard's requests out of the queue that other service accounts can fill.
+  enabled: true
+  # The PriorityLevelConfiguration to use instead.
+  priorityLevel: workload-high
+
 uninstallHook:
   # Strips the guard's marks from every Node on `helm uninstall`.
   enabled: true
@@ -94,6 +100,8 @@ serviceMonitor:
 prometheusRule:
   enabled: false
   labels: {}
+  # Where docs/runbook.md can be read in a browser. Each alert then links to its section, as runbook_url.
+  runbookUrl: ""
 
 # A ConfigMap for Grafana's dashboard sidecar.
 dashboard:

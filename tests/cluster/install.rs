@@ -9,7 +9,8 @@ use crate::{
 pub fn installed(lab: &Lab) -> Vec<String> {
     let kinds = "mutatingwebhookconfigurations,validatingwebhookconfigurations,validatingadmissionpolicies,\
                  validatingadmissionpolicybindings,clusterroles,clusterrolebindings,roles,rolebindings,serviceaccounts,\
-                 deployments,services,poddisruptionbudgets,secrets,configmaps,leases,jobs,networkpolicies";
+                 deployments,services,poddisruptionbudgets,secrets,configmaps,leases,jobs,networkpolicies,\
+                 flowschemas";
     let names = lab.kubectl(&["get", kinds, "-A", "-o", "name", "-l", "app.kubernetes.io/name=kube-skew-guard"]);
     names.lines().map(str::to_owned).collect()
 }

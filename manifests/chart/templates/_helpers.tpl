@@ -46,10 +46,9 @@ imagePullSecrets:
   - name: {{ quote . }}
   {{- end }}
 {{- end }}
+# No runAsUser: the image names one, and OpenShift admits only a user of its own choosing.
 securityContext:
   runAsNonRoot: true
-  runAsUser: 65532
-  runAsGroup: 65532
   seccompProfile:
     type: RuntimeDefault
 {{- with .Values.nodeSelector }}

@@ -27,7 +27,15 @@ metadata:
   labels:
     {{- merge (include "guard.labels" . | fromYaml) (.Values.prometheusRule.labels | default dict) | toYaml | nindent 4 }}
 spec:
-  {{- .Files.Get "files/alerts.yaml" | required "The chart lacks files/alerts.yaml." | nindent 2 }}
+  {{- $alerts := .Files.Get "files/alerts.yaml" | required "The chart lacks files/alerts.yaml." | fromYaml }}
+  {{- with $url := .Values.prometheusRule.runbookUrl }}
+  {{- range $alerts.groups }}
+  {{- range .rules }}
+  {{- $_ := set .annotations "runbook_url" (printf "%s#%s" $url (lower .alert)) }}
+  {{- end }}
+  {{- end }}
+  {{- end }}
+  {{- toYaml $alerts | nindent 2 }}
 {{- end }}
 {{- if .Values.dashboard.enabled }}
 ---

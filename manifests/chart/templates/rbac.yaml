@@ -111,3 +111,32 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: kube-skew-guard-default}
 subjects:
   - {kind: ServiceAccount, name: kube-skew-guard, namespace: {{ quote .Release.Namespace }}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: kube-skew-guard-components
+  namespace: kube-system
+  labels:
+    {{- include "guard.labels" . | nindent 4 }}
+rules:
+  # Their images give the versions of the scheduler, the controller managers and kube-proxy.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  # To say whether a component outside its versions is the one in charge.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [kube-controller-manager, kube-scheduler, cloud-controller-manager]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: kube-skew-guard-components
+  namespace: kube-system
+  labels:
+    {{- include "guard.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: kube-skew-guard-components}
+subjects:
+  - {kind: ServiceAccount, name: kube-skew-guard, namespace: {{ quote .Release.Namespace }}}

@@ -28,7 +28,11 @@ rules:
     verbs: [delete]
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [clusterroles, clusterrolebindings, roles, rolebindings]
-    resourceNames: [kube-skew-guard, kube-skew-guard-default]
+    resourceNames: [kube-skew-guard, kube-skew-guard-default, kube-skew-guard-components, kube-skew-guard-reader]
+    verbs: [delete]
+  - apiGroups: [flowcontrol.apiserver.k8s.io]
+    resources: [flowschemas]
+    resourceNames: [kube-skew-guard]
     verbs: [delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
