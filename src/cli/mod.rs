@@ -1,10 +1,6 @@
 //! The command line.
 
 mod commands;
-mod control_plane;
-#[cfg(test)]
-mod fixtures;
-mod inventory;
 mod output;
 #[cfg(test)]
 mod reference;
@@ -16,9 +12,10 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind}
 
 use crate::{
     api::{Client, kubeconfig, names::GUARD},
+    observe::survey::Surveyor,
     serve::{
         self,
-        flags::{ServeFlags, values},
+        flags::{DiscoveryFlags, ServeFlags, values},
         logging, tls,
     },
     text::printable,
@@ -101,6 +98,12 @@ struct Cluster {
 impl Answer {
     fn yes_if(condition: bool) -> Self {
         if condition { Self::Yes } else { Self::No }
+    }
+}
+
+impl Cluster {
+    fn surveyor(&self, discovery: DiscoveryFlags) -> Surveyor<'_> {
+        Surveyor::new(&self.client, &self.namespace, discovery)
     }
 }
 

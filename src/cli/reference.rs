@@ -5,9 +5,9 @@ use std::{fmt::Write, sync::Arc};
 use clap::{Arg, Command, CommandFactory};
 use prometheus::proto::MetricFamily;
 
-use super::{Cli, fixtures::control_plane};
+use super::Cli;
 use crate::{
-    observe::snapshot::Snapshot,
+    observe::{snapshot::Snapshot, survey::fixtures::control_plane},
     serve::metrics::{Metrics, gauges},
 };
 

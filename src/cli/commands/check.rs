@@ -6,10 +6,9 @@ use serde::Serialize;
 use crate::{
     cli::{
         Answer, Cluster,
-        control_plane::{Source, Surveyor},
-        inventory,
         output::{BAD, Cell, Format, GOOD, Page, some_of},
     },
+    observe::survey::{Source, inventory},
     policy::{
         upgrade::{self, Blocker, Verdict},
         version::Minor,
@@ -49,9 +48,10 @@ struct CheckResult {
 }
 
 pub async fn run(cluster: &Cluster, Flags { to, format, discovery }: Flags) -> Result<Answer> {
-    let mut plane = Surveyor::new(cluster, discovery).look().await?;
+    let mut plane = cluster.surveyor(discovery).look().await?;
     plane.trusted_window()?;
-    let (records, components) = tokio::join!(inventory::nodes(cluster, &plane.policy), inventory::components(cluster));
+    let (records, components) =
+        tokio::join!(inventory::nodes(&cluster.client, &plane.policy), inventory::components(&cluster.client));
     let records = records.context("cannot tell without the Nodes")?;
     let components = plane.or_note(components, "the other components").into_keys().collect();
     plane.ensure_no_read_failed()?;

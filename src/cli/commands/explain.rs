@@ -14,13 +14,14 @@ use crate::{
     },
     cli::{
         Answer, Cluster,
-        control_plane::{ControlPlane, Source, Surveyor},
-        inventory::{self, Judge},
         output::{BAD, BOLD, Cell, Format, GOOD, Page, some_of},
     },
-    observe::node::Record,
+    observe::{
+        node::Record,
+        survey::{ControlPlane, Source, inventory},
+    },
     policy::{
-        decide::Standing,
+        decide::{Phase, Standing},
         diagnose::{Csr, Evidence, Finding, Registered, diagnose},
         node::{Health, Node, same_host},
     },
@@ -70,8 +71,9 @@ pub async fn run(cluster: &Cluster, Flags { machine, format, discovery }: Flags)
     if wanted.is_empty() {
         bail!("name a Node, an address or an instance id");
     }
-    let mut plane = Surveyor::new(cluster, discovery).look().await?;
-    let (records, refusals) = tokio::join!(inventory::nodes(cluster, &plane.policy), inventory::refusals(cluster));
+    let mut plane = cluster.surveyor(discovery).look().await?;
+    let (records, refusals) =
+        tokio::join!(inventory::nodes(&cluster.client, &plane.policy), inventory::refusals(&cluster.client));
     let records = records.context("cannot tell without the Nodes")?;
     let refusals = plane.or_note(refusals, "refused joins");
     let (record, refusal) = find(wanted, &records, &refusals, &plane)?;
@@ -84,8 +86,8 @@ pub async fn run(cluster: &Cluster, Flags { machine, format, discovery }: Flags)
         Some(_) => plane.or_note(ready_message(cluster, name).await, "the Node's conditions"),
         None => String::new(),
     };
-    let judge = Judge::new(&plane, records.iter().map(|record| &record.node));
-    let decision = record.map(|record| judge.decide(&record.node));
+    let snapshot = plane.snapshot(records.iter().cloned());
+    let decision = record.map(|record| snapshot.decide(record, Phase::Running));
     let answering =
         plane.addresses.iter().filter(|address| address.is_answering()).map(|address| address.address.clone());
     let findings = diagnose(&Evidence {
@@ -213,7 +215,7 @@ fn render(report: &Explanation, plane: &ControlPlane) -> Page {
 mod tests {
     use super::*;
     use crate::{
-        cli::fixtures::{control_plane, refusal},
+        observe::survey::fixtures::{control_plane, refusal},
         policy::fixtures::worker,
     };
 

@@ -18,8 +18,8 @@ use crate::{
         follow::{Query, list},
         names::{self, GUARD, NAME_LABEL},
     },
-    cli::{Answer, Cluster, inventory, output},
-    observe::node::Record,
+    cli::{Answer, Cluster, output},
+    observe::{node::Record, survey::inventory},
     policy::{node::Marks, settings::Policy},
     text::count,
 };
@@ -120,7 +120,7 @@ async fn strip_marks(cluster: &Cluster) -> Result<usize> {
     let mut stripped = 0;
     for _ in 0..STRIP_PASSES {
         tokio::time::sleep(PROPAGATION).await;
-        let mut marked = inventory::nodes(cluster, &Policy::default()).await?;
+        let mut marked = inventory::nodes(&cluster.client, &Policy::default()).await?;
         marked.retain(|record| !record.node.marks.is_empty());
         if marked.is_empty() {
             return Ok(stripped);

@@ -17,12 +17,17 @@ use crate::{
     },
     cli::{
         Answer, Cluster,
-        control_plane::{ControlPlane, Surveyor},
-        inventory::Judge,
         output::{Format, Page, progress::Progress, some_of},
     },
-    observe::node::NodeObject,
-    policy::{decide::Standing, node::Node, settings::Policy, version::Minor},
+    observe::{
+        node::{NodeObject, Record},
+        survey::{ControlPlane, Surveyor},
+    },
+    policy::{
+        decide::{Phase, Standing},
+        settings::Policy,
+        version::Minor,
+    },
     serve::flags::{DiscoveryFlags, values},
     text::{age, count},
 };
@@ -67,7 +72,7 @@ struct WaitResult {
 
 #[derive(Default)]
 struct Nodes {
-    by_name: BTreeMap<String, Node>,
+    by_name: BTreeMap<String, Record>,
     whole: bool,
     failure: Option<api::Error>,
 }
@@ -89,7 +94,7 @@ struct Gate<'a> {
 
 pub async fn run(cluster: &Cluster, Flags { version, released, timeout, format, discovery }: Flags) -> Result<Answer> {
     let deadline = Instant::now() + timeout;
-    let surveyor = Surveyor::new(cluster, discovery);
+    let surveyor = cluster.surveyor(discovery);
     let mut gate = Gate { cluster, surveyor, version, released, nodes: None, notes: Vec::new() };
     let mut progress = Progress::new(format);
     let mut last = Outcome::CannotSee("the cluster has not answered".to_owned());
@@ -125,9 +130,7 @@ impl Gate<'_> {
     async fn look(&mut self) -> Result<Outcome> {
         let plane = match self.surveyor.look().await {
             Ok(plane) => plane,
-            Err(error) if error.downcast_ref().is_some_and(|e: &api::Error| e.is(http::StatusCode::UNAUTHORIZED)) => {
-                return Err(error);
-            }
+            Err(error) if error.is(http::StatusCode::UNAUTHORIZED) => return Err(error.into()),
             Err(error) => return Ok(Outcome::CannotSee(error.to_string())),
         };
         self.notes.clone_from(&plane.notes);
@@ -156,14 +159,16 @@ impl Gate<'_> {
             Nodes { failure: Some(error), .. } => Some(Outcome::CannotSee(error.to_string())),
             Nodes { whole: false, .. } => Some(Outcome::Awaiting("the list of Nodes".to_owned())),
             Nodes { by_name: nodes, .. } => {
-                let judge = Judge::new(plane, nodes.values());
+                let snapshot = plane.snapshot(nodes.values().cloned());
                 // A paused or auditing guard still has to take the marks off.
-                let is_held = |node: &&Node| !node.marks.is_empty() || judge.decide(node).standing == Standing::Held;
+                let is_held = |record: &&Record| {
+                    !record.node.marks.is_empty() || snapshot.decide(record, Phase::Running).standing == Standing::Held
+                };
                 let held: Vec<String> = nodes
                     .values()
-                    .filter(|node| node.is_live())
+                    .filter(|record| record.node.is_live())
                     .filter(is_held)
-                    .map(|node| node.name.clone())
+                    .map(|record| record.node.name.clone())
                     .collect();
                 let what = format!("the release of {}: {}", count(held.len(), "node"), some_of(&held));
                 (!held.is_empty()).then_some(Outcome::Awaiting(what))
@@ -194,15 +199,15 @@ fn awaited_of_apiservers(plane: &ControlPlane, version: Option<Minor>, released:
 
 fn mirror_nodes(client: api::Client, policy: Policy) -> watch::Receiver<Nodes> {
     let (sender, receiver) = watch::channel(Nodes::default());
-    let trim = move |object: NodeObject| object.trim(&policy).node;
-    tokio::spawn(follow(client, Query::all::<core::Node>(None), trim, move |change: Change<Node>| {
+    let trim = move |object: NodeObject| object.trim(&policy);
+    tokio::spawn(follow(client, Query::all::<core::Node>(None), trim, move |change: Change<Record>| {
         sender.send_modify(|nodes| {
             nodes.failure = None;
             match change {
                 Change::ListBegun => *nodes = Nodes::default(),
                 Change::ListEnded => nodes.whole = true,
-                Change::Listed(node) | Change::Applied(node) => _ = nodes.by_name.insert(node.name.clone(), node),
-                Change::Deleted(node) => _ = nodes.by_name.remove(&node.name),
+                Change::Listed(new) | Change::Applied(new) => _ = nodes.by_name.insert(new.node.name.clone(), new),
+                Change::Deleted(gone) => _ = nodes.by_name.remove(&gone.node.name),
                 Change::Contact => {}
                 Change::Failed(error) => nodes.failure = Some(error),
             }

@@ -6,7 +6,8 @@ mod text;
 use anyhow::{Result, anyhow};
 
 use crate::{
-    cli::{Answer, Cluster, control_plane::Surveyor, inventory, output::Format},
+    cli::{Answer, Cluster, output::Format},
+    observe::survey::inventory,
     serve::flags::DiscoveryFlags,
 };
 use report::Status;
@@ -32,14 +33,14 @@ pub struct Flags {
 }
 
 pub async fn run(cluster: &Cluster, flags: Flags) -> Result<Answer> {
-    let mut plane = Surveyor::new(cluster, flags.discovery).look().await?;
+    let mut plane = cluster.surveyor(flags.discovery).look().await?;
     let (records, refusals, components) = tokio::join!(
-        inventory::nodes(cluster, &plane.policy),
-        inventory::refusals(cluster),
-        inventory::components(cluster)
+        inventory::nodes(&cluster.client, &plane.policy),
+        inventory::refusals(&cluster.client),
+        inventory::components(&cluster.client)
     );
     let unseen_nodes = records.as_ref().err().map(|error| anyhow!("cannot tell without the Nodes: {error}"));
-    let nodes = plane.or_note(records, "the Nodes").into_iter().map(|record| record.node).collect();
+    let nodes = plane.or_note(records, "the Nodes");
     let refusals = plane.or_note(refusals, "refused joins");
     let components = plane.or_note(components, "the other components");
 

@@ -6,15 +6,15 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::{
-    cli::{
-        control_plane::{ControlPlane, Source},
-        inventory::Judge,
+    observe::{
+        node::Record,
+        survey::{ControlPlane, Judge, Source},
     },
     policy::{
         address::Address,
         bind::awaited_taint,
         components::{Component, Kind, spread},
-        decide::Standing,
+        decide::{Phase, Standing},
         node::Node,
         settings::Policy,
         version::{Minor, ServerVersion},
@@ -96,13 +96,13 @@ pub struct ComponentRow {
 impl Status {
     pub fn new(
         plane: &ControlPlane,
-        nodes: Vec<Node>,
+        records: Vec<Record>,
         mut refusals: Vec<Refusal>,
         components: &BTreeMap<Component, usize>,
     ) -> Self {
         let live = plane.live();
-        let judge = Judge::new(plane, &nodes);
-        let joined: HashSet<&str> = nodes.iter().map(|node| node.name.as_str()).collect();
+        let snapshot = plane.snapshot(records.iter().cloned());
+        let joined: HashSet<&str> = records.iter().map(|record| record.node.name.as_str()).collect();
         refusals.retain(|refusal| plane.is_still_trying(refusal) && !joined.contains(refusal.name.as_str()));
         let components = components.iter().filter_map(|(component, &pods)| {
             let (min, max) = component.kind.range(&live)?;
@@ -130,8 +130,8 @@ impl Status {
                 canary: guard.canary,
             }),
             paused_until: plane.paused_until(),
-            breaker_open: judge.breaker.open,
-            nodes: nodes.into_iter().map(|node| node_row(node, &judge, plane)).collect(),
+            breaker_open: snapshot.context().breaker.open,
+            nodes: records.into_iter().map(|record| node_row(record, &snapshot, plane)).collect(),
             refused_joins: refusals,
             components: components.collect(),
             notes: plane.notes.clone(),
@@ -143,8 +143,8 @@ impl Status {
     }
 }
 
-fn node_row(node: Node, judge: &Judge<'_>, plane: &ControlPlane) -> NodeRow {
-    let decision = judge.decide(&node);
+fn node_row(record: Record, snapshot: &Judge<'_>, plane: &ControlPlane) -> NodeRow {
+    let (decision, node) = (snapshot.decide(&record, Phase::Running), record.node);
     let reason = match (&decision.reason, decision.standing) {
         (Some(reason), _) if awaited_taint(&node, &decision).is_some() => Some(format!("not tainted yet: {reason}")),
         (Some(reason), _) => Some(reason.to_string()),

@@ -4,10 +4,8 @@ use std::{collections::BTreeMap, time::Duration};
 
 use super::report::{NodeRow, Range, Status};
 use crate::{
-    cli::{
-        control_plane::{ControlPlane, Source},
-        output::{BAD, BOLD, Cell, GOOD, Page, WARN},
-    },
+    cli::output::{BAD, BOLD, Cell, GOOD, Page, WARN},
+    observe::survey::{ControlPlane, Source},
     policy::{decide::Standing, version::Minor, view::View},
     stored::status::Canary,
     text::{age, count},
@@ -177,7 +175,7 @@ fn components(page: &mut Page, report: &Status) {
 mod tests {
     use super::*;
     use crate::{
-        cli::fixtures::{control_plane, refusal},
+        observe::survey::fixtures::{control_plane, records, refusal},
         policy::{
             components::{Component, Kind},
             fixtures::{marked, worker},
@@ -199,7 +197,7 @@ mod tests {
             Node { name: "by-hand".into(), ..Node::default() },
         ];
         let components = [(Component { kind: Kind::KubeControllerManager, minor: Minor::v1(34) }, 1)].into();
-        (Status::new(&plane, nodes, vec![refusal(&plane)], &components), plane)
+        (Status::new(&plane, records(nodes), vec![refusal(&plane)], &components), plane)
     }
 
     #[test]
@@ -218,7 +216,7 @@ mod tests {
         let plane = control_plane(&[33]);
         let node =
             |n: usize| named(&format!("node-{n}"), &format!("pool-{}", n % 3), worker(if n < 4000 { 34 } else { 33 }));
-        let report = Status::new(&plane, (0..5000).map(node).collect(), vec![], &BTreeMap::new());
+        let report = Status::new(&plane, records((0..5000).map(node)), vec![], &BTreeMap::new());
         insta::assert_snapshot!(render(&report, &plane, false).plain());
         assert_eq!(render(&report, &plane, true).plain().matches("node-").count(), 4000);
     }

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use super::control_plane::{ControlPlane, Source};
+use super::{ControlPlane, Source};
 use crate::{
+    observe::node::Record,
     policy::{
         address::Address,
         fixtures::{apiservers, window, worker},
@@ -55,6 +56,10 @@ pub fn control_plane(minors: &[u16]) -> ControlPlane {
         notes: Vec::new(),
         failed_read: None,
     }
+}
+
+pub fn records(nodes: impl IntoIterator<Item = Node>) -> Vec<Record> {
+    nodes.into_iter().map(|node| Record { node, ..Record::default() }).collect()
 }
 
 pub fn refusal(plane: &ControlPlane) -> Refusal {

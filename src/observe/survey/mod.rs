@@ -1,22 +1,30 @@
-//! The CLI's view of the apiservers: a running guard's if there is one, else its own.
+//! One look at a cluster, for the commands: a running guard's view if there is one, else that of the same probes.
+
+#[cfg(test)]
+pub mod fixtures;
+pub mod inventory;
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
 use http::StatusCode;
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use serde::Serialize;
 
-use super::Cluster;
+use super::{
+    apiservers::{Apiservers, Discovery, Known, Slice},
+    node::Record,
+    status,
+};
 use crate::{
     api::{
-        self,
+        Client, Error,
         follow::{Query, list},
     },
-    observe::apiservers::{Apiservers, Discovery, Known, Slice},
     policy::{
         address::Address,
+        breaker::{Breaker, Fleet},
+        decide::{Context, Decision, Phase, Standing, decide},
         settings::Policy,
         view::{Sight, View},
         window::{Apiserver, Window},
@@ -61,11 +69,20 @@ pub struct ControlPlane {
     /// What could not be seen.
     pub notes: Vec<String>,
     /// A read that failed for another cause than a missing right.
-    pub failed_read: Option<String>,
+    pub failed_read: Option<CannotTell>,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum CannotTell {
+    #[error("cannot tell: {0}")]
+    Because(String),
+    #[error("cannot tell without {0}: {1}")]
+    Without(&'static str, Error),
 }
 
 pub struct Surveyor<'a> {
-    cluster: &'a Cluster,
+    client: &'a Client,
+    namespace: &'a str,
     discovery: Discovery,
     /// Started when first needed, and then kept, so that an address that leaves the slice is still asked.
     apiservers: Option<Apiservers>,
@@ -94,6 +111,13 @@ impl ControlPlane {
         self.pause.as_ref()?.in_force(self.now)
     }
 
+    /// These Nodes, judged as the guard judges them.
+    pub fn snapshot(&self, records: impl IntoIterator<Item = Record>) -> Judge<'_> {
+        let nodes: Vec<_> = records.into_iter().map(|record| record.node).collect();
+        let breaker = Fleet::from_iter(&nodes).breaker(self.view.window(), self.policy.max_hold_percent);
+        Judge { plane: self, breaker: if self.guard.is_some() { breaker } else { Breaker::default() } }
+    }
+
     pub fn since(&self, time: Timestamp) -> Duration {
         self.now.duration_since(time).try_into().unwrap_or_default()
     }
@@ -103,35 +127,57 @@ impl ControlPlane {
     }
 
     /// What could be read, or a note of what could not.
-    pub fn or_note<T: Default>(&mut self, read: Result<T, api::Error>, what: &str) -> T {
+    pub fn or_note<T: Default>(&mut self, read: Result<T, Error>, what: &'static str) -> T {
         read.unwrap_or_else(|error| {
             self.notes.push(format!("could not see {what}: {error}"));
             if !error.is(StatusCode::FORBIDDEN) {
-                self.failed_read = Some(format!("cannot tell without {what}: {error}"));
+                self.failed_read = Some(CannotTell::Without(what, error));
             }
             T::default()
         })
     }
 
     /// Someone with few rights gets the answer that those allow. An outage must not turn a no into a yes.
-    pub fn ensure_no_read_failed(&self) -> Result<()> {
-        self.failed_read.as_ref().map_or(Ok(()), |failure| bail!("{failure}"))
+    pub fn ensure_no_read_failed(&self) -> Result<(), CannotTell> {
+        self.failed_read.clone().map_or(Ok(()), Err)
     }
 
     /// The window, unless there is no telling.
-    pub fn trusted_window(&self) -> Result<&Window> {
+    pub fn trusted_window(&self) -> Result<&Window, CannotTell> {
         match (&self.doubt, &self.view) {
-            (Some(doubt), _) => bail!("cannot tell: {doubt}"),
-            (None, View::Blind(why)) => bail!("cannot tell: {why}"),
+            (Some(doubt), _) => Err(CannotTell::Because(doubt.clone())),
+            (None, View::Blind(why)) => Err(CannotTell::Because(why.to_string())),
             (None, View::Settling(window) | View::Settled(window)) => Ok(window),
         }
     }
 }
 
+pub struct Judge<'a> {
+    plane: &'a ControlPlane,
+    breaker: Breaker,
+}
+
+impl Judge<'_> {
+    pub fn context(&self) -> Context<'_> {
+        let ControlPlane { policy, view, guard, .. } = self.plane;
+        Context { policy, view, breaker: self.breaker, paused: guard.is_some() && self.plane.paused_until().is_some() }
+    }
+
+    pub fn decide(&self, Record { node, .. }: &Record, phase: Phase) -> Decision {
+        let mut decision = decide(node, phase, self.context());
+        // With no guard running, only the marks that are there hold a node.
+        if self.plane.guard.is_none() && decision.standing == Standing::Held && node.marks.is_empty() {
+            (decision.standing, decision.change) = (Standing::Audited, None);
+        }
+        decision
+    }
+}
+
 impl<'a> Surveyor<'a> {
-    pub fn new(cluster: &'a Cluster, discovery: impl Into<Discovery>) -> Self {
+    pub fn new(client: &'a Client, namespace: &'a str, discovery: impl Into<Discovery>) -> Self {
         Self {
-            cluster,
+            client,
+            namespace,
             discovery: discovery.into(),
             apiservers: None,
             sight: Sight::default(),
@@ -139,11 +185,11 @@ impl<'a> Surveyor<'a> {
         }
     }
 
-    pub async fn look(&mut self) -> Result<ControlPlane> {
-        let client = self.cluster.client.within(DEADLINE);
+    pub async fn look(&mut self) -> Result<ControlPlane, Error> {
+        let client = self.client.within(DEADLINE);
         let now = client.fetch("/version").await?.date().unwrap_or_else(Timestamp::now);
         let mut notes = Vec::new();
-        let stored = match crate::observe::status::read(&client, &self.cluster.namespace).await {
+        let stored = match status::read(&client, self.namespace).await {
             Err(error) if error.is(StatusCode::FORBIDDEN) => {
                 notes.push(format!("could not see whether a guard is running: {error}"));
                 None
@@ -199,32 +245,34 @@ impl<'a> Surveyor<'a> {
         Ok(plane)
     }
 
-    async fn probe(&mut self, stored: Option<&Stored>) -> Result<Known> {
+    async fn probe(&mut self, stored: Option<&Stored>) -> Result<Known, Error> {
         let apiservers = match &self.apiservers {
             Some(apiservers) => apiservers,
             None => {
-                let apiservers = Apiservers::new(&self.cluster.client, &self.discovery, stored)?;
+                let apiservers = Apiservers::new(self.client, &self.discovery, stored)?;
                 tokio::spawn(apiservers.clone().run());
                 self.apiservers.insert(apiservers)
             }
         };
-        Ok(apiservers.subscribe().wait_for(Known::first_round_done).await?.clone())
+        // It cannot fail while `apiservers` holds the sender.
+        _ = apiservers.subscribe().wait_for(Known::first_round_done).await;
+        Ok(apiservers.known().clone())
     }
 
     /// Identity Leases tell how many apiservers there are, though not where or of which version.
-    async fn count_apiservers(&self, plane: &mut ControlPlane, slice: Option<Slice>) -> Result<()> {
+    async fn count_apiservers(&self, plane: &mut ControlPlane, slice: Option<Slice>) -> Result<(), Error> {
         if let Some(Slice::Unreadable(error)) = &slice {
             plane.notes.push(format!("could not see the apiservers' addresses: {error}"));
         }
         let query =
             Query::all::<Lease>(Some("kube-system")).labelled("apiserver.kubernetes.io/identity=kube-apiserver");
-        let renewals = match list(&self.cluster.client, &query, |lease: Lease| lease.spec?.renew_time).await {
+        let renewals = match list(self.client, &query, |lease: Lease| lease.spec?.renew_time).await {
             Ok(renewals) => renewals,
             Err(error) if error.is(StatusCode::FORBIDDEN) => {
                 plane.notes.push(format!("could not count the apiservers: {error}"));
                 return Ok(());
             }
-            Err(error) => return Err(error.into()),
+            Err(error) => return Err(error),
         };
         let running = renewals.into_iter().flatten().filter(|renewed| plane.since(renewed.0) < RENEWING).count();
         let direct = || plane.addresses.iter().filter(|address| address.is_direct());
@@ -247,14 +295,13 @@ impl<'a> Surveyor<'a> {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
-    use crate::cli::fixtures::control_plane;
+    use super::{fixtures::control_plane, *};
 
     #[test]
     fn a_missing_right_is_a_note_and_any_other_failure_means_no_telling() {
         for (code, can_tell) in [(403, true), (429, false), (500, false)] {
             let mut plane = control_plane(&[33]);
-            plane.or_note::<()>(Err(api::Error::Refused { code, message: "no".into() }), "refused joins");
+            plane.or_note::<()>(Err(Error::Refused { code, message: "no".into() }), "refused joins");
             assert_eq!(plane.notes, ["could not see refused joins: no"]);
             assert_eq!(plane.ensure_no_read_failed().is_ok(), can_tell, "{code}");
         }
