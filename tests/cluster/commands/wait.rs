@@ -3,6 +3,7 @@ use crate::{
     prelude::*,
 };
 
+/// `period` must be longer than the gate's grace, after which a wrong one would open.
 #[track_caller]
 fn keeps_waiting(gate: &mut Process, period: Duration, saying: &str) {
     until(saying, || gate.log().contains(saying));
@@ -21,7 +22,7 @@ fn wait_rides_out_an_outage_and_does_not_pass_while_an_old_apiserver_drains() {
         assert_eq!(passed.json()["done"], true);
 
         let mut early = lab.cli_in_background("early", "wait --version v1.34 --grace 3s");
-        keeps_waiting(&mut early, Duration::ZERO, blocker);
+        keeps_waiting(&mut early, GRACE * 2, blocker);
         old.terminate();
         let slice = || new.api.get(SLICE).text;
         until("the old one has left the slice", || !slice().contains("192.0.2.1"));
@@ -32,7 +33,7 @@ fn wait_rides_out_an_outage_and_does_not_pass_while_an_old_apiserver_drains() {
 
         old.kill();
         new.kill();
-        keeps_waiting(&mut early, Duration::ZERO, "waiting: cannot reach");
+        keeps_waiting(&mut early, GRACE * 2, "waiting: cannot reach");
         new.restart_as("1.34");
         old.restart_as("1.34");
         assert!(early.wait().success() && late.wait().success());
