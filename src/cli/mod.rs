@@ -1,28 +1,23 @@
 //! The command line.
 
+mod cluster;
 mod commands;
 mod output;
 #[cfg(test)]
 mod reference;
 
-use std::{env, path::PathBuf, process::ExitCode};
+use std::{env, path::Path, process::ExitCode};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind};
 
 use crate::{
-    api::{Client, kubeconfig, names::GUARD},
-    observe::survey::Surveyor,
-    serve::{
-        self,
-        flags::{DiscoveryFlags, ServeFlags, values},
-        logging, tls,
-    },
-    text::printable,
+    api::names::GUARD,
+    serve::{self, flags::ServeFlags, logging, tls},
 };
+use cluster::{Cluster, ClusterFlags, Identity};
 use commands::{check, completions, explain, manifests, pause, status, uninstall, wait};
-
-const COULD_NOT_TELL: u8 = 2;
+use output::{Format, Outcome, Page};
 
 /// Holds nodes whose kubelet is outside the version skew policy until the control plane catches up.
 #[derive(Parser)]
@@ -41,22 +36,6 @@ struct Cli {
     cluster: ClusterFlags,
 }
 
-#[derive(Clone, clap::Args)]
-#[command(next_help_heading = "Cluster")]
-struct ClusterFlags {
-    /// The kubeconfig file. Without it: KUBECONFIG, ~/.kube/config, then the pod's service account
-    #[arg(long, global = true, env = "SKEW_GUARD_KUBECONFIG", value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-
-    /// The kubeconfig context to use
-    #[arg(long, global = true, env = "SKEW_GUARD_CONTEXT", value_name = "NAME")]
-    context: Option<String>,
-
-    /// The namespace that the guard is installed in
-    #[arg(short, long, global = true, env = "SKEW_GUARD_NAMESPACE", value_name = "NAME", default_value = GUARD, value_parser = values::namespace)]
-    namespace: String,
-}
-
 #[derive(Subcommand)]
 enum Command {
     Status(status::Flags),
@@ -66,7 +45,7 @@ enum Command {
     Pause(pause::Flags),
     /// End a pause now
     #[command(after_help = "Example:\n  kube-skew-guard resume")]
-    Resume(output::Format),
+    Resume(Format),
     Manifests(manifests::Flags),
     /// Run the webhooks and the controller
     #[command(after_help = "Example:\n  kube-skew-guard serve --reject-selector karpenter.sh/nodepool")]
@@ -83,16 +62,13 @@ enum Command {
     },
 }
 
-/// What a command found out. An error stands for "could not tell".
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What a command found out, as its exit status. The worse is the greater.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Answer {
-    Yes,
-    No,
-}
-
-struct Cluster {
-    client: Client,
-    namespace: String,
+    Yes = 0,
+    No = 1,
+    /// What an error comes to once it has been shown.
+    CouldNotTell = 2,
 }
 
 impl Answer {
@@ -101,66 +77,70 @@ impl Answer {
     }
 }
 
-impl Cluster {
-    fn surveyor(&self, discovery: DiscoveryFlags) -> Surveyor<'_> {
-        Surveyor::new(&self.client, &self.namespace, discovery)
-    }
-}
-
-impl ClusterFlags {
-    async fn connect(self) -> Result<Cluster> {
-        let config = kubeconfig::load(self.kubeconfig, self.context).await?;
-        Ok(Cluster { client: Client::new(config)?, namespace: self.namespace })
-    }
-}
-
 pub fn main() -> ExitCode {
-    let outcome = parse().and_then(|cli| {
+    let mut identity = Identity::default();
+    let answer = parse().and_then(|cli| {
         _ = tls::provider().install_default();
         // One thread: a review takes microseconds, and waking a second would cost more than it does.
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let outcome = runtime.block_on(run(cli));
+        let answer = runtime.block_on(run(cli, &mut identity));
         // A name look-up that hangs must not keep the process.
         runtime.shutdown_background();
-        outcome
+        answer
     });
-    match outcome {
-        Ok(Answer::Yes) => ExitCode::SUCCESS,
-        Ok(Answer::No) => ExitCode::FAILURE,
-        Err(error) => {
-            output::note(&format!("error: {}", printable(&format!("{error:#}"), 2000)));
-            ExitCode::from(COULD_NOT_TELL)
-        }
+    let answer = answer.unwrap_or_else(|error| {
+        let failure = Outcome::<()>::new(&identity, None, Err(error));
+        // If standard output is what failed, standard error is still there.
+        let show = |format: Format| format.show(&failure, |()| Page::default());
+        show(format_asked_for()).or_else(|_| show(Format::default())).unwrap_or(Answer::CouldNotTell)
+    });
+    ExitCode::from(answer as u8)
+}
+
+/// The words that the user typed to run this.
+fn program() -> Vec<String> {
+    let called = env::args_os().next().unwrap_or_else(|| GUARD.into()).to_string_lossy().into_owned();
+    match Path::new(&called).file_name().and_then(|name| name.to_str()?.strip_prefix("kubectl-")) {
+        Some(plugin) => ["kubectl"].into_iter().chain(plugin.split('-')).map(|word| word.replace('_', "-")).collect(),
+        None => vec![called],
     }
 }
 
 fn parse() -> Result<Cli> {
-    let as_plugin = env::args_os().next().is_some_and(|program| PathBuf::from(program).ends_with("kubectl-skew"));
-    let command = Cli::command().bin_name(if as_plugin { "kubectl skew" } else { GUARD });
-    match command.try_get_matches().and_then(|matches| Cli::from_arg_matches(&matches)) {
-        Ok(cli) => Ok(cli),
-        // The message says it all; a usage text would only bury it.
-        Err(error) if error.kind() == ErrorKind::ValueValidation => {
-            let message = error.to_string();
-            let message = message.rsplit_once("\n\n").map_or(message.as_str(), |(message, _hint)| message);
-            anyhow::bail!("{}", message.trim_start_matches("error: "))
+    let program = program().join(" ");
+    let command = Cli::command().bin_name(program.rsplit('/').next().unwrap_or(GUARD));
+    command.try_get_matches().and_then(|matches| Cli::from_arg_matches(&matches)).map_err(|error| {
+        if !error.use_stderr() || (error.kind() != ErrorKind::ValueValidation && !format_asked_for().is_data()) {
+            error.exit();
         }
-        Err(error) => error.exit(),
-    }
+        // The message says it all; a usage text would only bury it.
+        let message = error.to_string();
+        let message = message.rsplit_once("\n\n").map_or(message.as_str(), |(message, _hint)| message);
+        anyhow!("{}", message.split("\n\nUsage:").next().unwrap_or(message).trim_start_matches("error: "))
+    })
 }
 
-async fn run(Cli { command, cluster }: Cli) -> Result<Answer> {
+/// Read apart from the rest of the line, which may be what is wrong.
+fn format_asked_for() -> Format {
+    let from_flag = env::args_os()
+        .skip_while(|word| !["-o", "--output"].iter().any(|flag| word.to_string_lossy().starts_with(flag)));
+    let parser =
+        <Format as clap::Args>::augment_args(clap::Command::new(GUARD).no_binary_name(true).ignore_errors(true));
+    parser.try_get_matches_from(from_flag).and_then(|matches| Format::from_arg_matches(&matches)).unwrap_or_default()
+}
+
+async fn run(Cli { command, cluster }: Cli, identity: &mut Identity) -> Result<Answer> {
     match command {
-        Command::Status(flags) => status::run(&cluster.connect().await?, flags).await,
-        Command::Wait(flags) => wait::run(&cluster.connect().await?, flags).await,
-        Command::Check(flags) => check::run(&cluster.connect().await?, flags).await,
-        Command::Explain(flags) => explain::run(&cluster.connect().await?, flags).await,
-        Command::Pause(flags) => pause::pause(&cluster.connect().await?, flags).await,
-        Command::Resume(format) => pause::resume(&cluster.connect().await?, format).await,
+        Command::Status(flags) => status::run(&cluster.connect(identity).await?, flags).await,
+        Command::Wait(flags) => wait::run(&cluster.connect(identity).await?, flags).await,
+        Command::Check(flags) => check::run(&cluster.connect(identity).await?, flags).await,
+        Command::Explain(flags) => explain::run(&cluster.connect(identity).await?, flags).await,
+        Command::Pause(flags) => pause::pause(&cluster.connect(identity).await?, flags).await,
+        Command::Resume(format) => pause::resume(&cluster.connect(identity).await?, format).await,
         Command::Manifests(flags) => manifests::run(cluster, flags).await,
-        Command::Uninstall => uninstall::run(&cluster.connect().await?).await,
+        Command::Uninstall => uninstall::run(&cluster.connect(identity).await?).await,
         Command::Serve(flags) => {
-            let Cluster { client, namespace } = cluster.connect().await?;
+            let Cluster { client, namespace, .. } = cluster.connect(identity).await?;
             logging::init(flags.log_format, flags.log_level);
             serve::run(client, namespace, *flags).await?;
             Ok(Answer::Yes)

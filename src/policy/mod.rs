@@ -11,6 +11,7 @@ pub mod reason;
 pub mod roster;
 pub mod selector;
 pub mod settings;
+pub mod suggest;
 pub mod upgrade;
 pub mod version;
 pub mod view;

@@ -118,6 +118,6 @@ fn it_works_as_a_kubectl_plugin_completes_and_survives_a_closed_pipe() {
         drop(reader);
         let mut manifests = Command::new(binary());
         manifests.args(["manifests", "--image", "a/b:1"]).stdout(writer).stderr(Stdio::piped());
-        Run::of(&mut manifests).expect_one_error_line("Broken pipe");
+        assert_eq!(Run::of(&mut manifests).expect(0, &[]).stderr, "");
     });
 }

@@ -65,8 +65,8 @@ pub async fn run(cluster: &Cluster, Flags { to, format, discovery }: Flags) -> R
         .with_context(|| format!("no kubelet would suit an apiserver of {to}"))?;
     let report =
         CheckResult { to, safe: verdict.blockers.is_empty(), source: plane.source, verdict, notes: plane.notes };
-    format.show(&report, render)?;
-    Ok(Answer::yes_if(report.safe))
+    let answer = Answer::yes_if(report.safe);
+    format.conclude(cluster, report, Ok(answer), render)
 }
 
 fn render(CheckResult { to, safe, source, verdict, notes }: &CheckResult) -> Page {

@@ -114,7 +114,11 @@ pub async fn run(cluster: &Cluster, Flags { machine, format, discovery }: Flags)
         source: plane.source,
         notes: plane.notes.clone(),
     };
-    format.show(&report, |report| render(report, &plane))?;
+    let answer = answer(&report, &plane);
+    format.conclude(cluster, report, answer, |report| render(report, &plane))
+}
+
+fn answer(report: &Explanation, plane: &ControlPlane) -> Result<Answer> {
     plane.trusted_window()?;
     plane.ensure_no_read_failed()?;
     if report.findings.is_empty() && report.standing == Some(Standing::Unknown) {

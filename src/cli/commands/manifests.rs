@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::{
     api::names::GUARD,
-    cli::{Answer, ClusterFlags, output},
+    cli::{Answer, ClusterFlags, Identity, output},
     observe::probe,
     policy::version::Minor,
     serve::flags::values,
@@ -46,7 +46,7 @@ pub async fn run(cluster: ClusterFlags, mut flags: Flags) -> Result<Answer> {
     }
     // Printing needs no cluster, so one that cannot be reached is taken to be recent.
     if flags.kube_version.is_none()
-        && let Ok(cluster) = cluster.connect().await
+        && let Ok(cluster) = cluster.connect(&mut Identity::default()).await
     {
         flags.kube_version = probe::ask(&cluster.client).await.ok().map(|version| version.serves);
     }

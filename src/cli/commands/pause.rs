@@ -53,8 +53,8 @@ struct PauseResult {
 
 pub async fn pause(cluster: &Cluster, Flags { length, reason, format }: Flags) -> Result<Answer> {
     let Some(stored) = crate::observe::status::read(&cluster.client, &cluster.namespace).await? else {
-        show(format, None, format!("nothing to pause: no guard has run in namespace {}", cluster.namespace))?;
-        return Ok(Answer::No);
+        let message = format!("nothing to pause: no guard has run in namespace {}", cluster.namespace);
+        return show(cluster, format, None, message, Answer::No);
     };
     let until = stored.server_time.checked_add(length)?;
     annotate(cluster, Some(until), reason.map(|reason| printable(&reason, 200))).await?;
@@ -63,7 +63,7 @@ pub async fn pause(cluster: &Cluster, Flags { length, reason, format }: Flags) -
         true => format!("paused until {until}: held nodes are released, and none is held or refused"),
         false => format!("paused until {until}, but no guard is running to release held nodes; `uninstall` can"),
     };
-    show(format, Some(until), message).map(|()| Answer::yes_if(running))
+    show(cluster, format, Some(until), message, Answer::yes_if(running))
 }
 
 pub async fn resume(cluster: &Cluster, format: Format) -> Result<Answer> {
@@ -71,11 +71,17 @@ pub async fn resume(cluster: &Cluster, format: Format) -> Result<Answer> {
         Some(()) => "resumed".to_owned(),
         None => format!("nothing to resume: no guard has run in namespace {}", cluster.namespace),
     };
-    show(format, None, message).map(|()| Answer::Yes)
+    show(cluster, format, None, message, Answer::Yes)
 }
 
-fn show(format: Format, paused_until: Option<Timestamp>, message: String) -> Result<()> {
-    format.show(&PauseResult { paused_until, message }, |report| Page::of(&report.message))
+fn show(
+    cluster: &Cluster,
+    format: Format,
+    paused_until: Option<Timestamp>,
+    message: String,
+    answer: Answer,
+) -> Result<Answer> {
+    format.conclude(cluster, PauseResult { paused_until, message }, Ok(answer), |report| Page::of(&report.message))
 }
 
 async fn annotate(cluster: &Cluster, until: Option<Timestamp>, reason: Option<String>) -> Result<(), api::Error> {

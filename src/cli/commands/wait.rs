@@ -117,12 +117,11 @@ pub async fn run(cluster: &Cluster, Flags { version, released, timeout, format, 
         Outcome::Awaiting(what) => (false, format!("timed out after {}, still waiting for {what}", age(timeout))),
         Outcome::CannotSee(why) => bail!("timed out after {}: {why}", age(timeout)),
     };
-    format.show(&WaitResult { done, message, notes: gate.notes }, |report| {
+    format.conclude(cluster, WaitResult { done, message, notes: gate.notes }, Ok(Answer::yes_if(done)), |report| {
         let mut page = Page::of(&report.message);
         page.notes(&report.notes);
         page
-    })?;
-    Ok(Answer::yes_if(done))
+    })
 }
 
 impl Gate<'_> {

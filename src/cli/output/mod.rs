@@ -1,52 +1,27 @@
 //! Printing: tables in kubectl's manner, colour only on a terminal, and no panic on a closed pipe.
 
 pub mod progress;
+mod result;
 
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 
 use anstyle::{AnsiColor, Style};
 use anyhow::{Context, Result};
-use serde::Serialize;
 use tabwriter::TabWriter;
 
 use crate::text::printable;
+pub use result::{Format, Outcome};
 
 pub const BOLD: Style = Style::new().bold();
 pub const GOOD: Style = AnsiColor::Green.on_default();
 pub const WARN: Style = AnsiColor::Yellow.on_default();
 pub const BAD: Style = AnsiColor::Red.on_default();
 
-#[derive(Clone, Copy, Debug, clap::Args)]
-pub struct Format {
-    /// The form of the output
-    #[arg(short, long, value_name = "FORMAT", default_value = "text", ignore_case = true)]
-    output: Kind,
-}
-
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
-enum Kind {
-    Text,
-    Json,
-}
-
 /// Text under construction. Whatever goes in is made printable, since much of it comes from the cluster.
 #[derive(Default)]
 pub struct Page(String);
 
 pub struct Cell(String);
-
-impl Format {
-    pub fn is_json(self) -> bool {
-        matches!(self.output, Kind::Json)
-    }
-
-    pub fn show<T: Serialize>(self, value: &T, as_text: impl FnOnce(&T) -> Page) -> Result<()> {
-        match self.output {
-            Kind::Text => as_text(value).print(),
-            Kind::Json => print(&format!("{}\n", serde_json::to_string_pretty(value)?)),
-        }
-    }
-}
 
 impl Cell {
     pub fn styled(style: Style, text: impl AsRef<str>) -> Self {
@@ -118,9 +93,18 @@ impl Page {
     }
 }
 
+/// A reader that has seen enough, such as `head`, is no error: the command finishes, and its exit status stands.
 pub fn print(text: &str) -> Result<()> {
+    print_if_read(text).map(drop)
+}
+
+/// False once the reader has gone.
+pub fn print_if_read(text: &str) -> Result<bool> {
     let mut stdout = anstream::stdout().lock();
-    stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()).context("cannot write the output")
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
+        written => written.map(|()| true).context("cannot write the output"),
+    }
 }
 
 pub fn say(line: impl Into<Cell>) -> Result<()> {

@@ -16,7 +16,7 @@ pub struct Progress {
 
 impl Progress {
     pub fn new(format: Format) -> Self {
-        let spinner = (std::io::stdout().is_terminal() && !format.is_json()).then(|| {
+        let spinner = (std::io::stdout().is_terminal() && !format.is_data()).then(|| {
             let style = indicatif::ProgressStyle::with_template("{spinner} {elapsed} {msg}");
             let spinner = ProgressBar::with_draw_target(None, ProgressDrawTarget::stdout());
             spinner.set_style(style.unwrap_or_else(|_| indicatif::ProgressStyle::default_spinner()));
@@ -30,7 +30,7 @@ impl Progress {
         match &self.spinner {
             Some(spinner) => spinner.set_message(printable(line, 500)),
             None if self.last == line => {}
-            None if self.format.is_json() => output::note(&printable(line, 500)),
+            None if self.format.is_data() => output::note(&printable(line, 500)),
             None => output::say(line)?,
         }
         line.clone_into(&mut self.last);

@@ -45,8 +45,7 @@ pub async fn run(cluster: &Cluster, flags: Flags) -> Result<Answer> {
     let components = plane.or_note(components, "the other components");
 
     let report = Status::new(&plane, nodes, refusals, &components);
-    flags.format.show(&report, |report| text::render(report, &plane, flags.all))?;
-    plane.trusted_window()?;
-    plane.ensure_no_read_failed()?;
-    unseen_nodes.map_or(Ok(Answer::yes_if(report.is_fine())), Err)
+    let seen = plane.trusted_window().and(plane.ensure_no_read_failed()).map_err(Into::into);
+    let answer = seen.and(unseen_nodes.map_or(Ok(Answer::yes_if(report.is_fine())), Err));
+    flags.format.conclude(cluster, report, answer, |report| text::render(report, &plane, flags.all))
 }

@@ -1,0 +1,64 @@
+//! Commands for the user to paste. They reach the same cluster in the same way as the command that printed them.
+
+#[derive(Clone, Debug)]
+pub struct Suggest {
+    /// As shell words: `kubectl skew`, or whatever else the program was called by.
+    pub program: Vec<String>,
+    /// The user's flags that kubectl has too, such as `--context`, with their values.
+    pub cluster_flags: Vec<String>,
+    /// The guard's namespace, if the user named one.
+    pub namespace: Option<String>,
+}
+
+impl Default for Suggest {
+    fn default() -> Self {
+        Self { program: vec!["kube-skew-guard".to_owned()], cluster_flags: Vec::new(), namespace: None }
+    }
+}
+
+impl Suggest {
+    /// One of this program's own commands.
+    pub fn own(&self, arguments: &[&str]) -> String {
+        let namespace = self.namespace.iter().flat_map(|namespace| ["-n", namespace]);
+        let words = self.program.iter().map(String::as_str).chain(arguments.iter().copied());
+        shell_line(words.chain(self.cluster_flags.iter().map(String::as_str)).chain(namespace))
+    }
+
+    /// Without `-n`, which here names the guard's namespace and not the object's.
+    pub fn kubectl(&self, arguments: &[&str]) -> String {
+        shell_line(["kubectl"].iter().chain(arguments).copied().chain(self.cluster_flags.iter().map(String::as_str)))
+    }
+}
+
+fn shell_line<'a>(words: impl Iterator<Item = &'a str>) -> String {
+    let is_plain = |word: &str| {
+        word.starts_with(|c| c != '=') && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:@=,+".contains(c))
+    };
+    let quoted =
+        |word: &str| if is_plain(word) { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) };
+    words.map(quoted).collect::<Vec<_>>().join(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_suggestion_carries_the_users_flags() {
+        let suggest = Suggest {
+            program: vec!["kubectl".into(), "skew".into()],
+            cluster_flags: vec!["--context".into(), "admin@prod".into()],
+            namespace: Some("guard".into()),
+        };
+        assert_eq!(suggest.own(&["status"]), "kubectl skew status --context admin@prod -n guard");
+        assert_eq!(suggest.kubectl(&["get", "nodes", "-l", "a=b"]), "kubectl get nodes -l a=b --context admin@prod");
+    }
+
+    #[test]
+    fn a_shell_reads_back_every_word_as_it_was() {
+        let words = ["", "a b", "it's", "$HOME", "`true`", "a;b", "*", "~", "#", "\\", "\"", "{a,b}", "é", "=a", "!"];
+        let script = format!("printf '%s\\n' {}", shell_line(words.into_iter()));
+        let output = std::process::Command::new("sh").args(["-c", &script]).output().unwrap();
+        assert_eq!(String::from_utf8(output.stdout).unwrap().lines().collect::<Vec<_>>(), words);
+    }
+}
