@@ -1,6 +1,12 @@
 //! The rest of the skew policy: components other than the kubelet, judged by their image tags.
 
+mod identify;
+mod judge;
+
 use serde::Serialize;
+
+pub use identify::{Container, Identity, Program, identify};
+pub use judge::{Breach, Judged, Pod, Verdict, apiserver_pods, judge};
 
 use super::{
     version::Minor,
@@ -23,6 +29,14 @@ pub struct Component {
 }
 
 impl Kind {
+    pub const ALL: [Self; 4] =
+        [Self::KubeControllerManager, Self::KubeScheduler, Self::CloudControllerManager, Self::KubeProxy];
+
+    /// Installers pin the cloud-controller-manager apart from Kubernetes, so its skew is a note and blocks nothing.
+    pub fn is_only_a_note(self) -> bool {
+        self == Self::CloudControllerManager
+    }
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::KubeControllerManager => "kube-controller-manager",
@@ -45,20 +59,8 @@ impl Kind {
 
 impl Component {
     pub fn from_image(image: &str) -> Option<Self> {
-        let (name, tag) = image.split('@').next()?.rsplit('/').next()?.split_once(':')?;
-        let kind = match name.trim_end_matches("-amd64").trim_end_matches("-arm64") {
-            "kube-controller-manager" => Kind::KubeControllerManager,
-            "kube-scheduler" => Kind::KubeScheduler,
-            "kube-proxy" => Kind::KubeProxy,
-            // Other providers number their releases in their own way.
-            "cloud-controller-manager" | "azure-cloud-controller-manager" | "openstack-cloud-controller-manager" => {
-                Kind::CloudControllerManager
-            }
-            _ => return None,
-        };
-        // A tag cannot hold a plus sign, so builders write an underscore.
-        let minor = Minor::parse(&tag.replace('_', "+")).filter(|minor| minor.major == 1)?;
-        Some(Self { kind, minor })
+        let Identity { program, minor, .. } = identify(&[Container { image, ..Container::default() }], &[])?;
+        Some(Self { kind: program.component()?, minor: minor? })
     }
 
     pub fn suits(self, apiservers: &[Apiserver]) -> bool {
