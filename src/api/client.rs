@@ -1,26 +1,28 @@
 //! A JSON client over kube's transport, made for apiservers that freeze.
 
-use std::{sync::Arc, time::Duration};
+use std::{io, sync::Arc, time::Duration};
 
-use futures::{Stream, StreamExt};
-use http::{HeaderMap, HeaderValue, Method, Request, header};
+use futures::{AsyncBufReadExt, Stream, StreamExt, TryStreamExt, future::ready};
+use http::{HeaderMap, Method, Request, StatusCode, header};
 use http_body_util::BodyExt;
 use jiff::Timestamp;
-use kube::{
-    Config,
-    api::WatchEvent,
-    client::{Body, ConfigExt, middleware::AuthLayer},
-};
-use parking_lot::Mutex;
+use kube::{Config, Resource, api::WatchEvent};
 use serde::{Serialize, de::DeserializeOwned};
-use tower::{Layer, ServiceExt};
 
-use super::{Error, names::GUARD};
+use super::{
+    Error,
+    counters::Counters,
+    exchange::{Exchange, Limits},
+    names::{self, GUARD},
+    proxy::Proxies,
+    transport::Transport,
+};
 
 const DEFAULT_DEADLINE: Duration = Duration::from_secs(10);
 const DEFAULT_REPLY_LIMIT: usize = 512 << 20;
-/// Every apiserver's certificate carries this name, whatever its address.
-const APISERVER_NAME: &str = "kubernetes.default.svc";
+const JSON: &str = "application/json";
+/// A resource version that no object has. An apply that creates ignores it, and one that would update conflicts.
+const NO_VERSION: i64 = i64::MAX;
 
 #[derive(Clone)]
 pub struct Client {
@@ -28,16 +30,11 @@ pub struct Client {
     deadline: Duration,
     reply_limit: usize,
     field_manager: &'static str,
+    for_command: bool,
+    request_timeout: Option<Duration>,
+    /// To an address that was discovered, and that may well be out of reach.
+    direct: bool,
 }
-
-struct Transport {
-    config: Config,
-    open: OpenPool,
-    pool: Mutex<kube::Client>,
-}
-
-/// Shared by all clients of a cluster, so that a credential plugin runs once.
-type OpenPool = Arc<dyn Fn(&Config) -> Result<kube::Client, Error> + Send + Sync>;
 
 pub struct Reply {
     pub headers: HeaderMap,
@@ -50,63 +47,47 @@ pub enum Patch<'a> {
 }
 
 impl Client {
-    pub fn new(mut config: Config) -> Result<Self, Error> {
-        // kube would retry a 429 or 503 for minutes.
-        config.default_retry = false;
-        let agent = HeaderValue::from_static(concat!("kube-skew-guard/", env!("CARGO_PKG_VERSION")));
-        config.headers.push((header::USER_AGENT, agent));
-        let auth = config.auth_layer().map_err(|error| Error::credentials(&error, &config))?;
-        if auth.is_some() {
-            let user = &mut config.auth_info;
-            (user.exec, user.auth_provider, user.token, user.token_file) = (None, None, None, None);
-            (user.username, user.password) = (None, None);
+    pub fn new(config: Config) -> Result<Self, Error> {
+        Self::connect(config, Proxies::new(None, |name| std::env::var(name).ok()))
+    }
+
+    /// Blocks while a credential plugin runs.
+    pub(super) fn connect(config: Config, proxies: Proxies) -> Result<Self, Error> {
+        Transport::new(config, proxies, Box::new(kube::Client::try_from)).map(Self::over)
+    }
+
+    pub(super) fn over(transport: Transport) -> Self {
+        Self {
+            transport: Arc::new(transport),
+            deadline: DEFAULT_DEADLINE,
+            reply_limit: DEFAULT_REPLY_LIMIT,
+            field_manager: GUARD,
+            for_command: false,
+            request_timeout: None,
+            direct: false,
         }
-        Self::over(config, Arc::new(move |config| open_pool(config, auth.as_ref())))
     }
 
-    /// Every request of this client, and of those made from it, goes to `service` with its whole URL.
-    #[cfg(test)]
-    pub fn over_service<S, B>(address: &str, service: S) -> Self
-    where
-        S: tower::Service<Request<Body>, Response = http::Response<B>, Future: Send, Error: Into<tower::BoxError>>,
-        S: Clone + Send + Sync + 'static,
-        B: hyper::body::Body<Data = hyper::body::Bytes, Error: Into<tower::BoxError>> + Send + 'static,
-    {
-        let mut config = Config::new(format!("https://{address}").parse().unwrap());
-        config.root_cert = Some(Vec::new());
-        let open = move |config: &Config| {
-            let service = config.extra_headers_layer().map_err(Error::setup)?.layer(service.clone());
-            Ok(kube::Client::new(config.base_uri_layer().layer(service), ""))
-        };
-        Self::over(config, Arc::new(open)).unwrap()
-    }
-
-    fn over(config: Config, open: OpenPool) -> Result<Self, Error> {
-        let pool = Mutex::new(open(&config)?);
-        let transport = Arc::new(Transport { config, open, pool });
-        Ok(Self { transport, deadline: DEFAULT_DEADLINE, reply_limit: DEFAULT_REPLY_LIMIT, field_manager: GUARD })
+    /// Asks for gzip, waits as a 429 asks, and applies deadlines to silence. A `request_timeout` takes the place of
+    /// every deadline and limits a whole request, as kubectl's does; for `unpooled_at` it can only shorten them.
+    pub fn for_commands(self, request_timeout: Option<Duration>) -> Self {
+        Self { for_command: true, request_timeout, ..self }
     }
 
     /// The same server, with a new connection for each request, since it may be a balancer.
     pub fn unpooled(&self) -> Result<Self, Error> {
-        self.unpooled_with(self.transport.config.clone())
+        self.unpooled_to(None)
     }
 
     /// Another address of the same cluster. It gets credentials, so it must prove itself to the cluster's CA.
     pub fn unpooled_at(&self, authority: &str) -> Result<Self, Error> {
-        let mut config = self.transport.config.clone();
-        if config.root_cert.is_none() || config.accept_invalid_certs {
-            return Err(Error::Setup("the kubeconfig has no cluster CA to verify this address against".to_owned()));
-        }
-        let url = http::Uri::builder().scheme("https").authority(authority).path_and_query("/").build();
-        config.cluster_url = url.map_err(Error::setup)?;
-        config.tls_server_name = Some(APISERVER_NAME.to_owned());
-        self.unpooled_with(config)
+        self.unpooled_to(Some(authority))
     }
 
-    fn unpooled_with(&self, mut config: Config) -> Result<Self, Error> {
-        config.headers.push((header::CONNECTION, HeaderValue::from_static("close")));
-        Self::over(config, self.transport.open.clone())
+    fn unpooled_to(&self, address: Option<&str>) -> Result<Self, Error> {
+        let Self { for_command, request_timeout, .. } = *self;
+        let direct = self.direct || address.is_some();
+        Ok(Self { for_command, request_timeout, direct, ..Self::over(self.transport.unpooled(address)?) })
     }
 
     pub fn within(&self, deadline: Duration) -> Self {
@@ -123,7 +104,16 @@ impl Client {
 
     /// `host:port`.
     pub fn server(&self) -> String {
-        authority(&self.transport.config.cluster_url)
+        self.transport.server()
+    }
+
+    /// Adds the counts of every client of this cluster. The registry gives them their prefix.
+    pub fn register_metrics(&self, registry: &prometheus::Registry) -> prometheus::Result<()> {
+        self.counters().register(registry)
+    }
+
+    pub(super) fn counters(&self) -> &Counters {
+        &self.transport.cluster.counters
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Error> {
@@ -131,20 +121,38 @@ impl Client {
     }
 
     pub async fn fetch(&self, path: &str) -> Result<Reply, Error> {
-        self.send(Method::GET, path, "application/json", Vec::new()).await
+        self.send(Method::GET, path, JSON, Vec::new()).await
     }
 
-    /// Hands the body over as it arrives.
+    /// Hands a list over as it arrives.
     pub async fn stream(&self, path: &str, take: impl FnMut(&[u8]) -> Result<(), Error>) -> Result<(), Error> {
-        self.exchange(Request::get(path).body(Body::empty()).map_err(Error::setup)?, take).await.map(drop)
+        self.exchange("list").complete(Request::get(path).body(Vec::new()).map_err(Error::setup)?, take).await.map(drop)
     }
 
     pub async fn create(&self, collection: &str, object: &impl Serialize) -> Result<Reply, Error> {
-        self.write(Method::POST, collection, "application/json", object).await
+        self.write(Method::POST, collection, JSON, object).await
+    }
+
+    /// Like `create`, a conflict if the object exists; but by an apply, which RBAC can limit to one name.
+    pub async fn create_named<K>(&self, namespace: &str, mut object: K) -> Result<Reply, Error>
+    where
+        K: Resource<DynamicType = ()> + Serialize,
+    {
+        let path = names::object::<K>(Some(namespace), object.meta().name.as_deref().unwrap_or_default());
+        object.meta_mut().resource_version = Some(NO_VERSION.to_string());
+        match self.write(Method::PATCH, &path, "application/apply-patch+yaml", &object).await {
+            // The Role of release 0.1.0 allows only a POST.
+            Err(denied) if denied.is(StatusCode::FORBIDDEN) => {
+                object.meta_mut().resource_version = None;
+                let posted = self.create(&names::collection::<K>(Some(namespace)), &object).await;
+                posted.map_err(|error| if error.is(StatusCode::FORBIDDEN) { denied } else { error })
+            }
+            result => result,
+        }
     }
 
     pub async fn replace(&self, path: &str, object: &impl Serialize) -> Result<Reply, Error> {
-        self.write(Method::PUT, path, "application/json", object).await
+        self.write(Method::PUT, path, JSON, object).await
     }
 
     pub async fn patch(&self, path: &str, patch: Patch<'_>) -> Result<Reply, Error> {
@@ -155,20 +163,22 @@ impl Client {
     }
 
     pub async fn delete(&self, path: &str) -> Result<Reply, Error> {
-        self.send(Method::DELETE, path, "application/json", Vec::new()).await
+        self.send(Method::DELETE, path, JSON, Vec::new()).await
     }
 
     /// The deadline covers only the opening of the stream.
-    pub async fn watch<T: Clone + DeserializeOwned>(
+    pub async fn watch<T: DeserializeOwned>(
         &self,
         path: &str,
     ) -> Result<impl Stream<Item = Result<WatchEvent<T>, Error>> + use<T>, Error> {
-        let request = Request::get(path).body(Vec::new()).map_err(Error::setup)?;
+        let body = self.exchange("watch").open(Request::get(path).body(Vec::new()).map_err(Error::setup)?).await?;
+        let lines = body.into_data_stream().map_err(io::Error::other).into_async_read().lines();
         let server = self.server();
-        let open =
-            async { self.pool().request_events::<T>(request).await.map_err(|error| Error::from_kube(error, &server)) };
-        let events = self.in_time(open).await?;
-        Ok(events.map(move |event| event.map_err(|error| Error::from_kube(error, &server))))
+        let events = lines.take_while(|line| ready(!line.as_ref().is_err_and(is_closed))).map(move |line| match line {
+            Ok(line) => Ok(serde_json::from_str(&line)?),
+            Err(error) => Err(Error::unreachable(&error, server.clone())),
+        });
+        Ok(events)
     }
 
     async fn write(&self, method: Method, path: &str, media_type: &str, body: &impl Serialize) -> Result<Reply, Error> {
@@ -178,56 +188,41 @@ impl Client {
     }
 
     async fn send(&self, method: Method, path: &str, media_type: &str, body: Vec<u8>) -> Result<Reply, Error> {
+        let verb = match method {
+            Method::POST => "create",
+            Method::PUT => "update",
+            Method::PATCH => "patch",
+            Method::DELETE => "delete",
+            _ => "get",
+        };
         let request = Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, media_type);
         let mut reply = Vec::new();
         let keep = |part: &[u8]| {
             reply.extend_from_slice(part);
             Ok(())
         };
-        let headers = self.exchange(request.body(Body::from(body)).map_err(Error::setup)?, keep).await?;
+        let headers = self.exchange(verb).complete(request.body(body).map_err(Error::setup)?, keep).await?;
         Ok(Reply { headers, body: reply })
     }
 
-    async fn exchange(
-        &self,
-        request: Request<Body>,
-        mut take: impl FnMut(&[u8]) -> Result<(), Error>,
-    ) -> Result<HeaderMap, Error> {
-        let failed = |error: kube::Error| Error::from_kube(error, &self.server());
-        self.in_time(async {
-            let (head, mut frames) = self.pool().send(request).await.map_err(failed)?.into_parts();
-            let (mut length, mut complaint) = (0, Vec::new());
-            while let Some(frame) = frames.frame().await {
-                let part = frame.map_err(failed)?.into_data().unwrap_or_default();
-                length += part.len();
-                if length > self.reply_limit {
-                    return Err(Error::Unreadable(format!("it is longer than {} bytes", self.reply_limit)));
-                }
-                if head.status.is_success() { take(&part)? } else { complaint.extend_from_slice(&part) }
-            }
-            if !head.status.is_success() {
-                let status: kube::core::Status = serde_json::from_slice(&complaint).unwrap_or_default();
-                return Err(Error::refused(head.status.as_u16(), &status.message));
-            }
-            Ok(head.headers)
-        })
-        .await
-    }
-
-    async fn in_time<T>(&self, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
-        let Ok(result) = tokio::time::timeout(self.deadline, work).await else {
-            // The other pooled connections may lead to the same frozen server.
-            if let Ok(pool) = (self.transport.open)(&self.transport.config) {
-                *self.transport.pool.lock() = pool;
-            }
-            return Err(Error::Timeout { server: self.server(), deadline: self.deadline });
+    fn exchange(&self, verb: &'static str) -> Exchange<'_> {
+        let given = self.request_timeout.filter(|given| !self.direct || *given < self.deadline);
+        let limits = Limits {
+            time: given.unwrap_or(self.deadline),
+            bytes: self.reply_limit,
+            for_command: self.for_command,
+            of_silence: self.for_command && given.is_none(),
         };
-        result
+        Exchange::new(&self.transport, verb, limits)
     }
+}
 
-    fn pool(&self) -> kube::Client {
-        self.transport.pool.lock().clone()
-    }
+/// A proxy or a dying apiserver may close a watch without ending it. That is an early end, and no failure.
+fn is_closed(error: &io::Error) -> bool {
+    let causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| (*error).source());
+    causes
+        .filter_map(|cause| cause.downcast_ref::<io::Error>())
+        .any(|cause| cause.kind() == io::ErrorKind::UnexpectedEof)
 }
 
 impl Reply {
@@ -240,19 +235,4 @@ impl Reply {
         let date = self.headers.get(header::DATE)?.to_str().ok()?;
         jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(date).ok()
     }
-}
-
-pub fn authority(url: &http::Uri) -> String {
-    let default_port = if url.scheme_str() == Some("http") { 80 } else { 443 };
-    format!("{}:{}", url.host().unwrap_or_default().to_ascii_lowercase(), url.port_u16().unwrap_or(default_port))
-}
-
-fn open_pool(config: &Config, auth: Option<&AuthLayer>) -> Result<kube::Client, Error> {
-    let anonymous = kube::Client::try_from(config.clone()).map_err(Error::setup)?;
-    let Some(auth) = auth else { return Ok(anonymous) };
-    let send = tower::service_fn(move |request: Request<Body>| {
-        let client = anonymous.clone();
-        async move { client.send(request).await }
-    });
-    Ok(kube::Client::new(auth.layer(send.map_err(tower::BoxError::from)), ""))
 }

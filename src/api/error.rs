@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use http::StatusCode;
-use kube::{Config, client::AuthError};
+use kube::client::RustlsTlsError;
 
 use crate::text::{first_line, printable, root_cause};
 
@@ -25,35 +25,39 @@ impl Error {
     pub(super) fn refused(code: u16, message: &str) -> Self {
         let message = match printable(message, 500) {
             _ if code == StatusCode::UNAUTHORIZED => "the apiserver does not accept these credentials".to_owned(),
+            message if message.is_empty() && code == StatusCode::TOO_MANY_REQUESTS => {
+                "the apiserver is too busy (HTTP status 429)".to_owned()
+            }
             message if message.is_empty() => format!("HTTP status {code}"),
             message => message,
         };
         Self::Refused { code, message }
     }
 
-    pub(super) fn from_kube(error: kube::Error, server: &str) -> Self {
-        match error {
-            kube::Error::Api(status) => Self::refused(status.code, &status.message),
-            kube::Error::SerdeError(error) => error.into(),
-            error => Self::Unreachable { server: server.to_owned(), cause: root_cause(&error) },
-        }
+    pub(super) fn unreachable(error: &(dyn std::error::Error + 'static), server: String) -> Self {
+        Self::Unreachable { server, cause: root_cause(error) }
     }
 
     pub(super) fn setup(error: impl std::error::Error) -> Self {
         Self::Setup(first_line(&error))
     }
 
-    /// kube does not name a plugin that is missing, and prints all the output of one that fails.
-    pub(super) fn credentials(error: &kube::Error, config: &Config) -> Self {
-        let cause = match error {
-            kube::Error::Auth(AuthError::AuthExecStart(cause)) => cause.to_string(),
-            kube::Error::Auth(AuthError::AuthExecRun { out, .. }) => {
-                format!("{} ({})", String::from_utf8_lossy(&out.stderr).trim(), out.status)
-            }
-            error => return Self::setup(error),
+    /// kube calls whatever rustls dislikes in a client's certificate or key an "invalid private key".
+    pub(super) fn unusable_config(error: kube::Error) -> Self {
+        let kube::Error::RustlsTls(RustlsTlsError::InvalidPrivateKey(cause)) = &error else {
+            return Self::setup(error);
         };
-        let plugin = config.auth_info.exec.as_ref().and_then(|exec| exec.command.as_deref()).unwrap_or_default();
-        Self::Setup(format!("the credential plugin {plugin:?} failed: {}", printable(&cause, 500)))
+        let cause = match cause {
+            rustls::Error::InconsistentKeys(_) => {
+                return Self::Setup("the client key does not belong to the client certificate".to_owned());
+            }
+            rustls::Error::InvalidCertificate(why) if format!("{why:?}").contains("UnsupportedCertVersion") => {
+                "the client certificate is X.509 version 1, and only version 3 can be used".to_owned()
+            }
+            rustls::Error::InvalidCertificate(why) => format!("the client certificate cannot be used: {why}"),
+            _ => "the client key is not RSA of 2048 to 4096 bits, ECDSA P-256 or P-384, or Ed25519".to_owned(),
+        };
+        Self::Setup(format!("{cause}; have another issued, or use a token from `kubectl create token`"))
     }
 
     pub fn is(&self, status: StatusCode) -> bool {

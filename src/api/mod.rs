@@ -2,13 +2,20 @@
 
 pub mod capped;
 mod client;
+mod counters;
+mod credentials;
 mod error;
+mod exchange;
 pub mod follow;
 pub mod kubeconfig;
 pub mod names;
 mod page;
+mod plugin;
+mod proxy;
 #[cfg(test)]
 pub mod scripted;
+mod transport;
 
-pub use client::{Client, Patch, Reply, authority};
+pub use client::{Client, Patch, Reply};
 pub use error::{Error, OrAbsent};
+pub use transport::authority;

@@ -12,7 +12,10 @@ use futures::{StreamExt, stream};
 use http::{HeaderMap, Request, Response};
 use http_body_util::StreamBody;
 use hyper::body::{Bytes, Frame};
-use kube::client::Body;
+use kube::{
+    Config,
+    client::{Body, ConfigExt},
+};
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -20,8 +23,9 @@ use tokio::{
     sync::watch,
     time::{Instant, sleep},
 };
+use tower::Layer;
 
-use super::{Client, authority};
+use super::{Client, authority, proxy::Proxies, transport::Transport};
 use store::Store;
 
 /// The address that `Scripted::client` is configured with.
@@ -177,7 +181,14 @@ impl Scripted {
     /// A client configured with another address, by which a rule can tell two replicas apart.
     pub fn client_at(&self, address: &str) -> Client {
         let server = self.clone();
-        Client::over_service(address, tower::service_fn(move |request| server.clone().serve(request)))
+        let service = tower::service_fn(move |request| server.clone().serve(request));
+        let open = move |config: Config| {
+            let service = config.extra_headers_layer()?.layer(service.clone());
+            Ok(kube::Client::new(config.base_uri_layer().layer(service), ""))
+        };
+        let mut config = Config::new(format!("https://{address}").parse().unwrap());
+        config.root_cert = Some(Vec::new());
+        Client::over(Transport::new(config, Proxies::default(), Box::new(open)).unwrap())
     }
 
     /// Answers every such request, until `forget`.
