@@ -8,12 +8,12 @@ use std::{
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ConfigMap, Node};
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
-use tokio::sync::Notify;
+use tokio::sync::broadcast;
 
 use super::{
     apiservers::{Apiservers, Discovery},
     node::{NodeObject, Record},
-    snapshot::{Job, Snapshot},
+    snapshot::{Snapshot, Update},
 };
 use crate::{
     api::{
@@ -22,6 +22,7 @@ use crate::{
         names::STATUS_CONFIG_MAP,
     },
     policy::{
+        decide::Enforcement,
         settings::Policy,
         view::{CACHE_LIMIT, Sight, View},
     },
@@ -34,8 +35,7 @@ const TICK: Duration = Duration::from_millis(500);
 pub struct Observer {
     pub policy: Arc<Policy>,
     pub apiservers: Apiservers,
-    /// Rung when the snapshot has jobs.
-    pub jobs: Notify,
+    updates: broadcast::Sender<Update>,
     watcher: Client,
     snapshot: RwLock<Snapshot>,
     inputs: Mutex<Inputs>,
@@ -53,7 +53,7 @@ impl Observer {
         let policy = Arc::new(policy);
         Ok(Self {
             apiservers: Apiservers::new(client, discovery, stored)?,
-            jobs: Notify::new(),
+            updates: broadcast::Sender::new(1024),
             watcher: client.unpooled()?,
             snapshot: RwLock::new(Snapshot::new(policy.clone())),
             inputs: Mutex::new(Inputs { pause: stored.and_then(|stored| stored.pause.clone()), ..Inputs::default() }),
@@ -65,17 +65,15 @@ impl Observer {
         self.snapshot.read()
     }
 
-    pub fn update<T>(&self, change: impl FnOnce(&mut Snapshot, Instant) -> T) -> T {
-        let mut snapshot = self.snapshot.write();
-        let result = change(&mut snapshot, Instant::now());
-        if snapshot.has_jobs() {
-            self.jobs.notify_one();
-        }
-        result
+    /// A receiver that falls behind must take that for `Update::All`.
+    pub fn updates(&self) -> broadcast::Receiver<Update> {
+        self.updates.subscribe()
     }
 
-    pub fn next_job(&self, is_busy: impl FnMut(&str) -> bool) -> Option<Job> {
-        self.snapshot.write().next_job(is_busy)
+    fn update(&self, change: impl FnOnce(&mut Snapshot, Instant) -> Option<Update>) {
+        if let Some(update) = change(&mut self.snapshot.write(), Instant::now()) {
+            _ = self.updates.send(update);
+        }
     }
 
     /// What start-up still waits for. Readiness implies a view that takes in both.
@@ -94,9 +92,12 @@ impl Observer {
         let trim = |object: NodeObject| Arc::new(object.trim(&self.policy));
         follow(self.watcher.clone(), Query::all::<Node>(None), trim, |change: Change<Arc<Record>>| {
             match change {
-                Change::ListBegun => return self.update(|snapshot, _| snapshot.begin_list()),
+                Change::ListBegun => return self.snapshot.write().begin_list(),
                 Change::Listed(record) => return self.update(|snapshot, now| snapshot.apply(record, now)),
-                Change::ListEnded => tracing::info!(count = self.update(Snapshot::end_list), "Nodes listed"),
+                Change::ListEnded => {
+                    self.update(Snapshot::end_list);
+                    tracing::info!(count = self.snapshot().entries().count(), "Nodes listed");
+                }
                 Change::Applied(record) => self.update(|snapshot, now| snapshot.apply(record, now)),
                 Change::Deleted(record) => self.update(|snapshot, now| snapshot.delete(&record.node.name, now)),
                 Change::Contact => {}
@@ -142,9 +143,10 @@ impl Observer {
         let nodes_fresh = inputs.node_contact.is_some_and(|contact| now - contact < CACHE_LIMIT);
         let view = inputs.sight.look(&self.apiservers.known().roster, nodes_fresh, self.policy.max_lag, now);
         let paused = inputs.pause.as_ref().is_some_and(|pause| pause.in_force(Timestamp::now()).is_some());
+        let enforcement = if paused { Enforcement::Paused } else { Enforcement::On };
         {
             let snapshot = self.snapshot();
-            if *snapshot.context().view == view && snapshot.context().paused == paused {
+            if *snapshot.context().view == view && snapshot.context().enforcement == enforcement {
                 return view;
             }
         }
@@ -156,7 +158,7 @@ impl Observer {
                 state = view.state(), min = %window.min, max = %window.max, oldest = %window.oldest, paused, "view changed"
             ),
         }
-        self.update(|snapshot, now| snapshot.set_view(view.clone(), paused, now));
+        self.update(|snapshot, now| snapshot.set_view(view.clone(), enforcement, now));
         view
     }
 }

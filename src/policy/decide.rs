@@ -16,7 +16,15 @@ pub struct Context<'a> {
     pub policy: &'a Policy,
     pub view: &'a View,
     pub breaker: Breaker,
-    pub paused: bool,
+    pub enforcement: Enforcement,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Enforcement {
+    On,
+    Paused,
+    /// No guard is running, so only the marks that are there hold a node.
+    Absent,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,10 +76,11 @@ pub fn decide(node: &Node, phase: Phase, context: Context<'_>) -> Decision {
             Some(reason) => (Standing::Held, Some(hold(node, phase, reason, context.policy))),
         }
     };
-    let (standing, wanted) = match (context.paused, standing) {
-        (true, Standing::Held) => (Standing::Audited, unmarked()),
-        (true, standing) => (standing, unmarked()),
-        (false, standing) => (standing, wanted),
+    let (standing, wanted) = match (context.enforcement, standing) {
+        (Enforcement::Paused, Standing::Held) => (Standing::Audited, unmarked()),
+        (Enforcement::Paused, standing) => (standing, unmarked()),
+        (Enforcement::Absent, Standing::Held) if !marked => (Standing::Audited, None),
+        (Enforcement::On | Enforcement::Absent, standing) => (standing, wanted),
     };
     Decision { standing, reason, change: wanted.filter(|marks| *marks != node.marks) }
 }

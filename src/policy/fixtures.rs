@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{
     breaker::{Breaker, Fleet},
-    decide::{Context, Decision, Phase, decide},
+    decide::{Context, Decision, Enforcement, Phase, decide},
     node::{Health, HoldKind, Node},
     roster::Timing,
     settings::Policy,
@@ -74,10 +74,7 @@ impl World {
     }
 
     pub fn decide(&self, node: &Node, phase: Phase) -> Decision {
-        decide(
-            node,
-            phase,
-            Context { policy: &self.policy, view: &self.view, breaker: self.breaker, paused: self.paused },
-        )
+        let enforcement = if self.paused { Enforcement::Paused } else { Enforcement::On };
+        decide(node, phase, Context { policy: &self.policy, view: &self.view, breaker: self.breaker, enforcement })
     }
 }

@@ -24,10 +24,11 @@ pub struct Timing {
 }
 
 /// Why an address is asked. A later variant overrides an earlier one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Origin {
     /// From the EndpointSlice or an earlier view.
+    #[default]
     Discovered,
     /// From `--apiserver`.
     Named,

@@ -14,6 +14,7 @@ pub enum Kind {
     Held,
     Released,
     Refused,
+    ComponentSkew,
 }
 
 impl Kind {
@@ -22,6 +23,7 @@ impl Kind {
             Self::Held => "SkewHeld",
             Self::Released => "SkewReleased",
             Self::Refused => "JoinRefused",
+            Self::ComponentSkew => "ComponentSkew",
         }
     }
 }

@@ -24,7 +24,7 @@ pub const FORMAT: u32 = 1;
 /// Three of the leader's heartbeats.
 const CURRENT_FOR: Duration = Duration::from_secs(30);
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Published {
     pub format: u32,

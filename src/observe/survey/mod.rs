@@ -160,7 +160,14 @@ pub struct Judge<'a> {
 impl Judge<'_> {
     pub fn context(&self) -> Context<'_> {
         let ControlPlane { policy, view, guard, .. } = self.plane;
-        Context { policy, view, breaker: self.breaker, paused: guard.is_some() && self.plane.paused_until().is_some() }
+        let paused = guard.is_some() && self.plane.paused_until().is_some();
+        use crate::policy::decide::Enforcement;
+        Context {
+            policy,
+            view,
+            breaker: self.breaker,
+            enforcement: if paused { Enforcement::Paused } else { Enforcement::On },
+        }
     }
 
     pub fn decide(&self, Record { node, .. }: &Record, phase: Phase) -> Decision {

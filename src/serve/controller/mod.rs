@@ -4,4 +4,5 @@ pub mod components;
 mod events;
 pub mod leader;
 pub mod publish;
+mod queue;
 pub mod reconcile;

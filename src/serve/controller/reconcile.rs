@@ -1,21 +1,25 @@
 //! Gives each queued Node the marks that it should have.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
-use futures::{StreamExt, stream::FuturesUnordered};
+use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use k8s_openapi::api::core::v1::Node;
 
-use super::events::Recorder;
+use super::{events::Recorder, queue::Queue};
 use crate::{
     api::{Client, Error, OrAbsent, Patch, names},
     observe::{
         Observer,
         node::{NodeObject, Record},
-        snapshot::Job,
+        snapshot::Update,
     },
     policy::{
-        decide::{Decision, Phase, Standing},
-        node::{Marks, Role},
+        decide::{Decision, Enforcement, Phase, Standing},
+        node::{HoldKind, Marks, Role},
     },
     serve::metrics::Metrics,
     stored::events::Kind,
@@ -42,35 +46,47 @@ impl Reconciler {
     }
 
     pub async fn run(&self) {
-        // Jobs that an earlier term took may never have been done.
-        self.observer.update(|snapshot, now| snapshot.judge_all(now));
-        // The Nodes being written or resting, and whether each has to be looked at again afterwards.
-        let mut busy: HashMap<String, bool> = HashMap::new();
+        let (mut updates, mut queue, mut busy) = (self.observer.updates(), Queue::new(), HashSet::new());
         let (mut writing, mut resting) = (FuturesUnordered::new(), FuturesUnordered::new());
+        // The uid of each Node whose join hold has had its Event.
+        let mut announced: HashMap<String, String> = HashMap::new();
+        self.enqueue_all(&queue);
         loop {
-            while writing.len() < WRITES_AT_ONCE {
-                let is_busy = |name: &str| busy.get_mut(name).map(|again| *again = true).is_some();
-                let Some(job) = self.observer.next_job(is_busy) else { break };
-                busy.insert(job.record.node.name.clone(), false);
-                writing.push(self.work(job));
-            }
             tokio::select! {
-                () = self.observer.jobs.notified() => {}
-                Some((name, done)) = writing.next() => resting.push(async move {
-                    tokio::time::sleep(REST).await;
-                    (name, done)
-                }),
+                update = updates.recv() => match update {
+                    Ok(Update::Node(name)) => queue.add(name, Duration::ZERO),
+                    Ok(Update::All) | Err(_) => self.enqueue_all(&queue),
+                },
+                Some(name) = queue.next(|name| !busy.contains(name)), if writing.len() < WRITES_AT_ONCE => {
+                    let earlier = announced.remove(&name);
+                    let Some(record) = self.observer.snapshot().get(&name).map(|entry| entry.record.clone()) else { continue };
+                    let held_at_join = record.node.marks.kind() == Some(HoldKind::Join);
+                    announced.extend(held_at_join.then(|| (name.clone(), record.uid.clone())));
+                    busy.insert(name);
+                    writing.push(self.work(record.clone(), held_at_join && earlier.as_ref() != Some(&record.uid)));
+                }
+                Some((name, done)) = writing.next() => resting.push(tokio::time::sleep(REST).map(move |()| (name, done))),
                 Some((name, done)) = resting.next() => {
-                    if busy.remove(&name) == Some(true) || !done {
-                        self.observer.update(|snapshot, now| snapshot.judge_one(&name, now));
+                    busy.remove(&name);
+                    if !done {
+                        queue.add(name, Duration::ZERO);
                     }
                 }
             }
         }
     }
 
+    fn enqueue_all(&self, queue: &Queue) {
+        let snapshot = self.observer.snapshot();
+        for record in snapshot.entries().map(|entry| &entry.record) {
+            if !record.node.marks.is_empty() || snapshot.decide(record, Phase::Running).change.is_some() {
+                queue.add(record.node.name.clone(), Duration::ZERO);
+            }
+        }
+    }
+
     /// The Node's name, and whether nothing is left to do for it.
-    async fn work(&self, Job { record, announce_join }: Job) -> (String, bool) {
+    async fn work(&self, record: Arc<Record>, announce_join: bool) -> (String, bool) {
         let name = record.node.name.clone();
         // Here rather than in the webhook, which cannot know whether the Node was stored.
         if announce_join {
@@ -126,7 +142,9 @@ impl Reconciler {
             // Only the wording of a hold has changed.
             Some(_) if node.marks.taint.is_some() => return,
             Some(reason) => (Kind::Held, reason.clone()),
-            None if self.observer.snapshot().context().paused => (Kind::Released, "the guard is paused".to_owned()),
+            None if self.observer.snapshot().context().enforcement == Enforcement::Paused => {
+                (Kind::Released, "the guard is paused".to_owned())
+            }
             None if node.role != Role::Worker => (Kind::Released, "the node is exempt".to_owned()),
             None if decision.standing != Standing::Held => (Kind::Released, "the guard is in audit mode".to_owned()),
             None => (Kind::Released, format!("kubelet {} now suits every apiserver", node.kubelet_version)),

@@ -12,7 +12,7 @@ use crate::{
         address::Address,
         bind::TAINT_PATIENCE,
         components::upgrade_in_progress,
-        decide::{Phase, Standing},
+        decide::{Enforcement, Phase, Standing},
         node::{Health, Role},
         version::Minor,
         view::View,
@@ -135,7 +135,7 @@ fn view_gauges(gauges: &Gauges, State { snapshot, addresses, slice_unreadable, .
     gauges.one("window_min_minor", "The oldest kubelet minor allowed; 0 when blind.", min)?;
     gauges.one("window_max_minor", "The newest kubelet minor allowed; 0 when blind.", max)?;
     gauges.one("breaker_open", "1 while too much of the fleet is outside the window to hold.", context.breaker.open)?;
-    gauges.one("paused", "1 while paused.", context.paused)?;
+    gauges.one("paused", "1 while paused.", context.enforcement == Enforcement::Paused)?;
 
     let live = Address::live(addresses);
     let minors = live.iter().map(|server| (server.version.serves.to_string(), 1));
@@ -170,7 +170,7 @@ mod tests {
         let record =
             |minor: u16| Record { node: Node { name: minor.to_string(), ..worker(minor) }, ..Record::default() };
         let mut snapshot = Snapshot::new(Arc::default());
-        (1..=500).for_each(|minor| snapshot.apply(record(minor).into(), Instant::now()));
+        (1..=500).for_each(|minor| _ = snapshot.apply(record(minor).into(), Instant::now()));
         let gauges = Gauges(Registry::new());
         node_gauges(&gauges, census(&snapshot)).unwrap();
         let text = prometheus::TextEncoder::new().encode_to_string(&gauges.0.gather()).unwrap();

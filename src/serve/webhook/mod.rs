@@ -89,8 +89,12 @@ pub fn fuzz_reviews(body: &[u8]) {
     let server =
         window::Apiserver { address: String::new(), version: version::ServerVersion::plain(version::Minor::v1(33)) };
     let (policy, Some(window)) = (Policy::default(), window::Window::of(&[server], None)) else { return };
-    let context =
-        decide::Context { policy: &policy, view: &View::Settled(window), breaker: Default::default(), paused: false };
+    let context = decide::Context {
+        policy: &policy,
+        view: &View::Settled(window),
+        breaker: Default::default(),
+        enforcement: decide::Enforcement::On,
+    };
     let record = object.trim(&policy);
     if let Some(marks) = decide::decide(&record.node, decide::Phase::Registering, context).change {
         assert!(!crate::stored::marks::patch(&record.layout, &record.node.marks, &marks, None).is_empty());
