@@ -13,7 +13,7 @@ rules:
   # A refused machine has no Node, only an Event.
   - apiGroups: [""]
     resources: [pods, events]
-    verbs: [get, list]
+    verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [kube-skew-guard-status]
