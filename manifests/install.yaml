@@ -101,7 +101,7 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [kube-skew-guard]
-    verbs: [get, update]
+    verbs: [get, list, watch, update]
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [create]
@@ -273,7 +273,7 @@ spec:
       priorityClassName: "system-cluster-critical"
       # The node's resolver: cluster DNS may itself be waiting for a node.
       dnsPolicy: Default
-      # No runAsUser: the image names one, and OpenShift admits only a user of its own choosing.
+      # The image names the user. OpenShift would refuse one that is named here.
       securityContext:
         runAsNonRoot: true
         seccompProfile:

@@ -46,7 +46,7 @@ imagePullSecrets:
   - name: {{ quote . }}
   {{- end }}
 {{- end }}
-# No runAsUser: the image names one, and OpenShift admits only a user of its own choosing.
+# The image names the user. OpenShift would refuse one that is named here.
 securityContext:
   runAsNonRoot: true
   seccompProfile:

@@ -54,7 +54,7 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [kube-skew-guard]
-    verbs: [get, update]
+    verbs: [get, list, watch, update]
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [create]
