@@ -37,12 +37,12 @@ fn every_rule_has_passing_promtool_tests_and_a_runbook_section() {
     }
 }
 
-fn yaml(path: &str) -> Value {
+pub fn yaml(path: &str) -> Value {
     serde_saphyr::from_str(&fs::read_to_string(path).unwrap()).unwrap()
 }
 
 /// Every `document[outer][*][inner][*]`.
-fn all(document: &Value, outer: &str, inner: &str) -> Vec<Value> {
+pub fn all(document: &Value, outer: &str, inner: &str) -> Vec<Value> {
     document[outer]
         .as_array()
         .unwrap()

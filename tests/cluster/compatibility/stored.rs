@@ -1,0 +1,72 @@
+//! This build takes over a cluster as a release left it.
+
+use std::{fs, path::Path};
+
+use super::{EVENTS, POLICY, assert_includes, hide, refused_machine, release};
+use crate::{
+    lab::guard::{NAMESPACE, WEBHOOKS},
+    prelude::*,
+};
+
+#[test]
+fn all_that_4334b69_stored_is_still_read() {
+    isolated(|| take_over_from(&release("4334b69")));
+}
+
+fn take_over_from(release: &Path) {
+    let fixture = |name: &str| serde_json::from_slice::<Value>(&fs::read(release.join(name)).unwrap()).unwrap();
+    let lab = Lab::new();
+    let (old, _new) = (lab.apiserver_with(1, "1.33", &[DRAINS_FOR_LONG]), lab.apiserver(2, "1.34"));
+    hide(&lab, &old);
+    lab.install();
+
+    let create =
+        |path: &str, object: &Value| lab.api.post(&format!("{path}?fieldManager=kube-skew-guard"), object).json();
+    let nodes: Vec<_> = fixture("nodes.json").as_array().unwrap().iter().map(|n| create("/api/v1/nodes", n)).collect();
+    let held: Vec<_> = nodes.iter().filter(|node| marks(node) == 3).collect();
+    assert_eq!(held.len(), 6);
+    let secret = create(&format!("{NAMESPACE}/secrets"), &fixture("test-only-secret.json"));
+    // A refusal counts only while it is recent.
+    let refusal = create(EVENTS, &with(fixture("refusal.json"), json!({ "lastTimestamp": jiff::Timestamp::now() })));
+    create(&format!("{NAMESPACE}/configmaps"), &fixture("status.json"));
+
+    // The commands tell from these objects what the release's own commands told.
+    let (now, mut before) = (lab.cli("status -o json").json(), fixture("status-output.json"));
+    before["refusedJoins"][0]["lastSeen"] = refusal["lastTimestamp"].clone();
+    for field in ["source", "view", "window", "guard", "refusedJoins"] {
+        assert_includes(&now[field], &before[field]);
+    }
+    for before in before["nodes"].as_array().unwrap() {
+        let now = now["nodes"].as_array().unwrap().iter().find(|node| node["name"] == before["name"]).unwrap();
+        assert_includes(now, &with(before.clone(), json!({ "reason": null })));
+    }
+
+    // Only the stored view tells of the old apiserver. Without it, the nodes that are too new would be released.
+    let guard = lab.first_replica(&POLICY);
+    guard.wait_for_metric("leader", 1);
+    assert_eq!(guard.metric("window_max_minor"), 33.0);
+    let hold = |node: &Value| {
+        let kinds: Vec<_> = taints(node).iter().map(|taint| taint.split_once('=').unwrap().1.to_owned()).collect();
+        (kinds, node["metadata"]["labels"]["kube-skew-guard/held"].clone(), marks(node))
+    };
+    throughout(GRACE, "each hold keeps its kind", || {
+        held.iter().all(|node| hold(&lab.api.node(name_of(node))) == hold(node))
+    });
+
+    assert_eq!(lab.api.read(&format!("{NAMESPACE}/secrets/kube-skew-guard-tls"))["data"], secret["data"]);
+    for webhook in WEBHOOKS {
+        assert_eq!(lab.api.read(webhook)["webhooks"][0]["clientConfig"]["caBundle"], secret["data"]["ca.crt"]);
+    }
+
+    assert_eq!(lab.api.register(&refused_machine()).status, 400);
+    let series = || lab.api.read(&format!("{EVENTS}/{}", name_of(&refusal)));
+    until("the machine's series goes on", || series()["count"].as_u64() > refusal["count"].as_u64());
+    assert_eq!(series()["firstTimestamp"], refusal["firstTimestamp"]);
+
+    let pause = fixture("pause.json");
+    let status = format!("{NAMESPACE}/configmaps/kube-skew-guard-status");
+    lab.api.patch(&status, &json!({ "metadata": { "annotations": pause } })).assert_ok();
+    lab.api.wait_until_all_are_released();
+    assert_eq!(lab.cli("status -o json").json()["pausedUntil"], pause["kube-skew-guard/paused-until"]);
+    lab.cli("status").expect(1, &["capacity"]);
+}
