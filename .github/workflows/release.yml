@@ -59,7 +59,9 @@ jobs:
           mkdir dist
           cp "$binary" LICENSE dist
           ln -s kube-skew-guard dist/kubectl-skew
-          tar -czf "dist/kube-skew-guard-$GITHUB_REF_NAME-$OS-$ARCH.tar.gz" -C dist kube-skew-guard kubectl-skew LICENSE
+          ln -s kube-skew-guard dist/kubectl_complete-skew
+          tar -czf "dist/kube-skew-guard-$GITHUB_REF_NAME-$OS-$ARCH.tar.gz" -C dist \
+            kube-skew-guard kubectl-skew kubectl_complete-skew LICENSE
       - uses: actions/upload-artifact@v4
         with:
           name: cli-${{ matrix.os }}-${{ matrix.arch }}
@@ -97,6 +99,7 @@ jobs:
         env:
           REPOSITORY: ${{ steps.image.outputs.repository }}
           DIGEST: ${{ steps.image.outputs.digest }}
+          RUNBOOK: ${{ github.server_url }}/${{ github.repository }}/blob/${{ github.ref_name }}/docs/runbook.md
           SKEW_GUARD_TOOLS: ${{ runner.temp }}/tools
         run: |
           scripts/tools.sh helm
@@ -104,6 +107,7 @@ jobs:
           version=${GITHUB_REF_NAME#v}
           charts=oci://ghcr.io/${GITHUB_REPOSITORY_OWNER,,}/charts
           yq --inplace '.image.repository = strenv(REPOSITORY) | .image.digest = strenv(DIGEST)' manifests/chart/values.yaml
+          yq --inplace '.prometheusRule.runbookUrl = strenv(RUNBOOK)' manifests/chart/values.yaml
           helm lint manifests/chart --namespace kube-skew-guard
           helm package manifests/chart --version "$version" --app-version "$version" --destination dist
           helm push "dist/kube-skew-guard-$version.tgz" "$charts"
@@ -115,11 +119,16 @@ jobs:
     permissions:
       contents: write
     steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
       - uses: actions/download-artifact@v5
         with:
           pattern: cli-*
           merge-multiple: true
-      - name: Publish the binaries and their checksums
+      - name: Make the krew plugin
+        run: scripts/krew.sh "$GITHUB_REF_NAME" "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" .
+      - name: Publish the binaries, their checksums and the krew manifest
         env:
           GH_TOKEN: ${{ github.token }}
           GH_REPO: ${{ github.repository }}
@@ -129,4 +138,4 @@ jobs:
           sha256sum -- *.tar.gz >SHA256SUMS
           flags=(--verify-tag --generate-notes --notes "Image: \`$IMAGE\`. Chart: \`$CHART\`.")
           [[ $GITHUB_REF_NAME != *-* ]] || flags+=(--prerelease)
-          gh release create "$GITHUB_REF_NAME" "${flags[@]}" ./*.tar.gz SHA256SUMS
+          gh release create "$GITHUB_REF_NAME" "${flags[@]}" ./*.tar.gz SHA256SUMS skew.yaml

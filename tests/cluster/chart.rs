@@ -3,6 +3,8 @@
 use std::{fs, process::Command};
 
 use crate::{
+    alerting::{all, yaml},
+    compatibility::release,
     lab::{
         self,
         cli::Run,
@@ -88,7 +90,15 @@ fn every_way_to_install_is_accepted_by_a_real_apiserver() {
             define(&lab, "cert-manager.io", kind);
         }
         let add_ons = "--set serviceMonitor.enabled=true,prometheusRule.enabled=true,dashboard.enabled=true";
-        let objects = accepted(&lab, &format!("{add_ons} -f certs/cert-manager.yaml"));
+        let runbook = "--set prometheusRule.runbookUrl=https://example.com/runbook?at=$1";
+        let objects = accepted(&lab, &format!("{add_ons} {runbook} -f certs/cert-manager.yaml"));
+        let shipped = all(&yaml(&format!("{REPOSITORY}/manifests/chart/files/alerts.yaml")), "groups", "rules");
+        let linked = shipped.into_iter().map(|rule| {
+            let section = rule["annotations"]["runbook"].as_str().unwrap().split_once('#').unwrap().1;
+            let url = format!("https://example.com/runbook?at=$1#{section}");
+            with(rule, json!({ "annotations": { "runbook_url": url } }))
+        });
+        assert_eq!(all(&all_of(&objects, "PrometheusRule")[0]["spec"], "groups", "rules"), linked.collect::<Vec<_>>());
         assert_eq!(all_of(&objects, "Certificate")[0]["spec"]["dnsNames"][0], "kube-skew-guard.kube-skew-guard.svc");
         assert_eq!(all_of(&objects, "ServiceMonitor")[0]["spec"]["endpoints"][0]["port"], "metrics");
         let rules = lab::write("rules.json", all_of(&objects, "PrometheusRule")[0]["spec"].to_string());
@@ -129,7 +139,13 @@ fn values_work_as_people_type_them_or_are_refused_by_name() {
         template("--set-string mode=Reject,maxLag=2,maxHoldPercent=25%,grace=1M30s")
             .expect(0, &["--mode=Reject", "--max-lag=2", "--max-hold-percent=25%", "--grace=1M30s"]);
         template("--set maxLag=0").expect(0, &["--max-lag=0"]);
+        template("--set flowSchema.priorityLevel=system").expect(0, &["kind: FlowSchema", "name: \"system\""]);
+        let bare = template("--set flowSchema.enabled=false,prometheusRule.enabled=true").expect(0, &[]).stdout;
+        for absent in ["kind: FlowSchema", "runbook_url", "runAsUser:", "runAsGroup:"] {
+            assert!(!bare.contains(absent), "{absent}");
+        }
         for (options, cause) in [
+            ("--set prometheusRule.runbookUrl=docs/runbook.md", "runbookUrl"),
             ("--set image.repository=", "scripts/image.sh"),
             ("--set mode=evict", "mode must be"),
             ("--set tooOldMode=evict", "tooOldMode must be"),
@@ -144,4 +160,49 @@ fn values_work_as_people_type_them_or_are_refused_by_name() {
         }
         Run::of(Command::new(lab::guard::binary()).arg("manifests")).expect_one_error_line("scripts/image.sh");
     });
+}
+
+/// With `--reuse-values`, Helm puts the installed chart's defaults in place of this one's.
+#[test]
+fn the_chart_works_with_the_defaults_of_4334b69() {
+    isolated(|| {
+        let chart = lab::path("chart");
+        output_of(Command::new("cp").arg("-r").arg(format!("{REPOSITORY}/manifests/chart")).arg(&chart));
+        fs::copy(release("4334b69").join("values.yaml"), chart.join("values.yaml")).unwrap();
+        let mut helm = Command::new(tool("bin/helm"));
+        helm.arg("template").arg(chart).args(["-n", "guard", "--set", "image.repository=example.com/guard"]);
+        Run::of(helm.args(["--set", "prometheusRule.enabled=true"]))
+            .expect(0, &["--mode=taint", "kind: FlowSchema", "workload-high", "kind: PrometheusRule"]);
+    });
+}
+
+#[test]
+fn the_krew_manifest_names_an_archive_that_krew_can_unpack_for_each_platform() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path();
+    let run = |program: &str, line: &str| Run::of(Command::new(program).args(line.split(' ')).current_dir(path));
+    let (script, platforms) = (format!("{REPOSITORY}/scripts/krew.sh"), [["darwin", "arm64"], ["linux", "amd64"]]);
+    run(&script, "v1.2.3 https://example.com/guard .").expect(1, &["has no kube-skew-guard-v1.2.3-OS-ARCH"]);
+    run(&script, "1.2.3 https://example.com/guard .").expect(2, &["like v1.2.3"]);
+    fs::write(path.join("LICENSE"), "").unwrap();
+    std::os::unix::fs::symlink("kube-skew-guard", path.join("kubectl-skew")).unwrap();
+    for [os, arch] in platforms {
+        fs::write(path.join("kube-skew-guard"), os).unwrap();
+        let archive = format!("kube-skew-guard-v1.2.3-{os}-{arch}.tar.gz");
+        run("tar", &format!("-czf {archive} kube-skew-guard kubectl-skew LICENSE")).expect(0, &[]);
+    }
+
+    run(&script, "v1.2.3 https://example.com/guard .").expect(0, &[]);
+    let manifest = yaml(path.join("skew.yaml").to_str().unwrap());
+    let entries = manifest["spec"]["platforms"].as_array().unwrap();
+    assert_eq!((entries.len(), &manifest["spec"]["version"]), (2, &json!("v1.2.3")));
+    for (entry, [os, arch]) in entries.iter().zip(platforms) {
+        let text = |field: &str| entry[field].as_str().unwrap();
+        assert_eq!(entry["selector"]["matchLabels"], json!({ "os": os, "arch": arch }));
+        let archive = text("uri").strip_prefix("https://example.com/guard/releases/download/v1.2.3/").unwrap();
+        run("sha256sum", archive).expect(0, &[&format!("{}  {archive}", text("sha256"))]);
+        assert_eq!(run("tar", &format!("-xzOf {archive} {}", text("bin"))).stdout, os);
+        let listing = run("tar", &format!("-tvf {archive}")).stdout;
+        assert!(listing.lines().all(|line| line.starts_with('-')), "krew unpacks only plain files:\n{listing}");
+    }
 }

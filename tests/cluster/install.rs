@@ -50,7 +50,13 @@ fn the_guards_account_is_confined_to_its_own_marks_and_the_ca_bundle() {
                 .assert_refused(403, "but caBundle");
             guard.patch(webhook, &set("clientConfig/caBundle", json!("Y2E="))).assert_ok();
         }
-        for denied in [guard.delete(&node), guard.get("/api/v1/pods"), guard.get(&format!("{NAMESPACE}/secrets"))] {
+        let other_lease = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/other";
+        for denied in [
+            guard.delete(&node),
+            guard.get("/api/v1/pods"),
+            guard.get(&format!("{NAMESPACE}/secrets")),
+            guard.get(other_lease),
+        ] {
             assert_eq!(denied.status, 403, "{denied:?}");
         }
     });

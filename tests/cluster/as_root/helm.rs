@@ -1,6 +1,6 @@
 //! The chart and the image, on a real kubelet.
 
-use std::process::Command;
+use std::{fs, process::Command};
 
 use crate::{
     install::installed,
@@ -13,6 +13,16 @@ use crate::{
     },
     prelude::*,
 };
+
+/// The lab has its own list of processes, which includes those in its containers.
+fn users_of_the_guards() -> Vec<String> {
+    let user = |process: fs::DirEntry| {
+        let read = |file: &str| fs::read_to_string(process.path().join(file)).ok();
+        read("cmdline").filter(|line| line.starts_with("/kube-skew-guard\0serve\0"))?;
+        Some(read("status")?.split_once("Uid:")?.1.split_whitespace().next()?.to_owned())
+    };
+    fs::read_dir("/proc").unwrap().flatten().filter_map(user).collect()
+}
 
 #[test]
 fn helm_installs_upgrades_and_uninstalls_the_built_image() {
@@ -49,6 +59,7 @@ fn helm_installs_upgrades_and_uninstalls_the_built_image() {
                 .map(Vec::len)
         };
         until_equal(endpoints, Some(2));
+        assert_eq!(users_of_the_guards(), ["65532"; 2], "the manifests name no user, so this is the image's");
         until("the canary gets through the Service", || {
             lab.cli("status").stdout.contains("the apiserver reaches the webhook")
         });
