@@ -7,9 +7,11 @@ umask 022
 KUBERNETES_VERSIONS=(1.29.4 1.30.3 1.31.4 1.32.3 1.33.4 1.34.3)
 KUBERNETES_PROGRAMS=(kube-apiserver kube-controller-manager kube-scheduler kubelet)
 declare -A VERSION=(
-    [etcd]=3.4.16 [kubectl]=1.34.3 [helm]=3.19.0
+    [etcd]=3.6.13 [kubectl]=1.34.3 [helm]=3.19.0
     [opa]=1.17.0 [actionlint]=1.7.12 [shellcheck]=0.11.0
 )
+# conda-forge has no current etcd. Over this one, apiservers send consistent lists to etcd and not to their cache.
+CONDA_ETCD=3.4.16
 
 usage() {
     cat <<'END'
@@ -17,7 +19,7 @@ usage: scripts/tools.sh GROUP...
 
 Groups:
   demo   etcd, kubectl, haproxy, ip, Kubernetes 1.33 and 1.34
-  test   all that the cluster tests run, with Kubernetes 1.29 to 1.34
+  test   all that the cluster tests run, with Kubernetes 1.29 to 1.34 and kubeadm 1.33 and 1.34
   bench  demo, h2load, opa
   lint   helm, actionlint, shellcheck
   helm   helm alone
@@ -38,7 +40,7 @@ tools_in() {
         test)
             # Those that the system may lack come first, so as to fail before the large downloads.
             echo ip openssl haproxy containerd runc cni busybox prometheus promtool alertmanager buildah
-            echo etcd kubectl helm "${KUBERNETES_VERSIONS[@]/#/kubernetes/}"
+            echo etcd kubectl helm "${KUBERNETES_VERSIONS[@]/#/kubernetes/}" kubeadm/1.33.4 kubeadm/1.34.3
             ;;
         bench) echo h2load opa "$(tools_in demo)" ;;
         lint) echo helm actionlint shellcheck ;;
@@ -51,6 +53,7 @@ tools_in() {
 paths_of() {
     case $1 in
         kubernetes/*) echo "${KUBERNETES_PROGRAMS[@]/#/${1%.*}/}" ;;
+        kubeadm/*) local version=${1#*/}; echo "kubernetes/${version%.*}/kubeadm" ;;
         containerd) echo bin/{containerd,containerd-shim-runc-v2,ctr} ;;
         cni) echo cni/{bridge,host-local,loopback} ;;
         *) echo "bin/$1" ;;
@@ -72,7 +75,7 @@ is_cached() {
 starts() {
     case ${1##*/} in
         kubectl) "$1" version --client ;;
-        helm | opa | openssl) "$1" version ;;
+        helm | kubeadm | opa | openssl) "$1" version ;;
         haproxy | containerd-shim-runc-v2) "$1" -v ;;
         ip) "$1" -V ;;
         busybox) "$1" true ;;
@@ -90,7 +93,7 @@ fetch() {
     for path in $(paths_of "$tool"); do
         mkdir -p "$stage/${path%/*}" "$cache/${path%/*}"
     done
-    if [[ $tool != kubernetes/* && -z ${VERSION[$tool]:-} ]]; then
+    if [[ $tool != */* && -z ${VERSION[$tool]:-} ]]; then
         from_system "$tool"
     elif [[ $source == conda ]]; then
         from_conda "$tool"
@@ -117,6 +120,10 @@ case ${1:-} in
     '') usage >&2; exit 2 ;;
 esac
 
+conda=$(command -v micromamba || command -v mamba || command -v conda || true)
+source=${SKEW_GUARD_TOOLS_SOURCE:-${conda:+conda}}
+[[ $source != conda ]] || VERSION[etcd]=$CONDA_ETCD
+
 cache=${SKEW_GUARD_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/kube-skew-guard}
 missing=()
 for group; do
@@ -133,8 +140,6 @@ case $(uname -sm) in
     *) die "these programs need Linux on amd64 or arm64, not $(uname -sm)" ;;
 esac
 
-conda=$(command -v micromamba || command -v mamba || command -v conda || true)
-source=${SKEW_GUARD_TOOLS_SOURCE:-${conda:+conda}}
 case ${source:=official} in
     conda) [[ $conda ]] || die "SKEW_GUARD_TOOLS_SOURCE=conda needs micromamba, mamba or conda on PATH" ;;
     official) ;;

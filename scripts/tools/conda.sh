@@ -5,6 +5,7 @@ from_conda() {
     local tool=$1 prefix=$work/conda/env packages path
     case $tool in
         kubernetes/*) packages=("kubernetes-server==${tool#*/}" "kubernetes-node==${tool#*/}") ;;
+        kubeadm/*) packages=("kubernetes-node==${tool#*/}") ;;
         kubectl) packages=("kubernetes-client==${VERSION[$tool]}") ;;
         helm) packages=("kubernetes-helm==${VERSION[$tool]}") ;;
         *) packages=("$tool==${VERSION[$tool]}") ;;

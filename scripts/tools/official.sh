@@ -5,7 +5,7 @@ from_official() {
     local tool=$1 version=${VERSION[$1]:-${1#*/}} path url name
     say "fetching ${tool%/*} $version from its official release"
     case $tool in
-        kubernetes/* | kubectl)
+        kubernetes/* | kubeadm/* | kubectl)
             for path in $(paths_of "$tool"); do
                 url=https://dl.k8s.io/release/v$version/bin/linux/$arch/${path##*/}
                 stage_release "$path" "$url" "$url.sha256"
