@@ -10,6 +10,8 @@ use std::{
 /// Generous, since tests share the machine: only a failing test ever waits this long.
 const PATIENCE: Duration = Duration::from_secs(90);
 const POLL: Duration = Duration::from_millis(100);
+/// Twice the time between two of the guard's probes.
+const SHORTEST_PERIOD: Duration = Duration::from_secs(1);
 
 #[track_caller]
 pub fn within<T>(limit: Duration, what: &str, mut check: impl FnMut() -> Option<T>) -> T {
@@ -49,6 +51,7 @@ pub fn until_equal<T: PartialEq<U> + Debug, U: Debug>(mut read: impl FnMut() -> 
 /// For showing that something does not happen: `period` must be longer than it would take to.
 #[track_caller]
 pub fn throughout(period: Duration, what: &str, mut check: impl FnMut() -> bool) {
+    assert!(period >= SHORTEST_PERIOD, "in {period:?} nothing has time to happen, so this check could not fail");
     let end = Instant::now() + period;
     loop {
         // The last check starts after the period, however slow the machine is.
