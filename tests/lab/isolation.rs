@@ -52,6 +52,8 @@ pub fn isolated(story: impl FnOnce()) {
     let mut output = String::new();
     log.reopen().unwrap().read_to_string(&mut output).unwrap();
     assert!(status.success() && output.contains(" 1 passed"), "{output}");
+    // Shown with --nocapture.
+    print!("{output}");
 }
 
 pub fn isolated_as_root(story: impl FnOnce()) {

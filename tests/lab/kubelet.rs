@@ -7,10 +7,12 @@ use std::{
     process::Command,
 };
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
-    BALANCER, Lab, ROOT, isolation, kubeconfig, path,
+    BALANCER, Lab, ROOT, isolation, kubeconfig,
+    nodes::with,
+    path,
     process::{Process, output_of, tool, tools},
     wait::until,
     write,
@@ -19,7 +21,7 @@ use super::{
 pub const IMAGE: &str = "lab.test/busybox:1";
 pub const ADDRESS: &str = "192.0.2.50";
 pub const NAME: &str = "machine";
-const SOCKET: &str = "/run/containerd/containerd.sock";
+pub(super) const SOCKET: &str = "/run/containerd/containerd.sock";
 
 /// A container runtime with one image, which sleeps.
 pub struct Machine {
@@ -47,16 +49,11 @@ impl Machine {
     }
 
     pub fn kubelet(&self, minor: &str) -> Process {
-        let config = json!({
-            "apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration",
-            "containerRuntimeEndpoint": format!("unix://{SOCKET}"),
+        let open = json!({
             "authentication": { "webhook": { "enabled": false }, "anonymous": { "enabled": true } },
             "authorization": { "mode": "AlwaysAllow" },
-            "cgroupsPerQOS": false, "enforceNodeAllocatable": [], "failSwapOn": false, "oomScoreAdj": 0, "maxOpenFiles": 4096,
-            "makeIPTablesUtilChains": false, "resolvConf": "", "localStorageCapacityIsolation": false,
-            "evictionHard": { "memory.available": "1Mi" }, "imageGCHighThresholdPercent": 100,
-            "nodeStatusUpdateFrequency": "2s", "syncFrequency": "5s",
         });
+        let config = with(configuration(), open);
         let mut command = Command::new(tool(&format!("kubernetes/{minor}/kubelet")));
         command
             .arg("--config")
@@ -65,6 +62,18 @@ impl Machine {
             .arg(&self.kubeconfig);
         Process::start("kubelet", command.args(["--hostname-override", NAME, "--node-ip", ADDRESS]))
     }
+}
+
+/// What lets a kubelet run in the lab without managing the host.
+pub(super) fn configuration() -> Value {
+    json!({
+        "apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration",
+        "containerRuntimeEndpoint": format!("unix://{SOCKET}"), "cgroupDriver": "cgroupfs",
+        "cgroupsPerQOS": false, "enforceNodeAllocatable": ["none"], "failSwapOn": false, "oomScoreAdj": 0, "maxOpenFiles": 4096,
+        "makeIPTablesUtilChains": false, "resolvConf": "", "localStorageCapacityIsolation": false,
+        "evictionHard": { "memory.available": "1Mi" }, "imageGCHighThresholdPercent": 100,
+        "nodeStatusUpdateFrequency": "2s", "syncFrequency": "5s",
+    })
 }
 
 fn ctr() -> Command {

@@ -8,6 +8,7 @@ pub mod balancer;
 pub mod cli;
 pub mod guard;
 pub mod isolation;
+pub mod kubeadm;
 pub mod kubelet;
 pub mod nodes;
 pub mod pki;

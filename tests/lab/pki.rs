@@ -16,6 +16,10 @@ impl Authority {
         Self { pem: issuer.pem(), issuer }
     }
 
+    pub fn key_pem(&self) -> String {
+        self.issuer.key().serialize_pem()
+    }
+
     /// A certificate and its key, as PEM. Kubernetes takes the subject for a user and a group.
     pub fn issue(&self, user: &str, group: &str, hosts: &[&str]) -> (String, String) {
         let key = new_key();

@@ -2,4 +2,5 @@
 
 mod flood;
 mod helm;
+mod kubeadm;
 mod kubelet;
