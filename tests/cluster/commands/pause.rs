@@ -46,3 +46,48 @@ fn a_pause_reaches_every_replica_survives_a_restart_and_ends_by_resume_or_by_its
         lab.cli("status").expect(1, &["paused-until is \"tomorrow\", which is not a time", "1 held"]);
     });
 }
+
+#[test]
+fn pause_and_resume_report_what_happened() {
+    isolated(|| {
+        let lab = Lab::new();
+        let _apiserver = lab.apiserver(1, "1.33");
+        let _guard = lab.guard(&["--mode=taint"]);
+        lab.api.join_fleet(2, "1.33");
+        for name in ["early-1", "early-2", "early-3"] {
+            assert_eq!(marks(&lab.api.join(name, "1.34")), 3);
+        }
+
+        let webhooks = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
+        let broken = json!({ "metadata": { "name": "broken" }, "webhooks": [{
+            "name": "broken.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None",
+            "failurePolicy": "Fail", "clientConfig": { "url": "https://127.0.0.1:1/" },
+            "objectSelector": { "matchLabels": { "kubernetes.io/hostname": "early-3" } },
+            "rules": [{ "apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["nodes"] }],
+        }] });
+        lab.api.post(webhooks, &broken).assert_ok();
+        let write = || lab.api.patch("/api/v1/nodes/early-3?dryRun=All", &labelled(json!({}), "a", "b"));
+        until("the webhook fails writes", || !write().is_ok());
+        let first = lab.cli("pause --for 1h --reason capacity -o json").expect(1, &["2 of 3 held nodes released"]).json();
+        assert_eq!([&first["released"], &first["stillHeld"]], [&json!(["early-1", "early-2"]), &json!(["early-3"])]);
+        assert_eq!(lab.api.marked_nodes(), ["early-3"]);
+
+        let review = json!({ "apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview" });
+        let review = lab.api.post("/apis/authentication.k8s.io/v1/selfsubjectreviews", &review).json();
+        let user = review["status"]["userInfo"]["username"].as_str().unwrap();
+        assert_eq!(first["pausedBy"], user);
+        lab.api.delete(&format!("{webhooks}/broken")).assert_ok();
+        lab.api.wait_until_all_are_released();
+        let earlier = format!("replaces a pause by {user} until {} (capacity)", first["pausedUntil"].as_str().unwrap());
+        lab.cli("pause --for 2h").expect(0, &["no node is held", &earlier]);
+
+        // Three of five workers are now in service and outside the window, which is too many to hold.
+        let unheld = ["3 nodes outside the window and not held", "early-1, early-2, early-3"];
+        lab.cli("resume").expect(0, &[&format!("ended a pause by {user}"), unheld[0], unheld[1]]);
+        lab.api.delete(&node_path("early-3")).assert_ok();
+        let resumed = lab.cli("resume -o json").expect(0, &["no pause was in force"]).json();
+        assert_eq!([&resumed["held"], &resumed["outsideAndUnheld"]], [&json!(["early-1", "early-2"]), &json!([])]);
+        lab.cli("pause --for 1h").expect(0, &["2 nodes released", "Released: early-1, early-2."]);
+        assert_eq!(lab.api.marked_nodes(), [""; 0]);
+    });
+}

@@ -1,0 +1,244 @@
+//! `pause`: the emergency switch. It waits for the releases, and reports what happened.
+
+mod resume;
+
+use std::{collections::BTreeSet, time::Duration};
+
+use anyhow::{Result, anyhow};
+use http::StatusCode;
+use jiff::Timestamp;
+use k8s_openapi::api::{authentication::v1::SelfSubjectReview, core::v1 as core};
+use serde::Serialize;
+use tokio::time::{Instant, sleep};
+
+use crate::{
+    api::{
+        self, Client, Patch,
+        follow::{Query, list},
+        names::{self, GUARD, NAME_LABEL},
+    },
+    cli::{
+        Answer, Cluster,
+        output::{BAD, Cell, Format, GOOD, Page, some_of},
+    },
+    observe::{self, node::NodeObject},
+    policy::settings::Policy,
+    serve::flags::values,
+    stored::{marks::HELD_LABEL, pause::Pause, status},
+    text::{count, printable},
+};
+pub use resume::resume;
+
+/// Not the guard's own, whose last write dates the published view.
+const FIELD_MANAGER: &str = "kube-skew-guard-pause";
+/// How long to wait with no progress. It covers a change of leader.
+const PATIENCE: Duration = Duration::from_secs(15);
+const POLL: Duration = Duration::from_millis(500);
+/// What is read only for the report must not hold up the pause.
+const BEFOREHAND: Duration = Duration::from_secs(3);
+
+/// Release every node and hold none, for a while
+#[derive(clap::Args)]
+#[command(after_help = "\
+The pause ends by itself. The command waits for the held nodes to be released, and gives up after 15 s without
+progress. Exits 1 if no guard is running, or if a node is still held.
+
+Example:
+  kube-skew-guard pause --for 2h --reason 'need the capacity now'")]
+pub struct Flags {
+    /// How long to pause for
+    #[arg(long = "for", value_name = "DURATION", value_parser = values::at_least::<1>)]
+    length: Duration,
+
+    /// A note for whoever runs `status`
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
+
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct PauseResult {
+    paused_until: Option<Timestamp>,
+    paused_by: Option<String>,
+    message: String,
+    replaced: Option<EarlierPause>,
+    /// Both are null if the Nodes could not be read.
+    released: Option<Vec<String>>,
+    still_held: Option<Vec<String>>,
+    notes: Vec<String>,
+}
+
+/// A pause that was in force when the command began.
+#[derive(Serialize)]
+struct EarlierPause {
+    until: Timestamp,
+    by: Option<String>,
+    reason: Option<String>,
+}
+
+pub async fn pause(cluster: &Cluster, Flags { length, reason, format }: Flags) -> Result<Answer> {
+    let client = &cluster.client;
+    let (held, user) = tokio::join!(quickly(client, marked(client, true)), quickly(client, user_name(client)));
+    let Some(stored) = observe::status::read(client, &cluster.namespace).await? else {
+        let message = format!("nothing to pause: no guard has run in namespace {}", cluster.namespace);
+        let report = PauseResult { message, ..PauseResult::default() };
+        return format.conclude(cluster, report, Ok(Answer::No), |report| Page::of(&report.message));
+    };
+    let until = stored.server_time.checked_add(length)?;
+    let notes = user.as_ref().err().map(|error| format!("could not record who paused: {error}")).into_iter().collect();
+    let (reason, by) = (reason.map(|reason| printable(&reason, 200)), user.ok().flatten());
+    store(cluster, Some(&Pause { reason, by: by.clone(), ..Pause::until(until) })).await?;
+
+    let replaced = EarlierPause::of(&stored);
+    let mut report = PauseResult { paused_until: Some(until), paused_by: by, replaced, notes, ..Default::default() };
+    let running = stored.current().is_some();
+    let still_held = await_releases(client, if running { PATIENCE.min(length) } else { Duration::ZERO }).await;
+    let answer = match &still_held {
+        Ok(still_held) => Ok(Answer::yes_if(running && still_held.is_empty())),
+        // Someone may have the right to pause and no other.
+        Err(error) if !running || error.is(StatusCode::FORBIDDEN) => Ok(Answer::yes_if(running)),
+        Err(error) => Err(anyhow!("the pause is set, but cannot tell whether held nodes were released: {error}")),
+    };
+    match still_held {
+        Ok(still_held) => {
+            report.released = held.ok().map(|held| held.difference(&still_held).cloned().collect());
+            report.still_held = Some(still_held.into_iter().collect());
+        }
+        Err(error) => report.notes.push(format!("could not see the Nodes: {error}")),
+    }
+    report.message = format!("paused until {until}{}", outcome(&report, running, cluster));
+    format.conclude(cluster, report, answer, |report| render(report, running, cluster))
+}
+
+fn outcome(PauseResult { released, still_held, .. }: &PauseResult, running: bool, cluster: &Cluster) -> String {
+    if !running {
+        let uninstall = cluster.suggest.own(&["uninstall"]);
+        return format!(", but no guard is running to release held nodes; `{uninstall}` can");
+    }
+    let Some(still_held) = still_held else { return "; whether held nodes were released is not known".to_owned() };
+    match (released.as_ref().map(Vec::len), still_held.len()) {
+        (None | Some(0), 0) => ": no node is held, and none will be held or refused".to_owned(),
+        (Some(released), 0) => format!(": {} released, and none will be held or refused", count(released, "node")),
+        (None, held) => format!(", but {} still held", count(held, "node")),
+        (Some(released), held) => format!(", but {released} of {} released", count(released + held, "held node")),
+    }
+}
+
+fn render(report: &PauseResult, running: bool, cluster: &Cluster) -> Page {
+    let still_held = report.still_held.as_deref().unwrap_or_default();
+    let mut page = Page::of(Cell::styled(if running && still_held.is_empty() { GOOD } else { BAD }, &report.message));
+    if let Some(earlier) = &report.replaced {
+        page.line(format!("This replaces {}.", earlier.describe()));
+    }
+    if let Some(released) = report.released.as_ref().filter(|released| !released.is_empty()) {
+        page.line(format!("Released: {}.", some_of(released)));
+    }
+    if !still_held.is_empty() {
+        page.line(format!("Still held: {}.", some_of(still_held)));
+        if running {
+            page.indented(2, why_writes_fail(cluster));
+        }
+    }
+    page.notes(&report.notes);
+    page
+}
+
+fn why_writes_fail(cluster: &Cluster) -> String {
+    let logs = cluster.suggest.kubectl(&["logs", "-n", &cluster.namespace, "-l", &format!("{NAME_LABEL}={GUARD}")]);
+    format!("The guard keeps trying. Another webhook may be refusing its writes to Nodes; its log says: {logs}")
+}
+
+impl EarlierPause {
+    fn of(stored: &status::Stored) -> Option<Self> {
+        let pause = stored.pause.as_ref()?;
+        Some(Self { until: pause.in_force(stored.server_time)?, by: pause.by.clone(), reason: pause.reason.clone() })
+    }
+
+    fn describe(&self) -> String {
+        let by = self.by.as_ref().map(|by| format!(" by {by}")).unwrap_or_default();
+        let reason = self.reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
+        format!("a pause{by} until {}{reason}", self.until)
+    }
+}
+
+async fn store(cluster: &Cluster, pause: Option<&Pause>) -> Result<(), api::Error> {
+    let client = cluster.client.clone().with_field_manager(FIELD_MANAGER);
+    client.patch(&status::path(&cluster.namespace), Patch::Merge(&Pause::patch(pause))).await.map(drop)
+}
+
+async fn quickly<T>(client: &Client, read: impl Future<Output = Result<T, api::Error>>) -> Result<T, api::Error> {
+    let late = |_| Err(api::Error::Timeout { server: client.server(), deadline: BEFOREHAND });
+    tokio::time::timeout(BEFOREHAND, read).await.unwrap_or_else(late)
+}
+
+/// As the apiserver knows the user, which the kubeconfig need not.
+async fn user_name(client: &Client) -> Result<Option<String>, api::Error> {
+    let reply = client.create(&names::collection::<SelfSubjectReview>(None), &SelfSubjectReview::default()).await?;
+    Ok(reply.json::<SelfSubjectReview>()?.status.and_then(|status| status.user_info?.username))
+}
+
+/// The Nodes that carry a mark. Asking for those with the label is quick, but misses a taint that stands alone.
+async fn marked(client: &Client, by_label: bool) -> Result<BTreeSet<String>, api::Error> {
+    let (all, policy) = (Query::all::<core::Node>(None), Policy::default());
+    let if_marked = |object: NodeObject| Some(object.trim(&policy).node).filter(|node| !node.marks.is_empty());
+    let nodes = list(client, &if by_label { all.labelled(HELD_LABEL) } else { all }, if_marked).await?;
+    Ok(nodes.into_iter().flatten().map(|node| node.name).collect())
+}
+
+/// The Nodes that are still held when none has been released for `patience`.
+async fn await_releases(client: &Client, patience: Duration) -> Result<BTreeSet<String>, api::Error> {
+    let mut progress = Progress::new(patience);
+    loop {
+        let held = match marked(client, true).await {
+            Ok(labelled) if labelled.is_empty() => marked(client, false).await,
+            labelled => labelled,
+        };
+        let is_final = held.as_ref().map_or_else(api::Error::is_denied, BTreeSet::is_empty);
+        if is_final || !progress.wait(held.as_ref().map_or(usize::MAX, BTreeSet::len)).await {
+            return held;
+        }
+    }
+}
+
+/// Waits for as long as the work that is left keeps shrinking.
+struct Progress {
+    patience: Duration,
+    least_left: usize,
+    since: Instant,
+}
+
+impl Progress {
+    fn new(patience: Duration) -> Self {
+        Self { patience, least_left: usize::MAX, since: Instant::now() }
+    }
+
+    /// Whether it is worth another look.
+    async fn wait(&mut self, left: usize) -> bool {
+        if left < self.least_left {
+            (self.least_left, self.since) = (left, Instant::now());
+        }
+        let is_worth_it = self.since.elapsed() + POLL < self.patience;
+        if is_worth_it {
+            sleep(POLL).await;
+        }
+        is_worth_it
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn the_wait_goes_on_while_there_is_progress_and_no_longer() {
+        let (mut progress, started) = (Progress::new(PATIENCE), Instant::now());
+        for left in (1..=100).rev() {
+            assert!(progress.wait(left).await);
+        }
+        while progress.wait(1).await {}
+        assert_eq!(started.elapsed().as_secs(), 64);
+    }
+}

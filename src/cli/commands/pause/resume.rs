@@ -1,0 +1,120 @@
+//! `resume`: ends a pause, and names the nodes that the guard does not hold again.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::{EarlierPause, PATIENCE, Progress, store, why_writes_fail};
+use crate::{
+    api::OrAbsent,
+    cli::{
+        Answer, Cluster,
+        output::{Cell, Format, Page, WARN, some_of},
+    },
+    observe::{self, apiservers::Discovery, survey::{Surveyor, inventory}},
+    policy::{
+        decide::{Phase, Standing},
+        roster::Timing,
+    },
+    text::count,
+};
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct ResumeResult {
+    /// Always null, so that `pause` and `resume` can be read alike.
+    paused_until: Option<Timestamp>,
+    message: String,
+    ended: Option<EarlierPause>,
+    /// Both are null if the Nodes could not be judged.
+    held: Option<Vec<String>>,
+    outside_and_unheld: Option<Vec<Unheld>>,
+    notes: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Unheld {
+    name: String,
+    /// `held` here means that its taint has not come.
+    standing: Standing,
+}
+
+pub async fn resume(cluster: &Cluster, format: Format) -> Result<Answer> {
+    // Only for the report, so a failure must not keep the pause.
+    let before = observe::status::read(&cluster.client, &cluster.namespace).await;
+    let mut report = ResumeResult::default();
+    if store(cluster, None).await.or_absent()?.is_none() {
+        report.message = format!("nothing to resume: no guard has run in namespace {}", cluster.namespace);
+        return format.conclude(cluster, report, Ok(Answer::Yes), |report| Page::of(&report.message));
+    }
+    let before = before.ok().flatten();
+    report.ended = before.as_ref().and_then(EarlierPause::of);
+    report.message = match (&report.ended, before) {
+        (Some(pause), _) => format!("resumed: ended {}", pause.describe()),
+        (None, Some(_)) => "resumed, though no pause was in force".to_owned(),
+        (None, None) => "resumed".to_owned(),
+    };
+    if let Err(error) = await_holds(cluster, &mut report).await {
+        report.notes.push(format!("could not see which nodes are held again: {error}"));
+    }
+    format.conclude(cluster, report, Ok(Answer::Yes), |report| render(report, cluster))
+}
+
+async fn await_holds(cluster: &Cluster, report: &mut ResumeResult) -> Result<()> {
+    // One round of probes at most, in which no limit can run out.
+    let discovery = Discovery { timing: Timing { grace: PATIENCE, silent_limit: PATIENCE }, named: Vec::new() };
+    let plane = Surveyor::new(&cluster.client, &cluster.namespace, discovery).look().await?;
+    if plane.guard.is_none() {
+        report.notes.push("no guard is running, so no node will be held".to_owned());
+    }
+    plane.trusted_window()?;
+    let mut progress = Progress::new(PATIENCE);
+    loop {
+        let records = inventory::nodes(&cluster.client, &plane.policy).await?;
+        let snapshot = plane.snapshot(records.iter().cloned());
+        let (mut held, mut unheld) = (Vec::new(), Vec::new());
+        for record in &records {
+            let (decision, name) = (snapshot.decide(record, Phase::Running), record.node.name.clone());
+            if record.node.is_tainted() {
+                held.push(name);
+            } else if decision.reason.is_some() {
+                unheld.push(Unheld { name, standing: decision.standing });
+            }
+        }
+        let awaited = unheld.iter().filter(|node| node.standing == Standing::Held).count();
+        (report.held, report.outside_and_unheld) = (Some(held), Some(unheld));
+        if awaited == 0 || !progress.wait(awaited).await {
+            return Ok(());
+        }
+    }
+}
+
+fn render(report: &ResumeResult, cluster: &Cluster) -> Page {
+    let mut page = Page::of(&report.message);
+    if let Some(held) = report.held.as_ref().filter(|held| !held.is_empty()) {
+        page.line(format!("{} held: {}.", count(held.len(), "node"), some_of(held)));
+    }
+    let mut unheld: BTreeMap<Standing, Vec<String>> = BTreeMap::new();
+    for node in report.outside_and_unheld.iter().flatten() {
+        unheld.entry(node.standing).or_default().push(node.name.clone());
+    }
+    for (standing, names) in &unheld {
+        let (why, next) = match standing {
+            Standing::Held => ("the taint has not come", Some(why_writes_fail(cluster))),
+            Standing::Spared => (
+                "holding them would take too many workers out of service",
+                Some("New pods on them may fail. Cordon them, or bring them inside the window.".to_owned()),
+            ),
+            Standing::Exempt => ("they are exempt", None),
+            _ => ("the guard is auditing or not running", None),
+        };
+        let nodes = count(names.len(), "node");
+        page.gap();
+        page.line(Cell::styled(WARN, format!("{nodes} outside the window and not held, as {why}: {}.", some_of(names))));
+        next.into_iter().for_each(|next| page.indented(2, next));
+    }
+    page.notes(&report.notes);
+    page
+}
