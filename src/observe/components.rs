@@ -2,19 +2,20 @@
 
 use std::convert::identity;
 
-use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::api::{coordination::v1::Lease, core::v1 as core};
 use serde::{Deserialize, de::IgnoredAny};
 
 use crate::{
     api::{
-        Client, Error,
+        Client, Error, OrAbsent,
         follow::{self, Change, Followed, Query},
+        names,
     },
-    policy::components::{Container, Identity, Pod, identify},
+    policy::components::{Container, Identity, Kind, Pod, identify},
     text::printable,
 };
 
-pub const NAMESPACE: &str = "kube-system";
+const NAMESPACE: &str = "kube-system";
 
 /// The components' pods, kept up to date by a watch. Other pods take no room.
 #[derive(Debug, Default)]
@@ -108,6 +109,21 @@ pub async fn list(client: &Client) -> Result<Vec<Pod>, Error> {
 /// Never returns. `client` should be unpooled.
 pub async fn follow(client: Client, sink: impl FnMut(Change<PodObject>)) {
     follow::follow(client, query(), identity::<PodObject>, sink).await;
+}
+
+/// Tries a list and a watch that match no pod, and so cost the apiserver nothing.
+pub async fn check_rights(client: &Client) -> Result<(), Error> {
+    let list = format!("{}?fieldSelector=metadata.name%3Dnone", names::collection::<core::Pod>(Some(NAMESPACE)));
+    client.fetch(&list).await?;
+    client.fetch(&format!("{list}&watch=true&timeoutSeconds=1")).await.map(drop)
+}
+
+/// The host name of the process that leads this component.
+pub async fn lease_holder(client: &Client, kind: Kind) -> Result<Option<String>, Error> {
+    let lease = client.get::<Lease>(&names::object::<Lease>(Some(NAMESPACE), kind.as_str())).await.or_absent()?;
+    let identity = lease.and_then(|lease| lease.spec?.holder_identity).unwrap_or_default();
+    let host = identity.rsplit_once('_').map_or(identity.as_str(), |(host, _random)| host);
+    Ok(Some(printable(host, 253)).filter(|host| !host.is_empty()))
 }
 
 impl Cache {

@@ -5,7 +5,8 @@ use std::{fmt, slice};
 
 use super::{Component, Kind, Program};
 use crate::policy::{
-    node::Node,
+    address::Address,
+    node::{Node, same_host},
     version::{Minor, ServerVersion},
     window::{Apiserver, Skew, oldest_kubelet},
 };
@@ -56,6 +57,15 @@ impl Pod {
         !self.node.is_empty() && !node.is_some_and(Node::is_live)
     }
 
+    /// Whether a Lease's holder with this host name is this pod. On the host's network, a pod has its machine's name.
+    pub fn is_holder(&self, host: &str, node: &Node) -> bool {
+        let on_host_network = self.is_static || self.program == Program::Component(Kind::CloudControllerManager);
+        let is_short_for =
+            |short: &str, full: &str| full.split('.').next().is_some_and(|first| same_host(first, short));
+        let is_host = |name: &String| same_host(name, host) || is_short_for(host, name) || is_short_for(name, host);
+        host == &*self.name || (on_host_network && node.addresses.iter().chain([&node.name]).any(is_host))
+    }
+
     /// What an apiserver's pod says of it. Its Node's name stands for the address.
     pub fn as_apiserver(&self) -> Option<Apiserver> {
         let serves = self.minor.filter(|_| self.program == Program::Apiserver)?;
@@ -72,6 +82,17 @@ impl Judged<'_> {
     pub fn is_outside(&self) -> bool {
         matches!(self.verdict, Verdict::Outside(_))
     }
+}
+
+/// The apiservers that a component can reach. An apiserver's own address keeps its old version for `--grace` after an
+/// upgrade, which is right for releasing nodes, but would blame the kube-proxy that kubeadm upgrades next.
+pub fn serving_now(addresses: &[Address]) -> Vec<Apiserver> {
+    let mut live = Address::live(addresses);
+    live.retain(|server| {
+        let own = addresses.iter().find(|address| address.address == server.address && address.is_direct());
+        own.is_none_or(|address| address.versions.last() == Some(&server.version))
+    });
+    live
 }
 
 /// The kube-apiserver pods on live Nodes. `node` finds a Node by its name.
@@ -239,6 +260,15 @@ mod tests {
         assert!(said(proxy(34, "old"), &[34]).ends_with("is too new for its node's kubelet 1.30"));
         assert!(said(proxy(30, "new"), &[33]).ends_with("is too old for its node's kubelet 1.34"));
         assert_eq!(said(proxy(33, "old"), &[33]) + &said(proxy(31, "new"), &[34]), "");
+    }
+
+    #[test]
+    fn only_a_pod_on_the_hosts_network_leads_under_its_machines_name() {
+        let node = Node { name: "cp-1.example.com".into(), addresses: vec!["ip-1".into()], ..worker(33) };
+        let holds =
+            |pod: Pod| ["p", "cp-1", "CP-1.example.com", "ip-1", "cp-10"].map(|host| pod.is_holder(host, &node));
+        assert_eq!(holds(scheduler(33, "")), [true, true, true, true, false]);
+        assert_eq!(holds(Pod { is_static: false, ..scheduler(33, "") }), [true, false, false, false, false]);
     }
 
     #[test]

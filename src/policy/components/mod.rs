@@ -6,7 +6,7 @@ mod judge;
 use serde::Serialize;
 
 pub use identify::{Container, Identity, Program, identify};
-pub use judge::{Breach, Judged, Pod, Verdict, apiserver_pods, judge};
+pub use judge::{Breach, Judged, Pod, Verdict, apiserver_pods, judge, serving_now};
 
 use super::{
     version::Minor,

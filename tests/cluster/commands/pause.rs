@@ -68,7 +68,8 @@ fn pause_and_resume_report_what_happened() {
         lab.api.post(webhooks, &broken).assert_ok();
         let write = || lab.api.patch("/api/v1/nodes/early-3?dryRun=All", &labelled(json!({}), "a", "b"));
         until("the webhook fails writes", || !write().is_ok());
-        let first = lab.cli("pause --for 1h --reason capacity -o json").expect(1, &["2 of 3 held nodes released"]).json();
+        let first =
+            lab.cli("pause --for 1h --reason capacity -o json").expect(1, &["2 of 3 held nodes released"]).json();
         assert_eq!([&first["released"], &first["stillHeld"]], [&json!(["early-1", "early-2"]), &json!(["early-3"])]);
         assert_eq!(lab.api.marked_nodes(), ["early-3"]);
 

@@ -13,7 +13,11 @@ use crate::{
         Answer, Cluster,
         output::{Cell, Format, Page, WARN, some_of},
     },
-    observe::{self, apiservers::Discovery, survey::{Surveyor, inventory}},
+    observe::{
+        self,
+        apiservers::Discovery,
+        survey::{Surveyor, inventory},
+    },
     policy::{
         decide::{Phase, Standing},
         roster::Timing,
@@ -112,7 +116,10 @@ fn render(report: &ResumeResult, cluster: &Cluster) -> Page {
         };
         let nodes = count(names.len(), "node");
         page.gap();
-        page.line(Cell::styled(WARN, format!("{nodes} outside the window and not held, as {why}: {}.", some_of(names))));
+        page.line(Cell::styled(
+            WARN,
+            format!("{nodes} outside the window and not held, as {why}: {}.", some_of(names)),
+        ));
         next.into_iter().for_each(|next| page.indented(2, next));
     }
     page.notes(&report.notes);

@@ -1,1 +1,0 @@
-//! Watches the other components for skew. Nothing is enforced.
