@@ -3,6 +3,9 @@
 //! kube's watcher hides bookmarks and quiet reconnections, and those are how a cache knows that it is
 //! still in contact.
 
+#[cfg(test)]
+mod tests;
+
 use std::{pin::pin, time::Duration};
 
 use futures::StreamExt;
