@@ -10,7 +10,7 @@ use std::{pin::pin, time::Duration};
 
 use futures::StreamExt;
 use http::StatusCode;
-use kube::{Resource, api::WatchEvent};
+use kube::core::{Request, Resource, WatchEvent, params};
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
@@ -20,7 +20,7 @@ use super::{
 };
 
 /// Each page costs the apiserver a range count in etcd. It costs the guard no memory, being read as it arrives.
-const PAGE_SIZE: usize = 1000;
+const PAGE_SIZE: u32 = 1000;
 const PAGE_DEADLINE: Duration = Duration::from_secs(15);
 /// A watch to a frozen apiserver hangs in silence, so watches are short and lateness gives it away.
 const WATCH_LENGTH: Duration = Duration::from_secs(8);
@@ -35,8 +35,8 @@ const FAILURES_IN_AN_OUTAGE: u32 = 3;
 /// A collection, and the selector that narrows it.
 #[derive(Clone, Debug)]
 pub struct Query {
-    collection: String,
-    selector: Option<(&'static str, String)>,
+    collection: Request,
+    params: params::ListParams,
 }
 
 pub enum Change<U> {
@@ -63,7 +63,7 @@ impl<K: Resource + Clone + DeserializeOwned> Followed for K {
 
 impl Query {
     pub fn all<K: Resource<DynamicType = ()>>(namespace: Option<&str>) -> Self {
-        Self { collection: names::collection::<K>(namespace), selector: None }
+        Self { collection: Request::new(names::collection::<K>(namespace)), params: Default::default() }
     }
 
     /// RBAC takes this for a request about that one name.
@@ -72,17 +72,23 @@ impl Query {
     }
 
     pub fn fields(self, selector: &str) -> Self {
-        Self { selector: Some(("fieldSelector", selector.to_owned())), ..self }
+        Self { params: self.params.fields(selector), ..self }
     }
 
     pub fn labelled(self, selector: &str) -> Self {
-        Self { selector: Some(("labelSelector", selector.to_owned())), ..self }
+        Self { params: self.params.labels(selector), ..self }
     }
 
-    fn path(&self, parameters: &[(&str, &str)]) -> String {
-        let mut query = form_urlencoded::Serializer::new(String::new());
-        query.extend_pairs(parameters.iter().filter(|(_, value)| !value.is_empty())).extend_pairs(&self.selector);
-        format!("{}?{}", self.collection, query.finish())
+    fn page(&self, limit: u32, token: &str) -> Result<String, Error> {
+        let request = self.collection.list(&self.params.clone().limit(limit).continue_token(token));
+        Ok(request.map_err(Error::setup)?.uri().to_string())
+    }
+
+    fn watch(&self, version: &str) -> Result<String, Error> {
+        let params::ListParams { field_selector, label_selector, .. } = self.params.clone();
+        let timeout = WATCH_LENGTH.as_secs().try_into().ok();
+        let params = params::WatchParams { field_selector, label_selector, timeout, ..Default::default() };
+        Ok(self.collection.watch(&params, version).map_err(Error::setup)?.uri().to_string())
     }
 }
 
@@ -107,8 +113,7 @@ async fn read_pages<T: DeserializeOwned>(
     let mut next = String::new();
     loop {
         let mut page = PageReader::default();
-        let path = query.path(&[("limit", &PAGE_SIZE.to_string()), ("continue", &next)]);
-        client.stream(&path, |part| Ok(page.feed(part, &mut take)?)).await?;
+        client.stream(&query.page(PAGE_SIZE, &next)?, |part| Ok(page.feed(part, &mut take)?)).await?;
         let metadata = page.finish(&mut take)?;
         next = metadata.continue_.unwrap_or_default();
         if next.is_empty() {
@@ -161,7 +166,7 @@ pub async fn follow<T: Followed, U>(
         let relist = position.take_if(|_| expired || outage).is_some();
         if !expired {
             if failures == 0 {
-                tracing::warn!(collection = query.collection, %error, "lost track; retrying");
+                tracing::warn!(collection = query.collection.url_path, %error, "lost track; retrying");
             }
             sink(Change::Failed(error));
             sleep(backoff(failures, LAST_RETRY)).await;
@@ -175,11 +180,16 @@ pub async fn follow<T: Followed, U>(
 
 /// Fails as an expired watch does if the cluster is behind `position`. With no answer, the check stays `due`.
 async fn check_position(client: &Client, query: &Query, position: &str, due: &mut bool) -> Result<(), Error> {
-    if *due && let Ok(list) = client.within(LATENESS).get::<Envelope>(&query.path(&[("limit", "1")])).await {
+    if *due && let Ok(list) = client.within(LATENESS).get::<Envelope>(&query.page(1, "")?).await {
         *due = false;
         let current = list.metadata.resource_version.unwrap_or_default();
         if current.parse::<u64>().ok() < position.parse().ok() {
-            tracing::warn!(collection = query.collection, position, current, "the cluster went back; listing again");
+            tracing::warn!(
+                collection = query.collection.url_path,
+                position,
+                current,
+                "the cluster went back; listing again"
+            );
             return Err(Error::refused(StatusCode::GONE.as_u16(), ""));
         }
     }
@@ -197,14 +207,7 @@ async fn watch<T: Followed, U>(
     trim: impl Fn(T) -> U,
     mut sink: impl FnMut(Change<U>),
 ) -> Result<(), Error> {
-    let seconds = WATCH_LENGTH.as_secs().to_string();
-    let path = query.path(&[
-        ("watch", "true"),
-        ("allowWatchBookmarks", "true"),
-        ("timeoutSeconds", &seconds),
-        ("resourceVersion", version),
-    ]);
-    let mut events = pin!(client.within(LATENESS).watch::<T>(&path).await?);
+    let mut events = pin!(client.within(LATENESS).watch::<T>(&query.watch(version)?).await?);
     sink(Change::Contact);
     let overdue = Instant::now() + WATCH_DEADLINE;
     let late = |_| Error::Timeout { server: client.server(), deadline: WATCH_DEADLINE };
