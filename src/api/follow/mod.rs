@@ -129,57 +129,69 @@ pub async fn follow<T: Followed, U>(
     trim: impl Fn(T) -> U,
     mut sink: impl FnMut(Change<U>),
 ) {
-    let mut position: Option<String> = None;
-    // Both since the last watch that ran its course.
-    let (mut failures, mut lists) = (0, 0);
-    // A watch from a version that a restored etcd has not reached is accepted, and stays silent. A restore
-    // interrupts the watch, so after each interruption the position is checked.
-    let mut interrupted = false;
+    let mut state = State::default();
     loop {
-        let result = match &mut position {
-            None => {
-                sink(Change::ListBegun);
-                let take = |item: T| sink(Change::Listed(trim(item)));
-                read_pages(&client, &query, take).await.map(|version| {
-                    (position, lists, interrupted) = (Some(version), lists + 1, false);
-                    sink(Change::ListEnded);
-                })
-            }
-            Some(version) => {
-                let (started, resumed_at) = (Instant::now(), version.clone());
-                let check = check_position(&client, &query, &resumed_at, &mut interrupted);
-                let watched = tokio::try_join!(check, watch(&client, &query, version, &trim, &mut sink)).map(drop);
-                interrupted |= watched.is_err() || !(WATCH_LENGTH..WATCH_DEADLINE).contains(&started.elapsed());
-                // A stopping apiserver ends each new watch at once.
-                sleep_until(started + FIRST_RETRY).await;
-                watched.inspect(|()| lists = 0)
-            }
+        state.step(&client, &query, &trim, &mut sink).await;
+    }
+}
+
+#[derive(Default)]
+struct State {
+    /// The version to watch from. Without one, a list is due.
+    position: Option<String>,
+    /// A watch from a version that a restored etcd has not reached is accepted, and stays silent. A restore
+    /// interrupts the watch, so after each interruption the position is checked.
+    interrupted: bool,
+    /// Both since the last watch that did not fail.
+    failures: u32,
+    lists: u32,
+}
+
+impl State {
+    /// One list or one watch, and the pause after it.
+    async fn step<T: Followed, U>(
+        &mut self,
+        client: &Client,
+        query: &Query,
+        trim: impl Fn(T) -> U,
+        mut sink: impl FnMut(Change<U>),
+    ) {
+        let result = if let Some(version) = &mut self.position {
+            let started = Instant::now();
+            let check = check_position(client, query, version.clone(), &mut self.interrupted);
+            let watched = tokio::try_join!(check, watch(client, query, version, trim, &mut sink));
+            self.interrupted |= watched.is_err() || !(WATCH_LENGTH..WATCH_DEADLINE).contains(&started.elapsed());
+            // A stopping apiserver ends each new watch at once.
+            sleep_until(started + FIRST_RETRY).await;
+            watched.map(|_| self.lists = 0)
+        } else {
+            sink(Change::ListBegun);
+            read_pages(client, query, |item| sink(Change::Listed(trim(item)))).await.map(|version| {
+                (self.position, self.interrupted, self.lists) = (Some(version), false, self.lists + 1);
+                sink(Change::ListEnded);
+            })
         };
-        let Err(error) = result else {
-            failures = 0;
-            continue;
-        };
+        let Err(error) = result else { return self.failures = 0 };
         // After an outage a restored etcd may have overtaken the position, so only a new list can be trusted.
         // An overloaded server is no outage.
-        let outage = failures + 1 >= FAILURES_IN_AN_OUTAGE && !error.is(StatusCode::TOO_MANY_REQUESTS);
-        let expired = error.is(StatusCode::GONE) && position.is_some();
-        let relist = position.take_if(|_| expired || outage).is_some();
+        let outage = self.failures + 1 >= FAILURES_IN_AN_OUTAGE && !error.is(StatusCode::TOO_MANY_REQUESTS);
+        let expired = error.is(StatusCode::GONE) && self.position.is_some();
         if !expired {
-            if failures == 0 {
+            if self.failures == 0 {
                 tracing::warn!(collection = query.collection.url_path, %error, "lost track; retrying");
             }
             sink(Change::Failed(error));
-            sleep(backoff(failures, LAST_RETRY)).await;
-            failures += 1;
+            sleep(backoff(self.failures, LAST_RETRY)).await;
+            self.failures += 1;
         }
-        if relist {
-            sleep(backoff(lists, LAST_RELIST)).await;
+        if self.position.take_if(|_| expired || outage).is_some() {
+            sleep(backoff(self.lists, LAST_RELIST)).await;
         }
     }
 }
 
 /// Fails as an expired watch does if the cluster is behind `position`. With no answer, the check stays `due`.
-async fn check_position(client: &Client, query: &Query, position: &str, due: &mut bool) -> Result<(), Error> {
+async fn check_position(client: &Client, query: &Query, position: String, due: &mut bool) -> Result<(), Error> {
     if *due && let Ok(list) = client.within(LATENESS).get::<Envelope>(&query.page(1, "")?).await {
         *due = false;
         let current = list.metadata.resource_version.unwrap_or_default();
