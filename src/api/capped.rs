@@ -1,6 +1,6 @@
 //! Lists and maps that stop growing: parsed, a small JSON item can take many times its own size.
 
-use std::{fmt, marker::PhantomData};
+use std::fmt;
 
 use serde::{
     Deserialize, Deserializer,
@@ -32,58 +32,52 @@ impl Labels {
     }
 }
 
-struct ListVisitor<T>(PhantomData<T>);
-
-impl<'de, T: Deserialize<'de>> Visitor<'de> for ListVisitor<T> {
+impl<'de, T: Deserialize<'de>> Visitor<'de> for List<T> {
     type Value = List<T>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("a list")
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut seq: A) -> Result<List<T>, A::Error> {
-        let mut list = List::default();
-        while list.items.len() < MAX_ITEMS {
-            let Some(item) = seq.next_element()? else { return Ok(list) };
-            list.items.push(item);
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut seq: A) -> Result<List<T>, A::Error> {
+        while self.items.len() < MAX_ITEMS {
+            let Some(item) = seq.next_element()? else { return Ok(self) };
+            self.items.push(item);
         }
         while seq.next_element::<IgnoredAny>()?.is_some() {
-            list.cut_short = true;
+            self.cut_short = true;
         }
-        Ok(list)
+        Ok(self)
     }
 }
 
-struct LabelsVisitor;
-
-impl<'de> Visitor<'de> for LabelsVisitor {
+impl<'de> Visitor<'de> for Labels {
     type Value = Labels;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("a map of strings")
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Labels, A::Error> {
-        let mut list = List::default();
-        while list.items.len() < MAX_ITEMS {
-            let Some(entry) = map.next_entry()? else { return Ok(Labels(list)) };
-            list.items.push(entry);
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Labels, A::Error> {
+        while self.0.items.len() < MAX_ITEMS {
+            let Some(entry) = map.next_entry()? else { return Ok(self) };
+            self.0.items.push(entry);
         }
         while map.next_entry::<IgnoredAny, IgnoredAny>()?.is_some() {
-            list.cut_short = true;
+            self.0.cut_short = true;
         }
-        Ok(Labels(list))
+        Ok(self)
     }
 }
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for List<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_seq(ListVisitor(PhantomData))
+        deserializer.deserialize_seq(Self::default())
     }
 }
 
 impl<'de> Deserialize<'de> for Labels {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(LabelsVisitor)
+        deserializer.deserialize_map(Self::default())
     }
 }

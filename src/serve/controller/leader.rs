@@ -152,12 +152,7 @@ impl Elector {
 
     async fn hand_over(&self) -> Result<(), Error> {
         let Some(mut lease) = self.client.get::<Lease>(&self.path()).await.or_absent()? else { return Ok(()) };
-        if lease
-            .spec
-            .as_mut()
-            .and_then(|spec| spec.holder_identity.take_if(|holder| *holder == self.identity))
-            .is_some()
-        {
+        if lease.spec.get_or_insert_default().holder_identity.take().as_ref() == Some(&self.identity) {
             self.client.replace(&self.path(), &lease).await?;
         }
         Ok(())

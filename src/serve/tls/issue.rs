@@ -117,13 +117,10 @@ impl Authority {
     fn vouches_for(&self, leaf: &CertificateDer<'_>, names: &BTreeSet<String>) -> bool {
         let signed = parse_x509_certificate(&self.der).ok().zip(parse_x509_certificate(leaf).ok());
         let covers = |name: &String| {
-            let (name, leaf) = (ServerName::try_from(name.as_str()), rustls::server::ParsedCertificate::try_from(leaf));
             // A name that no certificate could match must not cause a renewal on every pass.
-            name.is_err()
-                || name
-                    .ok()
-                    .zip(leaf.ok())
-                    .is_some_and(|(name, leaf)| rustls::client::verify_server_name(&leaf, &name).is_ok())
+            let Ok(name) = ServerName::try_from(name.as_str()) else { return true };
+            let leaf = rustls::server::ParsedCertificate::try_from(leaf);
+            leaf.is_ok_and(|leaf| rustls::client::verify_server_name(&leaf, &name).is_ok())
         };
         signed.is_some_and(|((_, ca), (_, leaf))| leaf.verify_signature(Some(ca.public_key())).is_ok())
             && names.iter().all(covers)

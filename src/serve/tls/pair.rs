@@ -34,11 +34,8 @@ impl Pair {
         let chain: Vec<_> = CertificateDer::pem_slice_iter(without_bom(chain))
             .collect::<Result<_, _>>()
             .or(Err(BadPair::Certificate))?;
-        let leaf = chain
-            .first()
-            .and_then(|leaf| x509_parser::parse_x509_certificate(leaf).ok())
-            .ok_or(BadPair::Certificate)?
-            .1;
+        let leaf = chain.first().ok_or(BadPair::Certificate)?;
+        let (_, leaf) = x509_parser::parse_x509_certificate(leaf).or(Err(BadPair::Certificate))?;
         let expiry = timestamp(leaf.validity().not_after);
         let key = PrivateKeyDer::from_pem_slice(without_bom(key)).or(Err(BadPair::Key))?;
         let key = super::provider().key_provider.load_private_key(key).or(Err(BadPair::KeyType))?;
