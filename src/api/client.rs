@@ -124,6 +124,10 @@ impl Client {
         self.send(Method::GET, path, JSON, Vec::new()).await
     }
 
+    pub(super) async fn list<T: DeserializeOwned>(&self, path: &str) -> Result<T, Error> {
+        self.collect("list", Request::get(path).body(Vec::new())).await?.json()
+    }
+
     /// Hands a list over as it arrives.
     pub async fn stream(&self, path: &str, take: impl FnMut(&[u8]) -> Result<(), Error>) -> Result<(), Error> {
         self.exchange("list").complete(Request::get(path).body(Vec::new()).map_err(Error::setup)?, take).await.map(drop)
@@ -196,12 +200,16 @@ impl Client {
             _ => "get",
         };
         let request = Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, media_type);
+        self.collect(verb, request.body(body)).await
+    }
+
+    async fn collect(&self, verb: &'static str, request: http::Result<Request<Vec<u8>>>) -> Result<Reply, Error> {
         let mut reply = Vec::new();
         let keep = |part: &[u8]| {
             reply.extend_from_slice(part);
             Ok(())
         };
-        let headers = self.exchange(verb).complete(request.body(body).map_err(Error::setup)?, keep).await?;
+        let headers = self.exchange(verb).complete(request.map_err(Error::setup)?, keep).await?;
         Ok(Reply { headers, body: reply })
     }
 

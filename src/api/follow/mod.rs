@@ -8,10 +8,10 @@ mod tests;
 
 use std::{pin::pin, time::Duration};
 
-use futures::StreamExt;
+use futures::{StreamExt, TryStreamExt};
 use http::StatusCode;
 use kube::core::{Request, Resource, WatchEvent, params};
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::{
@@ -23,9 +23,10 @@ use super::{
 const PAGE_SIZE: u32 = 1000;
 const PAGE_DEADLINE: Duration = Duration::from_secs(15);
 /// A watch to a frozen apiserver hangs in silence, so watches are short and lateness gives it away.
-const WATCH_LENGTH: Duration = Duration::from_secs(8);
+const DEFAULT_WATCH_LENGTH: Duration = Duration::from_secs(8);
 const LATENESS: Duration = Duration::from_secs(2);
-const WATCH_DEADLINE: Duration = WATCH_LENGTH.saturating_add(LATENESS);
+/// The server's clock may run a little faster.
+const EARLINESS: Duration = Duration::from_millis(50);
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LAST_RETRY: Duration = Duration::from_secs(4);
 /// For when lists work and watches do not.
@@ -37,6 +38,7 @@ const FAILURES_IN_AN_OUTAGE: u32 = 3;
 pub struct Query {
     collection: Request,
     params: params::ListParams,
+    watch_length: Duration,
 }
 
 pub enum Change<U> {
@@ -63,7 +65,11 @@ impl<K: Resource + Clone + DeserializeOwned> Followed for K {
 
 impl Query {
     pub fn all<K: Resource<DynamicType = ()>>(namespace: Option<&str>) -> Self {
-        Self { collection: Request::new(names::collection::<K>(namespace)), params: Default::default() }
+        Self {
+            collection: Request::new(names::collection::<K>(namespace)),
+            params: Default::default(),
+            watch_length: DEFAULT_WATCH_LENGTH,
+        }
     }
 
     /// RBAC takes this for a request about that one name.
@@ -79,6 +85,23 @@ impl Query {
         Self { params: self.params.labels(selector), ..self }
     }
 
+    /// In whole seconds, under 295. A longer watch costs fewer requests, and hides a frozen apiserver for longer.
+    pub fn lasting(self, watch_length: Duration) -> Self {
+        Self { watch_length, ..self }
+    }
+
+    fn resource(&self) -> &str {
+        self.collection.url_path.rsplit('/').next().unwrap_or_default()
+    }
+
+    fn watch_deadline(&self) -> Duration {
+        self.watch_length + LATENESS
+    }
+
+    fn ran_its_course(&self, started: Instant) -> bool {
+        (self.watch_length..self.watch_deadline()).contains(&(started.elapsed() + EARLINESS))
+    }
+
     fn page(&self, limit: u32, token: &str) -> Result<String, Error> {
         let request = self.collection.list(&self.params.clone().limit(limit).continue_token(token));
         Ok(request.map_err(Error::setup)?.uri().to_string())
@@ -86,7 +109,7 @@ impl Query {
 
     fn watch(&self, version: &str) -> Result<String, Error> {
         let params::ListParams { field_selector, label_selector, .. } = self.params.clone();
-        let timeout = WATCH_LENGTH.as_secs().try_into().ok();
+        let timeout = self.watch_length.as_secs().try_into().ok();
         let params = params::WatchParams { field_selector, label_selector, timeout, ..Default::default() };
         Ok(self.collection.watch(&params, version).map_err(Error::setup)?.uri().to_string())
     }
@@ -130,6 +153,8 @@ pub async fn follow<T: Followed, U>(
     mut sink: impl FnMut(Change<U>),
 ) {
     let mut state = State::default();
+    // So that the series starts at 0.
+    client.counters().relists(query.resource());
     loop {
         state.step(&client, &query, &trim, &mut sink).await;
     }
@@ -160,7 +185,7 @@ impl State {
             let started = Instant::now();
             let check = check_position(client, query, version.clone(), &mut self.interrupted);
             let watched = tokio::try_join!(check, watch(client, query, version, trim, &mut sink));
-            self.interrupted |= watched.is_err() || !(WATCH_LENGTH..WATCH_DEADLINE).contains(&started.elapsed());
+            self.interrupted |= watched.is_err() || !query.ran_its_course(started);
             // A stopping apiserver ends each new watch at once.
             sleep_until(started + FIRST_RETRY).await;
             watched.map(|_| self.lists = 0)
@@ -185,6 +210,7 @@ impl State {
             self.failures += 1;
         }
         if self.position.take_if(|_| expired || outage).is_some() {
+            client.counters().relists(query.resource()).inc();
             sleep(backoff(self.lists, LAST_RELIST)).await;
         }
     }
@@ -192,7 +218,7 @@ impl State {
 
 /// Fails as an expired watch does if the cluster is behind `position`. With no answer, the check stays `due`.
 async fn check_position(client: &Client, query: &Query, position: String, due: &mut bool) -> Result<(), Error> {
-    if *due && let Ok(list) = client.within(LATENESS).get::<Envelope>(&query.page(1, "")?).await {
+    if *due && let Ok(list) = client.within(LATENESS).list::<Envelope>(&query.page(1, "")?).await {
         *due = false;
         let current = list.metadata.resource_version.unwrap_or_default();
         if current.parse::<u64>().ok() < position.parse().ok() {
@@ -221,8 +247,8 @@ async fn watch<T: Followed, U>(
 ) -> Result<(), Error> {
     let mut events = pin!(client.within(LATENESS).watch::<T>(&query.watch(version)?).await?);
     sink(Change::Contact);
-    let overdue = Instant::now() + WATCH_DEADLINE;
-    let late = |_| Error::Timeout { server: client.server(), deadline: WATCH_DEADLINE };
+    let overdue = Instant::now() + query.watch_deadline();
+    let late = |_| Error::Timeout { server: client.server(), deadline: query.watch_deadline() };
     while let Some(event) = timeout_at(overdue, events.next()).await.map_err(late)? {
         let mut pass = |object: T| {
             object.resource_version().clone_into(version);
@@ -246,9 +272,13 @@ pub async fn follow_one<K: Resource<DynamicType = ()> + Followed>(
     client: Client,
     namespace: Option<&str>,
     name: &str,
-    mut sink: impl FnMut(Result<Option<K>, Error>),
+    sink: impl FnMut(Result<Option<K>, Error>),
 ) {
-    let query = Query::all::<K>(namespace).named(name);
+    follow_only(client, Query::all::<K>(namespace).named(name), sink).await;
+}
+
+/// The same, for a query that selects at most one.
+pub async fn follow_only<K: Followed>(client: Client, query: Query, mut sink: impl FnMut(Result<Option<K>, Error>)) {
     let mut listed = None;
     follow(client, query, std::convert::identity::<K>, |change| match change {
         Change::ListBegun => listed = None,
@@ -260,4 +290,25 @@ pub async fn follow_one<K: Resource<DynamicType = ()> + Followed>(
         Change::Contact => {}
     })
     .await;
+}
+
+/// Opens one watch, to learn whether a server keeps running. What it returns ends with the watch, and fails if that
+/// broke, ended early or is late.
+pub async fn hold(
+    client: &Client,
+    query: &Query,
+    length: Duration,
+) -> Result<impl Future<Output = Result<(), Error>> + use<>, Error> {
+    let (started, query, server) = (Instant::now(), query.clone().lasting(length), client.server());
+    // Version 0 is whatever the server has in its cache.
+    let events = client.within(LATENESS).watch::<IgnoredAny>(&query.watch("0")?).await?;
+    Ok(async move {
+        let deadline = query.watch_deadline();
+        match timeout_at(started + deadline, events.try_for_each(async |_| Ok(()))).await {
+            Ok(Ok(())) if query.ran_its_course(started) => Ok(()),
+            Ok(Ok(())) => Err(Error::Unreachable { server, cause: "it ended a watch early".to_owned() }),
+            Ok(Err(error)) => Err(error),
+            Err(_) => Err(Error::Timeout { server, deadline }),
+        }
+    })
 }

@@ -142,3 +142,33 @@ async fn a_list_that_fails_between_pages_never_ends_and_begins_again() {
     assert_eq!(watches(&server), [(0.25, 5)]);
     assert!(server.requests("").iter().all(|seen| seen.query["labelSelector"] == "k in (a,b)"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_longer_watch_is_renewed_and_given_up_later_and_only_a_relist_is_counted() {
+    let server = Scripted::new();
+    let client = server.client();
+    let told = start(client.clone(), Query::all::<Node>(None).lasting(Duration::from_secs(60)));
+    assert_eq!(told.in_the_next(61.0).await, "[ ]");
+    assert_eq!(client.counters().relists("nodes").get(), 0);
+    server.interrupt("WATCH", Fault::Freeze);
+    server.once("WATCH", Answer::status(410));
+    assert_eq!(told.in_the_next(63.0).await, "failed [ ]");
+    assert_eq!(watches(&server), [(0.0, 0), (60.0, 0), (122.25, 0), (122.75, 0)]);
+    assert_eq!(client.counters().relists("nodes").get(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_held_watch_tells_whether_it_ran_its_course() {
+    for (fault, outcome) in [
+        (None, (true, 30)),
+        (Some(Fault::End), (false, 0)),
+        (Some(Fault::Break), (false, 0)),
+        (Some(Fault::Freeze), (false, 32)),
+    ] {
+        let server = Scripted::new();
+        server.put("/api/v1/nodes/a", json!({}));
+        let held = hold(&server.client(), &Query::all::<Node>(None), Duration::from_secs(30)).await.unwrap();
+        fault.into_iter().for_each(|fault| server.interrupt("WATCH", fault));
+        assert_eq!((held.await.is_ok(), server.elapsed().as_secs()), outcome, "{fault:?}");
+    }
+}

@@ -1,11 +1,7 @@
 //! Keeps the self-issued certificate. The Secret is the one authority: every replica may write it, conditionally,
 //! and so all agree. No leader is needed, which lets a replica serve before there is one.
 
-use std::{
-    collections::BTreeSet,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use http::StatusCode;
 use jiff::Timestamp;
@@ -16,8 +12,9 @@ use k8s_openapi::{
         core::v1::Secret,
     },
 };
+use kube::core::DynamicObject;
 use rustls::pki_types::CertificateDer;
-use tokio::sync::Notify;
+use tokio::{sync::Notify, time::Instant};
 
 use super::{
     Served,
@@ -27,14 +24,16 @@ use super::{
 };
 use crate::api::{
     self, Client, OrAbsent,
-    follow::follow_one,
+    follow::{Query, follow_only},
     names::{self, GUARD, TLS_SECRET},
 };
 
 /// Time for every apiserver to load a new `caBundle`, before a certificate that needs it is served.
 const PROPAGATION: Duration = Duration::from_secs(3);
 const SOON: Duration = Duration::from_secs(1);
-const LONGEST_REST: Duration = Duration::from_secs(60);
+const LONGEST_REST: Duration = Duration::from_secs(300);
+/// Also about the longest that a frozen apiserver can hide a change.
+const WATCH_LENGTH: Duration = Duration::from_secs(30);
 /// Between passes, so that a fight over `caBundle` with a GitOps tool stays slow.
 const SHORTEST_REST: Duration = Duration::from_millis(200);
 const KEYS: [&str; 4] = ["ca.crt", "ca.key", "tls.crt", "tls.key"];
@@ -91,11 +90,15 @@ impl SelfIssued {
                 _ = tokio::time::timeout(rest - SHORTEST_REST, changed.notified()).await;
             }
         };
+        let watch = |query: Query, name| {
+            let query = query.named(name).lasting(WATCH_LENGTH);
+            follow_only::<DynamicObject>(watcher.clone(), query, |_| changed.notify_one())
+        };
         tokio::join!(
             keep,
-            follow_one::<Secret>(watcher.clone(), Some(&namespace), TLS_SECRET, |_| changed.notify_one()),
-            follow_one::<MutatingWebhookConfiguration>(watcher.clone(), None, GUARD, |_| changed.notify_one()),
-            follow_one::<ValidatingWebhookConfiguration>(watcher.clone(), None, GUARD, |_| changed.notify_one()),
+            watch(Query::all::<Secret>(Some(&namespace)), TLS_SECRET),
+            watch(Query::all::<MutatingWebhookConfiguration>(None), GUARD),
+            watch(Query::all::<ValidatingWebhookConfiguration>(None), GUARD),
         );
     }
 
@@ -142,9 +145,7 @@ impl SelfIssued {
             None => {
                 let type_ = Some("kubernetes.io/tls".to_owned());
                 let secret = Secret { metadata: names::own_metadata(TLS_SECRET), type_, ..Secret::default() };
-                self.client
-                    .create(&names::collection::<Secret>(Some(&self.namespace)), &written(secret, &renewed))
-                    .await?
+                self.client.create_named(&self.namespace, written(secret, &renewed)).await?
             }
         };
         tracing::info!(?hosts, new_ca = renewed.ca_key != current.ca_key, "certificate Secret written");
@@ -162,4 +163,119 @@ fn written(mut secret: Secret, Material { bundle, ca_key, cert, key }: &Material
     let values = [bundle, ca_key, cert, key].map(|value| ByteString(value.as_bytes().to_vec()));
     secret.data.get_or_insert_default().extend(KEYS.map(str::to_owned).into_iter().zip(values));
     secret
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+    use tokio::time::sleep;
+
+    use super::*;
+    use crate::api::scripted::{Answer, Fault, Scripted};
+
+    const SECRET: &str = "/api/v1/namespaces/n/secrets/kube-skew-guard-tls";
+    const WEBHOOK: &str = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/kube-skew-guard";
+    const FIRST: &str = "192.0.2.1:443";
+    const SECOND: &str = "192.0.2.2:443";
+
+    fn install(server: &Scripted) {
+        server.put(WEBHOOK, json!({ "webhooks": [{ "clientConfig": { "url": "https://guard.example" } }] }));
+    }
+
+    fn start_two(server: &Scripted) -> [Arc<Served>; 2] {
+        install(server);
+        let year = Duration::from_secs(365 * 86_400);
+        [FIRST, SECOND].map(|address| {
+            let (client, served) = (server.client_at(address), Arc::new(Served::default()));
+            let lifetimes = Lifetimes { leaf: year, ca: year * 10 };
+            tokio::spawn(SelfIssued::new(&client, "n", lifetimes, served.clone()).run(client));
+            served
+        })
+    }
+
+    fn stored(server: &Scripted) -> Material {
+        read(&serde_json::from_value(server.object(SECRET).unwrap()).unwrap())
+    }
+
+    fn serves(served: &Served, material: &Material) -> bool {
+        let certificate = pem::parse(&material.cert).unwrap();
+        served.0.read().as_ref().is_some_and(|pair| pair.key.cert[0].as_ref() == certificate.contents())
+    }
+
+    fn is_trusted(server: &Scripted) -> bool {
+        let bundle: Value = server.object(WEBHOOK).unwrap()["webhooks"][0]["clientConfig"]["caBundle"].take();
+        bundle == server.object(SECRET).unwrap()["data"]["ca.crt"]
+    }
+
+    async fn pass(seconds: f64) {
+        sleep(Duration::from_secs_f64(seconds)).await;
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn of_two_that_both_found_no_secret_the_slower_takes_the_others_ca_under_either_role() {
+        for (create, forbidden) in [("APPLY", "POST"), ("POST", "APPLY")] {
+            let server = Scripted::new();
+            server.always(forbidden, Answer::status(403));
+            server.once(&format!("{create} {FIRST}"), Answer::stored().after(SOON));
+            let replicas = start_two(&server);
+            pass(0.5).await;
+            let first = stored(&server);
+            pass(5.0).await;
+            assert_eq!(server.requests(create).len(), 2);
+            assert!(stored(&server) == first && is_trusted(&server));
+            assert!(replicas.iter().all(|served| serves(served, &first)));
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn two_replicas_at_rest_write_nothing_and_ask_less_than_fourteen_times_a_minute() {
+        let server = Scripted::new();
+        let _replicas = start_two(&server);
+        pass(10.0).await;
+        let before = server.requests("").len();
+        pass(600.0).await;
+        let requests = server.requests("").split_off(before);
+        assert!(requests.iter().all(|seen| ["GET", "WATCH"].contains(&seen.verb.as_str())));
+        assert_eq!(requests.len(), 132);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_wiped_bundle_is_mended_at_once_or_when_a_frozen_watch_is_overdue() {
+        let server = Scripted::new();
+        let _replicas = start_two(&server);
+        pass(1.0).await;
+        install(&server);
+        pass(0.3).await;
+        assert!(is_trusted(&server));
+
+        server.interrupt("WATCH", Fault::Freeze);
+        pass(1.0).await;
+        install(&server);
+        pass(1.0).await;
+        assert!(!is_trusted(&server));
+        pass(29.0).await;
+        assert!(is_trusted(&server));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn after_the_secret_is_deleted_the_old_certificate_is_served_until_the_new_ca_is_trusted() {
+        let server = Scripted::new();
+        let replicas = start_two(&server);
+        pass(5.0).await;
+        let old = stored(&server);
+        server.always("PATCH", Answer::status(500));
+        server.remove(SECRET);
+        pass(20.0).await;
+        let new = stored(&server);
+        assert!(new.ca_key != old.ca_key && new.bundle.contains(old.bundle.trim()));
+
+        server.forget("PATCH");
+        while !is_trusted(&server) {
+            pass(0.05).await;
+        }
+        pass(2.9).await;
+        assert!(replicas.iter().all(|served| serves(served, &old)));
+        pass(2.0).await;
+        assert!(replicas.iter().all(|served| serves(served, &new)));
+    }
 }

@@ -2,23 +2,34 @@
 //!
 //! Expiry goes by how long this replica has watched the Lease stand still, never by another machine's clock.
 
-use std::time::{Duration, Instant};
+mod standby;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::{
     api::coordination::v1::{Lease, LeaseSpec},
     apimachinery::pkg::apis::meta::v1::MicroTime,
 };
-use tokio::sync::watch;
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep_until, timeout_at},
+};
 use tokio_util::sync::CancellationToken;
 
 use crate::api::{
     Client, Error, OrAbsent,
     names::{self, GUARD},
 };
+use crate::text::printable;
+use standby::Standby;
 
 /// Short, so that a new leader's taints come within the 10 s for which binds wait for them.
 const LEASE_SECONDS: u8 = 8;
+/// Whatever another holder claims, a Lease that has stood still for this long is free.
+const MOST_TRUSTED_SECONDS: u8 = 30;
 /// A leader stops writing this long after it began its last renewal: before anyone else may start.
 const TENURE: Duration = Duration::from_secs(6);
 const RENEW_INTERVAL: Duration = Duration::from_secs(2);
@@ -35,10 +46,17 @@ pub struct Elector {
     namespace: String,
     identity: String,
     until: watch::Sender<Option<Instant>>,
-    /// The Lease's version, and when it was first seen.
-    seen: Option<(Option<String>, Instant)>,
+    /// Another holder's Lease, as last seen.
+    rival: Option<Rival>,
     /// As this replica last wrote it, so that a renewal is one request.
     written: Option<Lease>,
+}
+
+struct Rival {
+    holder: String,
+    seconds: Option<i32>,
+    version: Option<String>,
+    expiry: Instant,
 }
 
 impl Leadership {
@@ -63,7 +81,7 @@ impl Leadership {
         loop {
             let until = *self.0.borrow_and_update();
             let Some(until) = until.filter(|until| Instant::now() < *until) else { return };
-            if let Ok(Err(_)) = tokio::time::timeout_at(until.into(), self.0.changed()).await {
+            if let Ok(Err(_)) = timeout_at(until, self.0.changed()).await {
                 return;
             }
         }
@@ -82,7 +100,7 @@ impl Elector {
             namespace,
             identity,
             until: watch::Sender::new(None),
-            seen: None,
+            rival: None,
             written: None,
         }
     }
@@ -93,10 +111,10 @@ impl Elector {
 
     /// Campaigns until `retire`, then hands the Lease over.
     pub async fn run(mut self, retire: CancellationToken) {
-        let mut failing = false;
+        let (mut failing, mut standby, mut news) = (false, None, None);
         while !retire.is_cancelled() {
             let (started, led) = (Instant::now(), self.leadership().is_held());
-            let result = self.campaign().await;
+            let result = self.campaign(news.take()).await;
             match &result {
                 Ok(leads) => _ = self.until.send_replace(leads.then_some(started + TENURE)),
                 Err(error) if failing || error.is(http::StatusCode::CONFLICT) => {}
@@ -106,8 +124,21 @@ impl Elector {
             if led != self.leadership().is_held() {
                 tracing::info!(identity = self.identity, leader = !led, "leadership changed");
             }
-            let pause = if matches!(result, Ok(true)) { RENEW_INTERVAL } else { POLL_INTERVAL };
-            retire.run_until_cancelled(tokio::time::sleep_until((started + pause).into())).await;
+            let pause = async {
+                match result {
+                    Ok(true) => {
+                        standby = None;
+                        sleep_until(started + RENEW_INTERVAL).await;
+                    }
+                    Ok(false) => {
+                        let standby = standby.get_or_insert_with(|| Standby::start(self.unpooled(), &self.namespace));
+                        let expiry = self.rival.as_ref().map_or(started, |rival| rival.expiry);
+                        news = standby.next(started + POLL_INTERVAL, expiry).await;
+                    }
+                    Err(_) => sleep_until(started + POLL_INTERVAL).await,
+                }
+            };
+            retire.run_until_cancelled(pause).await;
         }
         self.until.send_replace(None);
         if let Err(error) = self.hand_over().await {
@@ -115,29 +146,55 @@ impl Elector {
         }
     }
 
-    /// Whether this replica now holds the Lease.
-    async fn campaign(&mut self) -> Result<bool, Error> {
-        let stored = match self.written.take() {
+    /// Whether this replica now holds the Lease. If `news` is out of date, the write conflicts.
+    async fn campaign(&mut self, news: Option<Lease>) -> Result<bool, Error> {
+        // After a time on the watch, the pooled connections may lead to an apiserver that has since frozen.
+        let writer = if news.is_some() { self.unpooled() } else { self.client.clone() };
+        let stored = match self.written.take().or(news) {
             Some(lease) => Some(lease),
             None => self.client.get::<Lease>(&self.path()).await.or_absent()?,
         };
-        let Some(mut lease) = stored else {
-            let lease = Lease { metadata: names::own_metadata(GUARD), spec: Some(self.claimed(LeaseSpec::default())) };
-            return self.client.create(&names::collection::<Lease>(Some(&self.namespace)), &lease).await.map(|_| true);
+        let reply = match stored {
+            Some(lease) if self.is_anothers(&lease) => return Ok(false),
+            Some(Lease { metadata, spec }) => {
+                let spec = Some(self.claimed(spec.unwrap_or_default()));
+                writer.replace(&self.path(), &Lease { metadata, spec }).await?
+            }
+            None => {
+                let spec = Some(self.claimed(LeaseSpec::default()));
+                writer.create_named(&self.namespace, Lease { metadata: names::own_metadata(GUARD), spec }).await?
+            }
         };
-        let version = &lease.metadata.resource_version;
-        self.seen.take_if(|(seen, _)| seen != version);
-        let still_for = self.seen.get_or_insert_with(|| (version.clone(), Instant::now())).1.elapsed();
-        let spec = lease.spec.unwrap_or_default();
-        let holder = spec.holder_identity.as_deref().unwrap_or_default();
-        let duration = spec.lease_duration_seconds.and_then(|seconds| u64::try_from(seconds).ok());
-        let expired = still_for >= Duration::from_secs(duration.unwrap_or(LEASE_SECONDS.into()));
-        if !holder.is_empty() && holder != self.identity && !expired {
-            return Ok(false);
-        }
-        lease.spec = Some(self.claimed(spec));
-        self.written = Some(self.client.replace(&self.path(), &lease).await?.json()?);
+        (self.written, self.rival) = (Some(reply.json()?), None);
         Ok(true)
+    }
+
+    fn is_anothers(&mut self, lease: &Lease) -> bool {
+        let spec = lease.spec.clone().unwrap_or_default();
+        let Some(holder) = spec.holder_identity.filter(|holder| !holder.is_empty() && *holder != self.identity) else {
+            return false;
+        };
+        let (seconds, version) = (spec.lease_duration_seconds, lease.metadata.resource_version.clone());
+        if self.rival.as_ref().is_none_or(|rival| rival.version != version) {
+            // No less than its own, or an edit could start a term before the last has ended.
+            let trusted = seconds.unwrap_or_default().clamp(LEASE_SECONDS.into(), MOST_TRUSTED_SECONDS.into());
+            match printable(&holder, 253) {
+                _ if self.rival.as_ref().is_some_and(|rival| rival.holder == holder && rival.seconds == seconds) => {}
+                holder if seconds == Some(LEASE_SECONDS.into()) => tracing::info!(holder, "another holds the Lease"),
+                holder => tracing::warn!(
+                    holder,
+                    seconds,
+                    "the Lease was not written by this guard; no replica leads until it goes {trusted} s without renewal"
+                ),
+            }
+            let expiry = Instant::now() + Duration::from_secs(trusted.unsigned_abs().into());
+            self.rival = Some(Rival { holder, seconds, version, expiry });
+        }
+        self.rival.as_ref().is_some_and(|rival| Instant::now() < rival.expiry)
+    }
+
+    fn unpooled(&self) -> Client {
+        self.client.unpooled().map_or_else(|_| self.client.clone(), |client| client.within(DEADLINE))
     }
 
     fn claimed(&self, mut spec: LeaseSpec) -> LeaseSpec {
