@@ -1,6 +1,6 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 
-use crate::{lab::pki::subject, prelude::*};
+use crate::{components::run_static_pod, lab::pki::subject, prelude::*};
 
 #[track_caller]
 fn causes(lab: &Lab, machine: &str) -> Vec<String> {
@@ -107,5 +107,123 @@ fn explain_says_when_skew_is_not_the_cause_and_what_it_sees_instead() {
         lab.cli("explain by-hand").expect_one_error_line("no readable version");
         lab.kubectl(&["certificate", "approve", "csr-1"]);
         assert_eq!(causes(&lab, "bootstrapping"), ["no-registration"]);
+    });
+}
+
+#[test]
+fn explain_gives_the_true_cause_first() {
+    isolated(|| {
+        let lab = Lab::new();
+        let _apiserver = lab.apiserver(1, "1.33");
+        let _guard = lab.guard(&[]);
+        let add = |node: Value| {
+            let cidr =
+                json!({ "spec": { "podCIDR": format!("203.0.113.{}/32", lab.api.items("/api/v1/nodes").len()) } });
+            lab.api.post("/api/v1/nodes", &with(node, cidr)).assert_ok();
+        };
+        let control_plane = |name, minor, address| {
+            at(labelled(node(name, minor), "node-role.kubernetes.io/control-plane", ""), address, name)
+        };
+        // Its apiserver advertises 192.0.2.1, on another interface.
+        add(control_plane("cp-1", "1.33", "198.51.100.11"));
+        add(node("worker-7", "1.33"));
+        add(node("worker-17", "1.33"));
+        lab.api.post("/api/v1/nodes", &labelled(node("virtual", "1.19"), "type", "virtual-kubelet")).assert_ok();
+        assert_eq!([causes(&lab, "cp-1"), causes(&lab, "virtual")], [[""; 0]; 2]);
+
+        // kubeadm gives the second its role only once its apiserver is up.
+        add(control_plane("cp-2", "1.34", "192.0.2.2"));
+        add(at(node("cp-3", "1.34"), "192.0.2.3", "cp-3"));
+        run_static_pod(&lab, "kube-apiserver", "cp-3", "1.34");
+        for (name, skew) in [("cp-2", "outside-but-not-held"), ("cp-3", "held-during-upgrade")] {
+            assert_eq!(causes(&lab, name), ["no-live-apiserver", skew]);
+            let run =
+                lab.cli(&format!("explain {name} --context lab")).expect(1, &["wait --version 1.34 --context lab"]);
+            assert!(!run.stdout.contains("image"), "{run:?}");
+        }
+
+        let slip = lab.cli("explain wroker-7").expect(1, &["Did you mean worker-7?"]);
+        assert!(!slip.stdout.contains("skew is not the cause"), "{slip:?}");
+
+        request_certificate(&lab, "csr-1", "worker-8", "kube-apiserver-client-kubelet", "client auth");
+        assert_eq!(causes(&lab, "worker-8"), ["no-registration", "pending-csr"]);
+        run_static_pod(&lab, "kube-controller-manager", "cp-1", "1.34");
+        assert_eq!(causes(&lab, "worker-8"), ["component-outside", "no-registration", "pending-csr"]);
+        assert_eq!(lab.cli("explain worker-8 -o json").json()["skewIsTheCause"], true);
+        lab.cli("explain worker-7")
+            .expect(0, &["note: kube-controller-manager 1.34 (pod kube-controller-manager-cp-1"]);
+    });
+}
+
+#[test]
+fn explain_says_whether_a_pod_is_pending_because_of_the_guard() {
+    isolated(|| {
+        let lab = Lab::new();
+        let _apiserver = lab.apiserver(1, "1.33");
+        let _guard = lab.guard(&["--reject-selector=pool=refused"]);
+        // With no controller-manager, nothing else removes the taint that every new Node gets.
+        for (name, pool) in [("good-1", "good"), ("good-2", "good"), ("early", "early")] {
+            lab.api.register(&labelled(node(name, "1.33"), "pool", pool)).assert_ok();
+            lab.api.patch(&node_path(name), &json!({ "spec": { "taints": null } })).assert_ok();
+        }
+        lab.api.post(PODS, &preset_on("early", pod("stranded"))).assert_ok();
+        lab.api.post(PODS, &preset_on("good-1", pod("running"))).assert_ok();
+        lab.api.patch(&format!("{PODS}/running/status"), &json!({ "status": { "phase": "Running" } })).assert_ok();
+        lab.api.change_kubelet("early", "1.34");
+        lab.api.wait_until_held("early");
+        let create =
+            |name: &str, spec: Value| lab.api.post(PODS, &with(pod(name), json!({ "spec": spec }))).assert_ok();
+        let in_pool = |pool: &str| json!({ "nodeSelector": { "pool": pool } });
+        let verdict = |name: &str| {
+            let subject = format!("pod/default/{name}");
+            (
+                causes(&lab, &subject).join(" "),
+                lab.cli(&format!("explain {subject} -o json")).json()["guardIsTheCause"].take(),
+            )
+        };
+
+        create("unseen", json!({}));
+        assert_eq!(verdict("unseen"), ("not-scheduled-yet".into(), json!(false)));
+        run_static_pod(&lab, "kube-scheduler", "good-1", "1.34");
+        assert_eq!(verdict("unseen"), ("component-outside".into(), json!(false)));
+
+        let _scheduler = lab.scheduler("1.33");
+        let huge = json!([{ "name": "main", "image": "none", "resources": { "requests": { "cpu": "65" } } }]);
+        create("huge", json!({ "containers": huge }));
+        create("gated", json!({ "schedulingGates": [{ "name": "example.com/quota" }] }));
+        for pool in ["early", "refused", "nowhere"] {
+            create(pool, in_pool(pool));
+        }
+        for name in ["huge", "early", "refused", "nowhere"] {
+            until("the scheduler has tried", || {
+                lab.api.pod(name)["status"]["conditions"][0]["reason"] == "Unschedulable"
+            });
+        }
+        assert_eq!(verdict("huge"), ("unschedulable".into(), json!(false)));
+        assert_eq!(lab.api.register(&labelled(node("new", "1.34"), "pool", "refused")).status, 400);
+        until_equal(|| verdict("refused"), ("waiting-for-refused-machines".into(), Value::Null));
+        for (name, cause, because_of_guard) in [
+            ("early", "waiting-for-held-nodes", true),
+            ("nowhere", "unschedulable", false),
+            ("gated", "scheduling-gated", false),
+            ("stranded", "on-skewed-node", false),
+            ("running", "", false),
+        ] {
+            assert_eq!(verdict(name), (cause.into(), json!(because_of_guard)), "{name}");
+        }
+        lab.cli("explain pod/default/early").expect(1, &["Yes, the guard", "kube-skew-guard explain early"]);
+        lab.cli("explain pod/default/absent").expect_one_error_line("no pod absent in namespace default");
+        let stranded = json!([{ "namespace": "default", "name": "stranded", "running": false, "status": "Pending" }]);
+        assert_eq!(lab.cli("explain early -o json").json()["strandedPods"], stranded);
+
+        // As a scheduler records a denial, in the apiserver's own words.
+        create("denied", json!({ "schedulerName": "none" }));
+        let denial: Value = serde_json::from_str(&lab.api.bind("denied", "early").text).unwrap();
+        let condition = json!({ "type": "PodScheduled", "status": "False", "message": denial["message"] });
+        lab.api
+            .patch(&format!("{PODS}/denied/status"), &json!({ "status": { "conditions": [condition] } }))
+            .assert_ok();
+        assert_eq!(verdict("denied"), ("bind-denied".into(), json!(true)));
+        lab.cli("explain pod/default/denied").expect(1, &["The scheduler chose early,"]);
     });
 }

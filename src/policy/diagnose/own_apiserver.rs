@@ -1,0 +1,122 @@
+//! Whether a control-plane node's apiserver is up. A Node lists one interface, and its apiserver may advertise another.
+
+use crate::policy::{
+    address::Address,
+    components::{Pod, Program},
+    node::{Node, Role},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum OwnApiserver {
+    /// It is no control-plane node, or runs only etcd.
+    NotExpected,
+    Serving,
+    Missing {
+        pod: Option<String>,
+    },
+    Unknown,
+}
+
+impl OwnApiserver {
+    /// `nodes` are all the cluster's, and `pods` those of its components.
+    pub fn of(node: &Node, nodes: &[&Node], addresses: &[Address], pods: &[Pod]) -> Self {
+        let apiservers: Vec<&Pod> = pods.iter().filter(|pod| pod.program == Program::Apiserver).collect();
+        let pod_on = |node: &Node| apiservers.iter().copied().find(|pod| *pod.node == node.name);
+        let is_at = |node: &Node, address: &Address| node.is_at_any([&address.address]);
+        let answering = || addresses.iter().filter(|address| address.is_answering());
+        // kubeadm gives a node its role only once its apiserver is up, so until then the pod is the only sign.
+        let is_expected = |node: &Node| {
+            (node.role == Role::ControlPlane && !node.etcd_only) || pod_on(node).is_some_and(|pod| pod.is_static)
+        };
+        if !is_expected(node) {
+            return Self::NotExpected;
+        }
+        if answering().any(|address| is_at(node, address)) {
+            return Self::Serving;
+        }
+        let pod = pod_on(node);
+        let missing = Self::Missing { pod: pod.map(|pod| pod.name.to_string()) };
+        let can_ask = answering().any(Address::is_direct);
+        let is_silent = can_ask && addresses.iter().any(|address| address.is_direct() && is_at(node, address));
+        if is_silent || pod.is_some_and(|pod| !pod.running) {
+            return missing;
+        }
+        if !can_ask {
+            return if pod.is_some() { Self::Serving } else { Self::Unknown };
+        }
+        // One of these may be its other interface, if the version fits: a node's apiserver is upgraded before its kubelet.
+        let least = pod.map_or(node.minor, |pod| pod.minor);
+        let unclaimed: Vec<&Address> = answering()
+            .filter(|address| address.is_direct() && !nodes.iter().any(|node| is_at(node, address)))
+            .collect();
+        if !unclaimed.iter().flat_map(|address| &address.versions).any(|version| Some(version.serves) >= least) {
+            return missing;
+        }
+        let has_no_address = |node: &Node| !answering().any(|address| is_at(node, address));
+        let claimants = nodes.iter().filter(|node| node.is_live() && is_expected(node) && has_no_address(node));
+        if pod.is_some() || claimants.count() <= unclaimed.len() { Self::Serving } else { Self::Unknown }
+    }
+
+    pub fn is_expected(&self) -> bool {
+        *self != Self::NotExpected
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{OwnApiserver::*, *};
+    use crate::policy::{
+        fixtures::{server, worker},
+        version::Minor,
+    };
+
+    fn node(name: &str, host: u8, minor: u16) -> Node {
+        let addresses = vec![format!("192.0.2.{host}")];
+        Node { name: name.into(), role: Role::ControlPlane, addresses, ..worker(minor) }
+    }
+
+    fn address(host: u8, answers: bool) -> Address {
+        Address {
+            address: format!("192.0.2.{host}:6443"),
+            listed: true,
+            versions: vec![server(33)],
+            seconds_since_answer: answers.then_some(0),
+            ..Address::default()
+        }
+    }
+
+    fn pod(minor: u16, running: bool) -> Pod {
+        let (program, minor) = (Program::Apiserver, Some(Minor::v1(minor)));
+        Pod { name: "p".into(), node: "a".into(), program, tag: "".into(), minor, is_static: true, running }
+    }
+
+    fn of_first(nodes: &[Node], addresses: &[Address], pods: &[Pod]) -> OwnApiserver {
+        OwnApiserver::of(&nodes[0], &nodes.iter().collect::<Vec<_>>(), addresses, pods)
+    }
+
+    #[test]
+    fn an_apiserver_at_no_nodes_address_may_be_on_a_second_interface() {
+        let (a, b, answering) = (node("a", 51, 33), node("b", 52, 33), [address(1, true)]);
+        assert_eq!(of_first(std::slice::from_ref(&a), &answering, &[]), Serving);
+        assert_eq!(of_first(&[a.clone(), b.clone()], &answering, &[]), Unknown);
+        assert_eq!(of_first(&[a, b], &answering, &[pod(33, true)]), Serving);
+    }
+
+    #[test]
+    fn it_is_missing_when_no_apiserver_that_answers_can_be_its_own() {
+        let answering = [address(1, true)];
+        assert_eq!(of_first(&[node("a", 2, 33), node("b", 1, 33)], &answering, &[]), Missing { pod: None });
+        assert_eq!(of_first(&[node("a", 2, 34)], &answering, &[]), Missing { pod: None });
+        assert_eq!(of_first(&[node("a", 2, 33)], &[address(1, true), address(2, false)], &[]), Missing { pod: None });
+        assert_eq!(of_first(&[node("a", 2, 33)], &answering, &[pod(34, true)]), Missing { pod: Some("p".into()) });
+    }
+
+    #[test]
+    fn from_a_laptop_only_its_pod_tells_even_before_it_has_its_role() {
+        let (joining, unreachable) = ([Node { role: Role::Worker, ..node("a", 2, 34) }], [address(2, false)]);
+        assert_eq!(of_first(&joining, &unreachable, &[pod(34, false)]), Missing { pod: Some("p".into()) });
+        assert_eq!(of_first(&joining, &unreachable, &[pod(34, true)]), Serving);
+        assert_eq!(of_first(&joining, &unreachable, &[]), NotExpected);
+        assert_eq!(of_first(&[node("a", 2, 34)], &unreachable, &[]), Unknown);
+    }
+}
