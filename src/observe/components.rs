@@ -1,6 +1,6 @@
 //! The pods in kube-system that run the apiservers and the other components.
 
-use std::convert::identity;
+use std::{convert::identity, time::Duration};
 
 use k8s_openapi::api::{coordination::v1::Lease, core::v1 as core};
 use serde::{Deserialize, de::IgnoredAny};
@@ -16,6 +16,8 @@ use crate::{
 };
 
 const NAMESPACE: &str = "kube-system";
+/// A watch to a frozen apiserver hides changes until it is due to end, and they must be noticed within a minute.
+const WATCH_LENGTH: Duration = Duration::from_secs(40);
 
 /// The components' pods, kept up to date by a watch. Other pods take no room.
 #[derive(Debug, Default)]
@@ -108,7 +110,7 @@ pub async fn list(client: &Client) -> Result<Vec<Pod>, Error> {
 
 /// Never returns. `client` should be unpooled.
 pub async fn follow(client: Client, sink: impl FnMut(Change<PodObject>)) {
-    follow::follow(client, query(), identity::<PodObject>, sink).await;
+    follow::follow(client, query().lasting(WATCH_LENGTH), identity::<PodObject>, sink).await;
 }
 
 /// Tries a list and a watch that match no pod, and so cost the apiserver nothing.

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::{
-    api::scripted::{Answer, Scripted},
+    api::scripted::{Answer, Fault, Scripted},
     observe::apiservers::Discovery,
     policy::{fixtures::TIMING, settings::Policy},
 };
@@ -36,6 +36,38 @@ fn outside(watch: &ComponentWatch, kind: Kind) -> i64 {
 
 fn messages(server: &Scripted) -> Vec<Value> {
     server.requests("POST /events").into_iter().map(|mut seen| seen.body["message"].take()).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn at_rest_it_makes_at_most_four_requests_a_minute_even_with_a_lagging_cloud_controller() {
+    let server = Scripted::new();
+    run_pod(&server, "scheduler", "kube-scheduler:v1.33.4");
+    let (watch, _term) = start(&server);
+    sleep(MINUTE).await;
+    assert_eq!((watch.gauges.watched.get(), server.requests("leases").len()), (1, 0));
+
+    run_pod(&server, "cloud", "cloud-controller-manager:v1.31.0");
+    sleep(MINUTE).await;
+    let before = server.requests("kube-system").len();
+    sleep(10 * MINUTE).await;
+    let requests = server.requests("kube-system").len() - before;
+    assert!(requests <= 40, "{requests} requests in ten minutes");
+    assert_eq!((outside(&watch, Kind::CloudControllerManager), messages(&server).len()), (1, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_change_is_noticed_within_a_minute_even_if_the_watch_has_frozen() {
+    let server = Scripted::new();
+    let (watch, _term) = start(&server);
+    sleep(2 * TICK).await;
+    assert_eq!(watch.gauges.watched.get(), 1);
+    server.interrupt(PODS, Fault::Freeze);
+    sleep(TICK).await;
+    run_pod(&server, "s", "kube-scheduler:v1.34.3");
+    sleep(5 * TICK).await;
+    assert_eq!(outside(&watch, Kind::KubeScheduler), 0);
+    sleep(MINUTE - 5 * TICK).await;
+    assert_eq!(outside(&watch, Kind::KubeScheduler), 1);
 }
 
 #[tokio::test(start_paused = true)]
