@@ -66,6 +66,7 @@ fn generate(cli: &Command) -> String {
         addresses,
         slice_unreadable: false,
         refused_machines: 0,
+        cache_age: None,
         leader: false,
         canary_ok: false,
         certificate_expiry: None,

@@ -4,12 +4,15 @@ use std::{
     collections::HashSet,
     net::{IpAddr, SocketAddr},
     sync::Arc,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use futures::{StreamExt, stream::FuturesUnordered};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
-use tokio::{sync::watch, time::MissedTickBehavior};
+use tokio::{
+    sync::watch,
+    time::{Instant, MissedTickBehavior},
+};
 
 use super::probe;
 use crate::{
@@ -58,24 +61,28 @@ impl Known {
 }
 
 impl Apiservers {
+    /// `stored` is for a command. A guard calls `restore`.
     pub fn new(client: &Client, discovery: &Discovery, stored: Option<&Stored>) -> Result<Self, Error> {
-        let now = Instant::now();
+        let now = Instant::now().into_std();
         let mut roster = Roster::new(discovery.timing);
         roster.add(&client.server(), Origin::Configured, now);
         for address in &discovery.named {
             roster.add(address, Origin::Named, now);
         }
         if let Some(Stored { published: Some(published), age, .. }) = stored {
-            // The publisher's own server may mean nothing from here.
-            for address in published.apiservers.iter().filter(|address| address.is_direct()) {
-                let silent_for = address.silent_for().map_or(Duration::MAX, |silence| silence.saturating_add(*age));
-                roster.inherit(&address.address, &address.versions, silent_for, now);
-            }
+            roster.recall(&published.apiservers, *age, now);
         }
         Ok(Self {
             own: client.unpooled()?,
             known: Arc::new(watch::Sender::new(Known { roster, slice: Slice::Pending })),
         })
+    }
+
+    pub fn restore(&self, stored: &Stored) {
+        if let Some(published) = &stored.published {
+            let now = Instant::now().into_std();
+            self.known.send_modify(|known| known.roster.restore(&published.apiservers, stored.age, now));
+        }
     }
 
     pub fn known(&self) -> watch::Ref<'_, Known> {
@@ -97,7 +104,7 @@ impl Apiservers {
         self.known.send_modify(|known| match slice {
             Ok(slice) => {
                 let slice = slice.unwrap_or_default();
-                known.roster.set_listed(&addresses(&slice), Instant::now());
+                known.roster.set_listed(&addresses(&slice), Instant::now().into_std());
                 let writes = slice.metadata.managed_fields.iter().flatten().filter_map(|entry| entry.time.as_ref());
                 let changed = writes.map(|time| time.0).max().filter(|_| slice.metadata.generation > Some(1));
                 known.slice = Slice::Read(changed);
@@ -131,7 +138,7 @@ impl Apiservers {
     async fn probe_until_dropped(&self, address: String, epoch: Instant) -> String {
         let client = if address == self.own.server() { Ok(self.own.clone()) } else { self.own.unpooled_at(&address) };
         // All loops keep to one beat, since waking up is much of what an idle guard spends.
-        let mut ticks = tokio::time::interval_at(epoch.into(), PROBE_INTERVAL);
+        let mut ticks = tokio::time::interval_at(epoch, PROBE_INTERVAL);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
         loop {
             ticks.tick().await;
@@ -139,7 +146,7 @@ impl Apiservers {
             else {
                 return address;
             };
-            let first_contact = self.known().roster.is_first_contact(&address, Instant::now());
+            let first_contact = self.known().roster.is_first_contact(&address, Instant::now().into_std());
             let samples = match &client {
                 Ok(client) => probe::sample(client, first_contact).await,
                 Err(error) => Err(error.clone()),
@@ -150,7 +157,7 @@ impl Apiservers {
                 (Err(error), _) => tracing::warn!(address, %error, "apiserver does not answer"),
             }
             self.known.send_modify(|known| {
-                let now = Instant::now();
+                let now = Instant::now().into_std();
                 match samples {
                     Ok(samples) => known.roster.answered(&address, &samples, now),
                     Err(error @ Error::Refused { .. }) => known.roster.refused(&address, error.to_string(), now),

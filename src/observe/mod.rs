@@ -5,6 +5,7 @@ pub mod components;
 pub mod node;
 mod observer;
 pub mod probe;
+mod signs;
 pub mod snapshot;
 pub mod status;
 pub mod survey;

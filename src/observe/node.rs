@@ -3,13 +3,15 @@
 use jiff::Timestamp;
 use serde::Deserialize;
 
+use super::signs::Signs;
 use crate::{
     api::{
         capped::{Labels, List},
         follow::Followed,
     },
     policy::{
-        node::{Health, Marks, Node, Role},
+        node::{Health, Marks, Node, Role, WorkerEvidence},
+        platforms::Provisioner,
         selector::Selector,
         settings::Policy,
         version::Minor,
@@ -19,17 +21,6 @@ use crate::{
 };
 
 const EXEMPT_LABEL: &str = "kube-skew-guard/exempt";
-const KARPENTER_LABEL: &str = "karpenter.sh/nodepool";
-const POOL_LABELS: [&str; 8] = [
-    KARPENTER_LABEL,
-    "eks.amazonaws.com/nodegroup",
-    "alpha.eksctl.io/nodegroup-name",
-    "cloud.google.com/gke-nodepool",
-    "kubernetes.azure.com/agentpool",
-    "kops.k8s.io/instancegroup",
-    "node.cluster.x-k8s.io/pool",
-    "pool",
-];
 const MAX_ADDRESSES: usize = 8;
 
 /// One version of a Node: the facts, and what it takes to patch it.
@@ -58,6 +49,7 @@ struct Metadata {
     uid: String,
     resource_version: String,
     creation_timestamp: Option<Timestamp>,
+    deletion_timestamp: Option<serde::de::IgnoredAny>,
     labels: Option<Labels>,
     annotations: Option<Annotations>,
 }
@@ -118,8 +110,14 @@ impl Followed for NodeObject {
 }
 
 impl NodeObject {
+    pub fn matches(&self, selector: &Selector) -> bool {
+        selector.matches(|key| self.metadata.labels.as_ref()?.get(key))
+    }
+
     /// Selectors are applied here, so that no label needs keeping. What a kubelet wrote is made printable here too.
     pub fn trim(self, policy: &Policy) -> Record {
+        let selects = |selector: &Option<Selector>| selector.as_ref().is_some_and(|selector| self.matches(selector));
+        let (in_rejected_pool, in_exempt_pool) = (selects(&policy.reject_selector), selects(&policy.exempt_selector));
         let Self { metadata, spec, status } = self;
         let mut layout = Layout {
             has_spec: spec.is_some(),
@@ -137,24 +135,30 @@ impl NodeObject {
         let kubelet_version = printable(&status.node_info.kubelet_version, 64);
         // What was not read might have been an exemption or our own taint, so such a Node is left alone.
         let read_whole = !labels.0.cut_short && !taints.cut_short;
-        let pool = POOL_LABELS.iter().find_map(|key| labels.get(key)).or(annotations.machine_set.as_deref());
+        let signs = Signs::read(&labels, &taints.items);
+        let chosen_pool = policy.pool_label.as_ref().and_then(|key| labels.get(key));
+        let pool = chosen_pool.or(signs.pool()).or(annotations.machine_set.as_deref());
         let reported = status.addresses.unwrap_or_default().items;
         let provided = annotations.provided_ips.iter().flat_map(|ips| ips.split(','));
         let addresses = provided.chain(reported.iter().map(|entry| entry.address.as_str()));
-        let role = role(&labels, &taints.items, policy);
+        let is_exempt =
+            in_exempt_pool || labels.get(EXEMPT_LABEL).is_some_and(|value| value.eq_ignore_ascii_case("true"));
+        let provider_id = spec.provider_id.filter(|id| !id.is_empty());
         let node = Node {
             name: printable(&metadata.name, 253),
             minor: Minor::parse(&kubelet_version).filter(|_| read_whole),
             kubelet_version,
-            role,
-            etcd_only: role == Role::ControlPlane
-                && control_plane_roles(&labels, &taints.items).all(|role| role == "etcd"),
+            role: signs.role().unwrap_or(if is_exempt { Role::Exempted } else { Role::Worker }),
+            etcd_only: signs.etcd && !signs.control_plane,
             health: health(&status.conditions.unwrap_or_default().items),
-            cordoned: spec.unschedulable,
-            karpenter: labels.get(KARPENTER_LABEL).is_some(),
-            in_rejected_pool: selects(policy.reject_selector.as_ref(), &labels),
+            cordoned: spec.unschedulable || signs.unavailable || metadata.deletion_timestamp.is_some(),
+            dedicated: signs.dedicated,
+            provisioner: signs.provisioner.or(annotations.machine_set.as_ref().map(|_| Provisioner::ClusterApi)),
+            evidence: signs.evidence.max(provider_id.as_ref().map_or(WorkerEvidence::None, |_| WorkerEvidence::Cloud)),
+            karpenter_initialized: signs.karpenter_initialized,
+            in_rejected_pool,
             pool: pool.map(|pool| printable(pool, 63)),
-            provider_id: spec.provider_id.map(|id| printable(&id, 320)),
+            provider_id: provider_id.map(|id| printable(&id, 320)),
             addresses: addresses.take(MAX_ADDRESSES).map(|address| printable(address, 253)).collect(),
             marks: Marks { taint, label: labels.get(HELD_LABEL).map(str::to_owned), reason: annotations.reason },
         };
@@ -173,32 +177,6 @@ impl Record {
     /// The patch that gives this version of the stored Node these marks.
     pub fn patch_to(&self, wanted: &Marks) -> json_patch::Patch {
         marks::patch(&self.layout, &self.node.marks, wanted, Some(&self.resource_version))
-    }
-}
-
-fn selects(selector: Option<&Selector>, labels: &Labels) -> bool {
-    selector.is_some_and(|selector| selector.matches(|key| labels.get(key)))
-}
-
-fn control_plane_roles<'a>(labels: &'a Labels, taints: &'a [AnyTaint]) -> impl Iterator<Item = &'a str> {
-    // Some installers write the role on every node, with `false` where it does not apply.
-    let labels = labels.0.items.iter().filter(|(_, value)| value != "false").map(|(key, _)| key);
-    (labels.chain(taints.iter().map(|taint| &taint.key)))
-        .filter_map(|key| key.strip_prefix("node-role.kubernetes.io/"))
-        .filter(|role| matches!(*role, "control-plane" | "master" | "controlplane" | "etcd"))
-}
-
-fn role(labels: &Labels, taints: &[AnyTaint], policy: &Policy) -> Role {
-    if control_plane_roles(labels, taints).next().is_some() {
-        Role::ControlPlane
-    } else if labels.get("type") == Some("virtual-kubelet") {
-        Role::Virtual
-    } else if labels.get(EXEMPT_LABEL).is_some_and(|value| value.eq_ignore_ascii_case("true"))
-        || selects(policy.exempt_selector.as_ref(), labels)
-    {
-        Role::Exempted
-    } else {
-        Role::Worker
     }
 }
 
@@ -233,6 +211,17 @@ mod tests {
             (json!({ "node-role.kubernetes.io/control-plane": "" }), Role::ControlPlane),
             (json!({ "node-role.kubernetes.io/etcd": "true" }), Role::ControlPlane),
             (json!({ "node-role.kubernetes.io/master": "false" }), Role::Worker),
+            (json!({ "node-role.kubernetes.io/api-server": "" }), Role::ControlPlane),
+            (json!({ "node.kubernetes.io/microk8s-controlplane": "microk8s-controlplane" }), Role::ControlPlane),
+            (
+                json!({ "node.kubernetes.io/microk8s-worker": "microk8s-worker", "microk8s.io/cluster": "true" }),
+                Role::Worker,
+            ),
+            (json!({ "node.k0sproject.io/role": "control-plane" }), Role::ControlPlane),
+            (json!({ "k8sd.io/role": "control-plane", "node-role.kubernetes.io/worker": "" }), Role::ControlPlane),
+            (json!({ "k8sd.io/role": "worker" }), Role::Worker),
+            (json!({ "juju-application": "kubernetes-control-plane" }), Role::ControlPlane),
+            (json!({ "juju-application": "kubernetes-worker" }), Role::Worker),
             (json!({ "type": "virtual-kubelet" }), Role::Virtual),
             (json!({ "kube-skew-guard/exempt": "True" }), Role::Exempted),
             (json!({ "kube-skew-guard/exempt": "false" }), Role::Worker),
@@ -241,6 +230,44 @@ mod tests {
             assert_eq!(trim(labels.clone(), json!([])).role, role, "{labels}");
         }
         assert_eq!(trim(json!({}), json!([{ "key": "node-role.kubernetes.io/master" }])).role, Role::ControlPlane);
+    }
+
+    #[test]
+    fn only_what_a_control_plane_machine_never_has_proves_a_worker() {
+        use {Provisioner::*, WorkerEvidence as Is};
+        let label = |key: &str| trim(json!({ key: "a" }), json!([]));
+        let taint = |key: &str| trim(json!({}), json!([{ "key": key, "effect": "NoSchedule" }]));
+        for (node, evidence, provisioner, pool) in [
+            (label("karpenter.sh/nodepool"), Is::Certain, Some(Karpenter), Some("a")),
+            (taint("karpenter.sh/unregistered"), Is::Certain, Some(Karpenter), None),
+            (taint("node.cluster.x-k8s.io/uninitialized"), Is::Certain, Some(ClusterApi), None),
+            (label("eks.amazonaws.com/nodegroup"), Is::Certain, Some(Eks), Some("a")),
+            (label("alpha.eksctl.io/nodegroup-name"), Is::Certain, Some(Eks), Some("a")),
+            (label("cloud.google.com/gke-nodepool"), Is::Certain, Some(Gke), Some("a")),
+            (label("kubernetes.azure.com/agentpool"), Is::Certain, Some(Aks), Some("a")),
+            (taint("node.cloudprovider.kubernetes.io/uninitialized"), Is::Cloud, None, None),
+            (label("kops.k8s.io/instancegroup"), Is::None, Some(Kops), Some("a")),
+            (label("kops.k8s.io/kops-controller-pki"), Is::None, Some(Kops), None),
+            (label("pool"), Is::None, None, Some("a")),
+        ] {
+            assert_eq!((node.evidence, node.provisioner, node.pool.as_deref()), (evidence, provisioner, pool));
+        }
+        let both = trim(json!({ "eks.amazonaws.com/nodegroup": "a", "karpenter.sh/nodepool": "b" }), json!([]));
+        assert_eq!((both.provisioner, both.pool.as_deref()), (Some(Karpenter), Some("b")));
+    }
+
+    #[test]
+    fn a_taint_closes_a_node_to_all_pods_to_some_or_to_none() {
+        for (key, effect, cordoned, dedicated) in [
+            ("ToBeDeletedByClusterAutoscaler", "NoSchedule", true, false),
+            ("node.kubernetes.io/disk-pressure", "NoSchedule", true, false),
+            ("example.com/gpu", "NoExecute", false, true),
+            ("example.com/gpu", "PreferNoSchedule", false, false),
+            ("example.com/kubelet-version-skew", "NoSchedule", false, false),
+        ] {
+            let node = trim(json!({}), json!([{ "key": key, "effect": effect }]));
+            assert_eq!((node.cordoned, node.dedicated), (cordoned, dedicated), "{key}:{effect}");
+        }
     }
 
     #[test]

@@ -1,19 +1,17 @@
 //! Feeds the snapshot from the probes, the Node watch and the pause annotation.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ConfigMap, Node};
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
-use tokio::sync::broadcast;
+use tokio::{sync::broadcast, time::Instant};
 
 use super::{
     apiservers::{Apiservers, Discovery},
     node::{NodeObject, Record},
-    snapshot::{Snapshot, Update},
+    snapshot::{Snapshot, Start, Update},
+    status,
 };
 use crate::{
     api::{
@@ -24,9 +22,9 @@ use crate::{
     policy::{
         decide::Enforcement,
         settings::Policy,
-        view::{CACHE_LIMIT, Sight, View},
+        view::{Blindness, CACHE_LIMIT, Sight, View},
     },
-    stored::{pause::Pause, status::Stored},
+    stored::pause::Pause,
 };
 
 /// Limits run out between probes too.
@@ -45,18 +43,20 @@ pub struct Observer {
 struct Inputs {
     sight: Sight,
     node_contact: Option<Instant>,
+    /// What the last guard published has been read, or is known to be absent.
+    has_stored_view: bool,
     pause: Option<Pause>,
 }
 
 impl Observer {
-    pub fn new(client: &Client, policy: Policy, discovery: &Discovery, stored: Option<&Stored>) -> Result<Self, Error> {
+    pub fn new(client: &Client, policy: Policy, discovery: &Discovery) -> Result<Self, Error> {
         let policy = Arc::new(policy);
         Ok(Self {
-            apiservers: Apiservers::new(client, discovery, stored)?,
+            apiservers: Apiservers::new(client, discovery, None)?,
             updates: broadcast::Sender::new(1024),
             watcher: client.unpooled()?,
             snapshot: RwLock::new(Snapshot::new(policy.clone())),
-            inputs: Mutex::new(Inputs { pause: stored.and_then(|stored| stored.pause.clone()), ..Inputs::default() }),
+            inputs: Mutex::default(),
             policy,
         })
     }
@@ -70,15 +70,17 @@ impl Observer {
         self.updates.subscribe()
     }
 
-    fn update(&self, change: impl FnOnce(&mut Snapshot, Instant) -> Option<Update>) {
-        if let Some(update) = change(&mut self.snapshot.write(), Instant::now()) {
+    fn update(&self, change: impl FnOnce(&mut Snapshot, std::time::Instant) -> Option<Update>) {
+        if let Some(update) = change(&mut self.snapshot.write(), Instant::now().into_std()) {
             _ = self.updates.send(update);
         }
     }
 
-    /// What start-up still waits for. Readiness implies a view that takes in both.
+    /// What start-up still waits for. Readiness implies a view that takes in all of it.
     pub fn awaited(&self) -> Option<&'static str> {
-        if self.inputs.lock().node_contact.is_none() {
+        if !self.has_stored_view() {
+            Some("the status ConfigMap has not been read")
+        } else if self.cache_age().is_none() {
             Some("the Nodes have not been listed")
         } else if !self.apiservers.known().first_round_done() {
             Some("the apiservers have not all been asked")
@@ -88,7 +90,43 @@ impl Observer {
         }
     }
 
-    pub async fn follow_nodes(self: Arc<Self>) {
+    pub fn has_stored_view(&self) -> bool {
+        self.inputs.lock().has_stored_view
+    }
+
+    /// `None` until the Nodes have been listed.
+    pub fn cache_age(&self) -> Option<Duration> {
+        self.inputs.lock().node_contact.map(|contact| contact.elapsed())
+    }
+
+    /// Never returns.
+    pub async fn run(self: Arc<Self>, namespace: String) {
+        let status = async {
+            self.restore(&namespace).await;
+            self.follow_pause(&namespace).await;
+        };
+        tokio::join!(status, self.follow_nodes(), self.apiservers.clone().run(), self.keep_looking());
+    }
+
+    /// Only the stored view can tell of an apiserver that is draining outside the EndpointSlice, or of a pause.
+    async fn restore(&self, namespace: &str) {
+        let (client, mut failed) = (self.watcher.within(Duration::from_secs(3)), false);
+        let stored = loop {
+            match status::read(&client, namespace).await {
+                Ok(stored) => break stored,
+                Err(_) if failed => {}
+                Err(error) => tracing::warn!(%error, "cannot read the status ConfigMap, and will not guard without it"),
+            }
+            failed = true;
+            tokio::time::sleep(TICK).await;
+        };
+        stored.iter().for_each(|stored| self.apiservers.restore(stored));
+        self.snapshot.write().set_start(Start::after(stored.as_ref(), Instant::now().into_std()));
+        let mut inputs = self.inputs.lock();
+        (inputs.pause, inputs.has_stored_view) = (stored.and_then(|stored| stored.pause), true);
+    }
+
+    async fn follow_nodes(&self) {
         let trim = |object: NodeObject| Arc::new(object.trim(&self.policy));
         follow(self.watcher.clone(), Query::all::<Node>(None), trim, |change: Change<Arc<Record>>| {
             match change {
@@ -108,10 +146,10 @@ impl Observer {
         .await;
     }
 
-    pub async fn follow_pause(self: Arc<Self>, namespace: String) {
+    async fn follow_pause(&self, namespace: &str) {
         follow_one(
             self.watcher.clone(),
-            Some(&namespace),
+            Some(namespace),
             STATUS_CONFIG_MAP,
             |status: Result<Option<ConfigMap>, Error>| {
                 let Ok(status) = status else { return };
@@ -127,7 +165,7 @@ impl Observer {
         .await;
     }
 
-    pub async fn keep_looking(self: Arc<Self>) {
+    async fn keep_looking(&self) {
         let mut probes = self.apiservers.subscribe();
         loop {
             self.look();
@@ -141,7 +179,12 @@ impl Observer {
         let mut inputs = self.inputs.lock();
         let now = Instant::now();
         let nodes_fresh = inputs.node_contact.is_some_and(|contact| now - contact < CACHE_LIMIT);
-        let view = inputs.sight.look(&self.apiservers.known().roster, nodes_fresh, self.policy.max_lag, now);
+        let view = match inputs.has_stored_view {
+            true => {
+                inputs.sight.look(&self.apiservers.known().roster, nodes_fresh, self.policy.max_lag, now.into_std())
+            }
+            false => View::Blind(Blindness::StoredViewUnread),
+        };
         let paused = inputs.pause.as_ref().is_some_and(|pause| pause.in_force(Timestamp::now()).is_some());
         let enforcement = if paused { Enforcement::Paused } else { Enforcement::On };
         {
@@ -152,7 +195,7 @@ impl Observer {
         }
         match &view {
             // Every start begins so, and a list that fails is logged as such.
-            View::Blind(_) if inputs.node_contact.is_none() => {}
+            View::Blind(_) if inputs.node_contact.is_none() || !inputs.has_stored_view => {}
             View::Blind(why) => tracing::warn!(%why, paused, "blind: admitting everything and changing no hold"),
             View::Settling(window) | View::Settled(window) => tracing::info!(
                 state = view.state(), min = %window.min, max = %window.max, oldest = %window.oldest, paused, "view changed"

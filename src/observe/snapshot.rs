@@ -1,25 +1,31 @@
 //! The Nodes and the view, for the daemon and the commands alike. Synchronous, and cheap to update: a Node's change
 //! re-judges that Node, and only a change of view, breaker or pause re-judges them all.
 
-use std::{
-    collections::HashMap,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::HashMap, sync::Arc, time::Instant};
+
+use jiff::Timestamp;
 
 use super::node::Record;
 use crate::policy::{
+    audit,
     bind::awaited_taint,
-    breaker::{Breaker, Fleet},
+    breaker::Breaker,
+    contest::{State, TaintHistory},
     decide::{Context, Decision, Enforcement, Phase, decide},
+    fleet::Fleet,
+    join::{JoinHolds, LATE_JOIN_AGE},
+    node::Node,
+    risks::{Risk, risks},
     settings::Policy,
     view::{Blindness, View},
 };
+use crate::stored::status::Stored;
 
 pub struct Snapshot {
     circumstances: Circumstances,
     fleet: Fleet,
     nodes: HashMap<String, Entry>,
+    listed_once: bool,
 }
 
 struct Circumstances {
@@ -27,12 +33,33 @@ struct Circumstances {
     view: View,
     breaker: Breaker,
     enforcement: Enforcement,
+    /// `None` for a command, which has no say in what is a late join.
+    start: Option<Start>,
+}
+
+/// How this guard's run began.
+#[derive(Clone, Copy, Debug)]
+pub struct Start {
+    pub at: Instant,
+    /// The same moment by the cluster's clock.
+    pub cluster_time: Timestamp,
+    /// The last sign of an earlier guard. `None` on a first install.
+    pub unguarded_since: Option<Timestamp>,
+}
+
+/// A Node that turns up outside the window and unmarked got past the webhook, and is held as if it had not.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Arrival {
+    InFirstList,
+    SinceFirstList,
+    LateJoin,
+    InService,
 }
 
 pub struct Entry {
     pub record: Arc<Record>,
-    /// Since when it has been waiting for its taint.
-    due_since: Option<Instant>,
+    pub taint: TaintHistory,
+    arrival: Arrival,
     /// The list under way, or the last one, has shown it.
     listed: bool,
 }
@@ -50,14 +77,41 @@ impl Circumstances {
     }
 }
 
-impl Entry {
-    pub fn due_for(&self, now: Instant) -> Duration {
-        self.due_since.map_or(Duration::ZERO, |since| now.saturating_duration_since(since))
+impl Start {
+    pub fn after(stored: Option<&Stored>, at: Instant) -> Self {
+        let cluster_time = stored.map_or_else(Timestamp::now, |stored| stored.server_time);
+        Self { at, cluster_time, unguarded_since: stored.and_then(Stored::written) }
     }
 
-    fn judge(&mut self, context: Context<'_>, now: Instant) -> Decision {
-        let decision = decide(&self.record.node, Phase::Running, context);
-        self.due_since = awaited_taint(&self.record.node, &decision).map(|_| self.due_since.unwrap_or(now));
+    fn missed(&self, created: Timestamp, arrival: Arrival, now: Instant) -> bool {
+        let age = self.cluster_time.duration_since(created).as_secs_f64() + now.duration_since(self.at).as_secs_f64();
+        let unguarded =
+            arrival == Arrival::SinceFirstList || self.unguarded_since.is_some_and(|since| created >= since);
+        unguarded && age < LATE_JOIN_AGE.as_secs_f64()
+    }
+}
+
+impl Entry {
+    pub fn phase(&self) -> Phase {
+        if self.arrival == Arrival::LateJoin { Phase::Registering } else { Phase::Running }
+    }
+
+    fn judge(&mut self, circumstances: &Circumstances, now: Instant) -> Decision {
+        let (Record { node, created, .. }, context) = (&*self.record, circumstances.context());
+        if self.arrival != Arrival::InService && context.view.window().is_some() {
+            let missed =
+                circumstances.start.zip(*created).is_some_and(|(start, at)| start.missed(at, self.arrival, now));
+            let is_late = (missed || self.arrival == Arrival::LateJoin)
+                && node.marks.is_empty()
+                && decide(node, Phase::Registering, context).change.is_some();
+            self.arrival = if is_late { Arrival::LateJoin } else { Arrival::InService };
+        }
+        let (decision, was_contested) = (decide(node, self.phase(), context), self.taint.is_contested(now));
+        let awaited = awaited_taint(node, &decision).map(|_| State::Awaited);
+        self.taint.observe(awaited.or(node.is_tainted().then_some(State::Tainted)), now);
+        if self.taint.is_contested(now) && !was_contested {
+            tracing::warn!(node = node.name, "something else keeps removing the taint; putting it back less often");
+        }
         decision
     }
 }
@@ -65,8 +119,9 @@ impl Entry {
 impl Snapshot {
     pub fn new(policy: Arc<Policy>) -> Self {
         let view = View::Blind(Blindness::NoVersion);
-        let circumstances = Circumstances { policy, view, breaker: Breaker::default(), enforcement: Enforcement::On };
-        Self { circumstances, fleet: Fleet::default(), nodes: HashMap::new() }
+        let circumstances =
+            Circumstances { policy, view, breaker: Breaker::default(), enforcement: Enforcement::On, start: None };
+        Self { circumstances, fleet: Fleet::default(), nodes: HashMap::new(), listed_once: false }
     }
 
     /// From one list of the Nodes.
@@ -85,6 +140,27 @@ impl Snapshot {
         decide(&record.node, phase, self.context())
     }
 
+    pub fn fleet(&self) -> &Fleet {
+        &self.fleet
+    }
+
+    pub fn join_holds(&self) -> JoinHolds {
+        JoinHolds::in_cluster(&self.fleet, &self.circumstances.policy)
+    }
+
+    pub fn risks(&self) -> Vec<Risk> {
+        risks(self.entries().map(|entry| &entry.record.node), &self.fleet, &self.circumstances.policy)
+    }
+
+    /// Whether it is outside the window, and left be because of audit mode rather than a pause.
+    pub fn is_auditing(&self, node: &Node) -> bool {
+        audit::would_have(node, Phase::Running, self.context(), &self.fleet).is_some()
+    }
+
+    pub fn set_start(&mut self, start: Start) {
+        self.circumstances.start = Some(start);
+    }
+
     pub fn get(&self, name: &str) -> Option<&Entry> {
         self.nodes.get(name)
     }
@@ -96,6 +172,7 @@ impl Snapshot {
 
     pub fn set_view(&mut self, view: View, enforcement: Enforcement, now: Instant) -> Option<Update> {
         (self.circumstances.view, self.circumstances.enforcement) = (view, enforcement);
+        self.fleet = Fleet::of(self.entries().map(|entry| &entry.record.node), &self.circumstances.view);
         self.update_breaker();
         self.judge_all(now)
     }
@@ -107,8 +184,9 @@ impl Snapshot {
     /// Drops the Nodes that have not been applied since the list began.
     pub fn end_list(&mut self, now: Instant) -> Option<Update> {
         for (_, gone) in self.nodes.extract_if(|_, entry| !entry.listed) {
-            self.fleet.remove(&gone.record.node);
+            self.fleet.remove(&gone.record.node, &self.circumstances.view);
         }
+        self.listed_once = true;
         self.update_breaker();
         self.judge_all(now)
     }
@@ -117,35 +195,39 @@ impl Snapshot {
         let name = record.node.name.clone();
         let previous = self.nodes.remove(&name);
         if let Some(previous) = &previous {
-            self.fleet.remove(&previous.record.node);
+            self.fleet.remove(&previous.record.node, &self.circumstances.view);
         }
-        self.fleet.add(&record.node);
+        self.fleet.add(&record.node, &self.circumstances.view);
         let previous = previous.filter(|previous| previous.record.uid == record.uid);
         let is_news = previous.as_ref().is_none_or(|previous| previous.record.node != record.node);
-        let entry = Entry { record, due_since: previous.and_then(|previous| previous.due_since), listed: true };
+        let arrival = if self.listed_once { Arrival::SinceFirstList } else { Arrival::InFirstList };
+        let entry = match previous {
+            Some(previous) => Entry { record, listed: true, ..previous },
+            None => Entry { record, taint: TaintHistory::default(), arrival, listed: true },
+        };
         self.nodes.insert(name.clone(), entry);
         if self.update_breaker() {
             return self.judge_all(now);
         }
-        let decision = self.nodes.get_mut(&name)?.judge(self.circumstances.context(), now);
+        let decision = self.nodes.get_mut(&name)?.judge(&self.circumstances, now);
         (is_news || decision.change.is_some()).then_some(Update::Node(name))
     }
 
     pub fn delete(&mut self, name: &str, now: Instant) -> Option<Update> {
-        self.fleet.remove(&self.nodes.remove(name)?.record.node);
+        self.fleet.remove(&self.nodes.remove(name)?.record.node, &self.circumstances.view);
         if self.update_breaker() { self.judge_all(now) } else { Some(Update::Node(name.to_owned())) }
     }
 
     fn judge_all(&mut self, now: Instant) -> Option<Update> {
-        self.nodes.values_mut().for_each(|entry| _ = entry.judge(self.circumstances.context(), now));
+        self.nodes.values_mut().for_each(|entry| _ = entry.judge(&self.circumstances, now));
         Some(Update::All)
     }
 
     /// Whether it changed.
     fn update_breaker(&mut self) -> bool {
-        let Circumstances { policy, view, breaker, enforcement } = &mut self.circumstances;
+        let Circumstances { policy, view, breaker, enforcement, .. } = &mut self.circumstances;
         let window = view.window().filter(|_| *enforcement != Enforcement::Absent);
-        let before = std::mem::replace(breaker, self.fleet.breaker(window, policy.max_hold_percent));
+        let before = std::mem::replace(breaker, Breaker::of(&self.fleet, window, policy.max_hold_percent));
         if before.open != breaker.open {
             tracing::warn!(open = breaker.open, max_hold_percent = policy.max_hold_percent, "breaker changed");
         }
@@ -155,11 +237,10 @@ impl Snapshot {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
-    use crate::policy::{
-        fixtures::{window, worker},
-        node::Node,
-    };
+    use crate::policy::fixtures::{window, worker};
 
     fn record(name: &str, node: Node) -> Arc<Record> {
         Arc::new(Record { node: Node { name: name.into(), ..node }, uid: name.into(), ..Record::default() })
@@ -202,6 +283,58 @@ mod tests {
         assert!(snapshot.get("a").is_none() && snapshot.context().breaker.open);
     }
 
+    /// A guard starts at minute 60 of the cluster's clock. Each Node is too new, and they are most of the fleet.
+    struct Restart(Snapshot, Instant);
+
+    impl Restart {
+        fn minute(minute: i64) -> Timestamp {
+            Timestamp::from_second(minute * 60).unwrap()
+        }
+
+        fn created(minute: i64, minor: u16) -> Arc<Record> {
+            Record { created: Some(Self::minute(minute)), ..(*record(&minute.to_string(), worker(minor))).clone() }
+                .into()
+        }
+
+        fn after_last_sign(last_sign: Option<i64>, created: &[i64]) -> Self {
+            let (mut snapshot, at) = (Snapshot::new(Arc::default()), Instant::now());
+            list(&mut snapshot, created.iter().map(|minute| Self::created(*minute, 34)).collect(), at);
+            snapshot.set_start(Start {
+                at,
+                cluster_time: Self::minute(60),
+                unguarded_since: last_sign.map(Self::minute),
+            });
+            snapshot.set_view(View::Settling(window(&[33])), Enforcement::On, at);
+            Self(snapshot, at)
+        }
+
+        fn late_joins(&self) -> Vec<String> {
+            let late = self.0.entries().filter(|entry| entry.phase() == Phase::Registering);
+            late.map(|entry| entry.record.node.name.clone()).collect()
+        }
+    }
+
+    #[test]
+    fn a_late_join_is_young_and_was_created_while_no_guard_answered() {
+        assert_eq!(Restart::after_last_sign(Some(58), &[57, 59]).late_joins(), ["59"]);
+        assert_eq!(Restart::after_last_sign(Some(10), &[49, 51]).late_joins(), ["51"]);
+        assert_eq!(Restart::after_last_sign(None, &[59]).late_joins(), [""; 0]);
+    }
+
+    #[test]
+    fn a_node_that_gets_past_a_running_guard_is_a_late_join_unless_it_was_let_in() {
+        let mut restart = Restart::after_last_sign(None, &[]);
+        let Restart(snapshot, now) = &mut restart;
+        snapshot.set_view(View::Settled(window(&[34])), Enforcement::On, *now);
+        snapshot.apply(Restart::created(61, 34), *now);
+        snapshot.set_view(View::Settled(window(&[33])), Enforcement::Paused, *now);
+        snapshot.apply(Restart::created(62, 34), *now);
+        snapshot.set_view(View::Blind(Blindness::NoVersion), Enforcement::On, *now);
+        snapshot.apply(Restart::created(63, 34), *now);
+        snapshot.set_view(View::Settling(window(&[33])), Enforcement::On, *now);
+        assert_eq!(restart.late_joins(), ["63"]);
+    }
+
     #[test]
     fn the_wait_for_a_taint_runs_on_through_heartbeats_and_relists() {
         let (now, later) = (Instant::now(), Instant::now() + Duration::from_secs(60));
@@ -209,6 +342,6 @@ mod tests {
         let mut snapshot = settled_with(records(), now);
         snapshot.apply(record("b", worker(34)), later);
         list(&mut snapshot, records(), later);
-        assert_eq!(snapshot.get("b").unwrap().due_for(later), later - now);
+        assert_eq!(snapshot.get("b").unwrap().taint.due_for(later), later - now);
     }
 }

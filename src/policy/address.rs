@@ -22,6 +22,21 @@ pub struct Address {
     pub seconds_since_answer: Option<u64>,
     /// Why the last probe failed, if it did.
     pub error: Option<String>,
+    /// Present if there has been a sign of life since the last answer, such as a 401.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seconds_since_sign_of_life: Option<u64>,
+    /// Those of `versions` that it no longer answers with.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub fading: Vec<Fading>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Fading {
+    pub version: ServerVersion,
+    /// Until it stops counting.
+    pub seconds_left: u64,
+    pub grace_seconds: u64,
 }
 
 impl Address {
@@ -32,6 +47,11 @@ impl Address {
             listed: record.listed,
             versions: roster.versions(record, now).cloned().collect(),
             seconds_since_answer: record.last_answer.map(|at| now.saturating_duration_since(at).as_secs()),
+            seconds_since_sign_of_life: record
+                .last_answer
+                .filter(|at| *at < record.last_sign)
+                .map(|_| record.silent_for(now).as_secs()),
+            fading: roster.fading(record).collect(),
             error: match &record.last_probe {
                 LastProbe::Failed(error) => Some(error.clone()),
                 LastProbe::Pending | LastProbe::Answered => None,
@@ -49,6 +69,17 @@ impl Address {
             .iter()
             .flat_map(|address| address.own_versions(addresses).map(move |version| at(address, version)))
             .collect()
+    }
+
+    /// `live`, without the versions that have just been replaced.
+    pub fn current(addresses: &[Self]) -> Vec<Apiserver> {
+        let mut live = Self::live(addresses);
+        live.retain(|server| !addresses.iter().any(|at| at.address == server.address && at.is_fading(&server.version)));
+        live
+    }
+
+    pub fn is_fading(&self, version: &ServerVersion) -> bool {
+        self.fading.iter().any(|fading| fading.version == *version)
     }
 
     /// A balancer counts only for what no apiserver's own address shows.
@@ -71,6 +102,6 @@ impl Address {
     }
 
     pub fn silent_for(&self) -> Option<Duration> {
-        self.seconds_since_answer.map(Duration::from_secs)
+        self.seconds_since_sign_of_life.or(self.seconds_since_answer).map(Duration::from_secs)
     }
 }

@@ -1,23 +1,10 @@
 //! Stops the guard from taking most of a running fleet out of service.
 
-use std::collections::BTreeMap;
-
 use super::{
-    node::{HoldKind, Node, Role},
-    version::Minor,
+    fleet::{Capacity, Fleet},
+    node::Node,
     window::Window,
 };
-
-/// Workers in service, counted by kind so that judging the fleet needs no scan of it.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Fleet(BTreeMap<Kind, usize>);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Kind {
-    minor: Option<Minor>,
-    held: bool,
-    live: bool,
-}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Breaker {
@@ -27,38 +14,12 @@ pub struct Breaker {
     open_with_silent: bool,
 }
 
-impl Kind {
-    fn of(node: &Node) -> Option<Self> {
-        let hold = node.marks.kind();
-        (node.role == Role::Worker && hold != Some(HoldKind::Join)).then(|| Self {
-            minor: node.minor,
-            held: hold.is_some(),
-            live: node.is_live(),
-        })
-    }
-}
-
-impl Fleet {
-    pub fn add(&mut self, node: &Node) {
-        if let Some(kind) = Kind::of(node) {
-            *self.0.entry(kind).or_default() += 1;
-        }
-    }
-
-    pub fn remove(&mut self, node: &Node) {
-        if let Some(kind) = Kind::of(node)
-            && let Some(count) = self.0.remove(&kind)
-            && count > 1
-        {
-            self.0.insert(kind, count - 1);
-        }
-    }
-
-    pub fn breaker(&self, window: Option<&Window>, max_hold_percent: u8) -> Breaker {
-        let Some(window) = window else { return Breaker::default() };
-        let is_open = |with_silent: bool| {
+impl Breaker {
+    pub fn of(fleet: &Fleet, window: Option<&Window>, max_hold_percent: u8) -> Self {
+        let Some(window) = window else { return Self::default() };
+        let is_open = |least: Capacity| {
             let (mut lost, mut all) = (0, 0);
-            for (kind, count) in self.0.iter().filter(|(kind, _)| kind.live || with_silent) {
+            for (kind, count) in fleet.running().filter(|(kind, _)| kind.capacity >= least) {
                 // A node that is back inside but not yet released is still out of service.
                 if kind.held || kind.minor.is_some_and(|minor| window.skew(minor).is_some()) {
                     lost += count;
@@ -67,19 +28,11 @@ impl Fleet {
             }
             lost * 100 > all * usize::from(max_hold_percent)
         };
-        Breaker { open: is_open(false), open_with_silent: is_open(true) }
+        // Nodes that cannot take pods must not make up the numbers, so the share has to hold without them too.
+        let open = [Capacity::NoPods, Capacity::SomePods, Capacity::AnyPod].into_iter().any(is_open);
+        Self { open, open_with_silent: is_open(Capacity::Silent) }
     }
-}
 
-impl<'a> FromIterator<&'a Node> for Fleet {
-    fn from_iter<I: IntoIterator<Item = &'a Node>>(nodes: I) -> Self {
-        let mut fleet = Self::default();
-        nodes.into_iter().for_each(|node| fleet.add(node));
-        fleet
-    }
-}
-
-impl Breaker {
     pub fn spares(self, node: &Node) -> bool {
         self.open || (!node.is_live() && self.open_with_silent)
     }
@@ -89,12 +42,12 @@ impl Breaker {
 mod tests {
     use super::*;
     use crate::policy::{
-        fixtures::{marked, window, worker},
-        node::Health,
+        fixtures::{World, marked, worker},
+        node::{Health, HoldKind, Role},
     };
 
     fn breaker(nodes: &[Node]) -> Breaker {
-        Fleet::from_iter(nodes).breaker(Some(&window(&[33])), 50)
+        World::settled(&[33]).with_fleet(nodes).breaker
     }
 
     fn silent(minor: u16) -> Node {
@@ -127,10 +80,24 @@ mod tests {
     }
 
     #[test]
-    fn removing_a_node_undoes_adding_it() {
-        let mut fleet = Fleet::from_iter(&[worker(33), worker(34), worker(34)]);
-        fleet.remove(&worker(34));
-        fleet.remove(&worker(33));
-        assert_eq!(fleet, Fleet::from_iter(&[worker(34)]));
+    fn nodes_that_cannot_take_ordinary_pods_do_not_make_up_the_numbers() {
+        let cordoned = Node { cordoned: true, ..worker(33) };
+        let not_ready = Node { health: Health::NotReady, ..worker(33) };
+        let dedicated = Node { dedicated: true, ..worker(33) };
+        for idle in [cordoned, not_ready, dedicated] {
+            assert!(breaker(&[idle.clone(), worker(34)]).open, "{idle:?}");
+            assert!(!breaker(&[idle, worker(33), worker(34)]).open);
+        }
+        let all_dedicated = [(33, true), (33, true), (34, false)].map(|(minor, cordoned)| Node {
+            dedicated: true,
+            cordoned,
+            ..worker(minor)
+        });
+        assert!(breaker(&all_dedicated).open);
+    }
+
+    #[test]
+    fn a_node_that_is_drained_for_its_upgrade_can_still_be_held() {
+        assert!(!breaker(&[Node { cordoned: true, ..worker(34) }, worker(33)]).open);
     }
 }

@@ -29,6 +29,7 @@ pub enum Enforcement {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
+    /// Also a late join: a Node that registered while no guard was answering.
     Registering,
     Running,
 }
@@ -63,7 +64,10 @@ pub fn decide(node: &Node, phase: Phase, context: Context<'_>) -> Decision {
     let ok_or = |outside: Standing| if reason.is_some() { outside } else { Standing::Ok };
     let held_or = |otherwise: Standing| if marked { Standing::Held } else { otherwise };
 
-    let (standing, wanted) = if node.role != Role::Worker {
+    // Comparing addresses costs more than all the rest, and a good node comes out the same in any role.
+    let role = if marked || reason.is_some() { context.view.role_of(node) } else { node.role };
+
+    let (standing, wanted) = if role != Role::Worker {
         (ok_or(Standing::Exempt), unmarked())
     } else if context.policy.mode_for(node, direction(node, reason.as_ref())) == Mode::Audit {
         (ok_or(Standing::Audited), unmarked())
@@ -106,25 +110,10 @@ fn hold(node: &Node, phase: Phase, reason: &Reason, policy: &Policy) -> Marks {
         Some(taint) => ours(taint.key.clone()),
         None => ours(policy.taint_key(node, kind)),
     };
-    Marks { taint: Some(taint), label: Some(reason.skew.as_str().to_owned()), reason: Some(reason.until("held")) }
-}
-
-impl Decision {
-    /// The reason to refuse this registration, if no Node of that name exists yet.
-    ///
-    /// A kubeadm control-plane node gets its role label only after it has registered, so a machine at
-    /// an apiserver's address is never refused.
-    pub fn refusal<'a>(
-        &self,
-        node: &Node,
-        policy: &Policy,
-        apiserver_addresses: impl IntoIterator<Item = &'a String>,
-    ) -> Option<&Reason> {
-        self.reason.as_ref().filter(|reason| {
-            self.standing == Standing::Held
-                && policy.mode_for(node, reason.skew) == Mode::Reject
-                && !node.is_at_any(apiserver_addresses)
-        })
+    Marks {
+        taint: Some(taint),
+        label: Some(reason.skew.as_str().to_owned()),
+        reason: Some(reason.until(kind.wording())),
     }
 }
 
@@ -150,7 +139,10 @@ impl Standing {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::policy::fixtures::{World, marked, window, worker};
+    use crate::policy::{
+        fixtures::{World, marked, window, worker},
+        platforms::Provisioner,
+    };
 
     const RELEASED: Option<Marks> = Some(Marks { taint: None, label: None, reason: None });
 
@@ -167,7 +159,7 @@ mod tests {
     #[test]
     fn the_taint_tells_each_autoscaler_what_it_means() {
         let mut world = World::settled(&[33, 34]);
-        let karpenter = Node { karpenter: true, ..worker(34) };
+        let karpenter = Node { provisioner: Some(Provisioner::Karpenter), ..worker(34) };
         assert_eq!(
             taint(&world, &worker(34), Phase::Registering),
             "startup-taint.cluster-autoscaler.kubernetes.io/kubelet-version-skew=join:NoSchedule"
@@ -249,29 +241,20 @@ mod tests {
     }
 
     #[test]
-    fn a_selector_picks_the_pools_to_refuse_and_an_apiservers_machine_is_never_refused() {
-        let refuses = |world: &World, node: &Node| {
-            world
-                .decide(node, Phase::Registering)
-                .refusal(node, &world.policy, &["192.0.2.1:6443".to_owned()])
-                .is_some()
-        };
-        let selected = Node { in_rejected_pool: true, ..worker(34) };
-        let mut world = World::settled(&[33]);
-        assert!(!refuses(&world, &worker(34)));
-        world.policy.mode = Mode::Reject;
-        assert!(refuses(&world, &worker(34)));
-        assert!(!refuses(&world, &Node { addresses: vec!["192.0.2.1".into()], ..worker(34) }));
-        world.policy.reject_selector = "pool=a".parse().ok();
-        for mode in [Mode::Reject, Mode::Taint] {
-            world.policy.mode = mode;
-            assert!(refuses(&world, &selected) && !refuses(&world, &worker(34)));
+    fn a_node_at_a_live_apiservers_address_is_the_control_plane() {
+        let at = |address: &str, node: Node| Node { addresses: vec![address.into()], ..node };
+        let world = World::settled(&[33]);
+        assert_eq!(outcome(&world, &at("192.0.2.1", worker(34))), (Standing::Exempt, None));
+        assert_eq!(outcome(&world, &at("192.0.2.1", marked(34, HoldKind::Join))), (Standing::Exempt, RELEASED));
+        assert_eq!(outcome(&world, &at("192.0.2.2", worker(34))).0, Standing::Held);
+    }
+
+    #[test]
+    fn a_taint_that_was_removed_comes_back_as_the_kind_it_was() {
+        for kind in [HoldKind::Join, HoldKind::Running] {
+            let held = marked(34, kind);
+            let stripped = Node { marks: Marks { taint: None, ..held.marks.clone() }, ..held.clone() };
+            assert_eq!(outcome(&World::settled(&[33]), &stripped), (Standing::Held, Some(held.marks)));
         }
-        let too_old = Node { in_rejected_pool: true, ..worker(29) };
-        assert!(refuses(&world, &too_old));
-        world.policy.too_old_mode = Some(Mode::Taint);
-        assert!(!refuses(&world, &too_old) && refuses(&world, &selected));
-        world.policy.mode = Mode::Audit;
-        assert!(!refuses(&world, &selected));
     }
 }

@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use super::{
-    breaker::{Breaker, Fleet},
+    address::Address,
+    breaker::Breaker,
     decide::{Context, Decision, Enforcement, Phase, decide},
+    fleet::Fleet,
     node::{Health, HoldKind, Node},
     roster::Timing,
     settings::Policy,
@@ -26,8 +28,19 @@ pub fn apiservers(minors: &[u16]) -> Vec<Apiserver> {
         .collect()
 }
 
+pub fn addresses(minors: &[u16]) -> Vec<Address> {
+    let answering = |Apiserver { address, version }| Address {
+        address,
+        listed: true,
+        versions: vec![version],
+        seconds_since_answer: Some(0),
+        ..Address::default()
+    };
+    apiservers(minors).into_iter().map(answering).collect()
+}
+
 pub fn window(minors: &[u16]) -> Window {
-    Window::of(&apiservers(minors), None).unwrap()
+    Window::seen(&addresses(minors), None).unwrap()
 }
 
 pub fn worker(minor: u16) -> Node {
@@ -70,7 +83,10 @@ impl World {
     }
 
     pub fn with_fleet(self, nodes: &[Node]) -> Self {
-        Self { breaker: Fleet::from_iter(nodes).breaker(self.view.window(), self.policy.max_hold_percent), ..self }
+        Self {
+            breaker: Breaker::of(&Fleet::of(nodes, &self.view), self.view.window(), self.policy.max_hold_percent),
+            ..self
+        }
     }
 
     pub fn decide(&self, node: &Node, phase: Phase) -> Decision {

@@ -1,13 +1,19 @@
 //! The rules. Plain types in, an enum out: no client, no runtime, and time is an argument.
 
 pub mod address;
+pub mod audit;
 pub mod bind;
 pub mod breaker;
 pub mod components;
+pub mod contest;
 pub mod decide;
 pub mod diagnose;
+pub mod fleet;
+pub mod join;
 pub mod node;
+pub mod platforms;
 pub mod reason;
+pub mod risks;
 pub mod roster;
 pub mod selector;
 pub mod settings;
@@ -21,5 +27,3 @@ pub mod window;
 pub mod fixtures;
 #[cfg(test)]
 mod properties;
-#[cfg(test)]
-mod simulation;

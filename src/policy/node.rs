@@ -1,6 +1,6 @@
 //! A Node, as far as the policy cares.
 
-use super::version::Minor;
+use super::{platforms::Provisioner, version::Minor};
 
 pub const TAINT_NAME: &str = "kubelet-version-skew";
 pub const NO_SCHEDULE: &str = "NoSchedule";
@@ -14,8 +14,13 @@ pub struct Node {
     /// Of the control plane's roles it has only etcd's, so it runs no apiserver.
     pub etcd_only: bool,
     pub health: Health,
+    /// Or otherwise closed to new pods: being drained or deleted, or tainted by Kubernetes itself.
     pub cordoned: bool,
-    pub karpenter: bool,
+    /// Someone else's taint keeps ordinary pods off it.
+    pub dedicated: bool,
+    pub provisioner: Option<Provisioner>,
+    pub evidence: WorkerEvidence,
+    pub karpenter_initialized: bool,
     /// Matches `--reject-selector`.
     pub in_rejected_pool: bool,
     pub marks: Marks,
@@ -31,6 +36,17 @@ pub enum Role {
     ControlPlane,
     Virtual,
     Exempted,
+}
+
+/// A kubeadm control-plane machine registers with no role, so the lack of one does not make a worker.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum WorkerEvidence {
+    #[default]
+    None,
+    /// A cloud machine, which is a worker where the control plane is hosted or registers with its role.
+    Cloud,
+    /// It has a label or taint that only workers get.
+    Certain,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -65,6 +81,14 @@ pub enum HoldKind {
 }
 
 impl HoldKind {
+    /// For the reason annotation, which so keeps the kind when someone removes the taint.
+    pub fn wording(self) -> &'static str {
+        match self {
+            Self::Join => "held at join",
+            Self::Running => "held",
+        }
+    }
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Join => "join",
@@ -82,6 +106,9 @@ impl Marks {
         match &self.taint {
             // A kubelet may register with the taint itself, under any value.
             Some(taint) if taint.value != HoldKind::Running.as_str() => Some(HoldKind::Join),
+            None if self.reason.as_ref().is_some_and(|reason| reason.contains(HoldKind::Join.wording())) => {
+                Some(HoldKind::Join)
+            }
             _ if self.is_empty() => None,
             _ => Some(HoldKind::Running),
         }
@@ -102,6 +129,19 @@ impl Taint {
 impl Node {
     pub fn is_live(&self) -> bool {
         self.health != Health::Silent
+    }
+
+    /// Leaving aside the guard's own taint.
+    pub fn can_take_pods(&self) -> bool {
+        self.health == Health::Ready && !self.cordoned
+    }
+
+    pub fn is_karpenters(&self) -> bool {
+        self.provisioner == Some(Provisioner::Karpenter)
+    }
+
+    pub fn is_held_at_join(&self) -> bool {
+        self.marks.kind() == Some(HoldKind::Join)
     }
 
     pub fn is_tainted(&self) -> bool {

@@ -43,7 +43,7 @@ prop_compose! {
     fn world()(
         minors in prop::collection::vec(32..35u16, 1..4),
         state in 0..3,
-        modes in [select(vec![Mode::Taint, Mode::Reject, Mode::Audit]), select(vec![Mode::Taint, Mode::Audit])],
+        modes in [select(vec![Mode::Auto, Mode::Taint, Mode::Reject, Mode::Audit]), select(vec![Mode::Taint, Mode::Audit])],
         paused in prop::bool::weighted(0.1),
         fleet in prop::collection::vec(node(), 0..4),
     ) -> World {

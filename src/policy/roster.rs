@@ -10,7 +10,10 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{version::ServerVersion, window::Apiserver};
+use super::{
+    address::{Address, Fading},
+    version::ServerVersion,
+};
 
 /// Answers further apart than this are not one unbroken stretch.
 const LONGEST_GAP: Duration = Duration::from_secs(5);
@@ -45,9 +48,14 @@ pub struct Record {
     pub last_probe: LastProbe,
     known_since: Instant,
     /// Its last answer, or since then its last HTTP error.
-    last_sign: Instant,
+    pub last_sign: Instant,
     versions: Vec<Seen>,
+    /// Its versions are from an earlier guard, and it has not answered this one.
     inherited: bool,
+    /// Its versions have come in turn, so there is more than one apiserver behind it.
+    shared: bool,
+    /// An earlier guard counted it, so it is waited for as if it were listed.
+    awaited: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -62,6 +70,7 @@ struct Seen {
     version: ServerVersion,
     /// How long the address has been answering without this version.
     missed: Duration,
+    in_last_answer: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -71,6 +80,8 @@ pub struct Roster {
     /// The first and last answer, from any address, of the current unbroken stretch.
     heard: Option<(Instant, Instant)>,
     has_list: bool,
+    /// Set for the commands, which cannot wait for an inherited version to lapse.
+    first_answer_overrides: bool,
 }
 
 impl Origin {
@@ -86,14 +97,20 @@ impl Origin {
 }
 
 impl Record {
-    fn silent_for(&self, now: Instant) -> Duration {
+    pub fn silent_for(&self, now: Instant) -> Duration {
         now.saturating_duration_since(self.last_sign)
+    }
+}
+
+impl Seen {
+    fn now(version: &ServerVersion) -> Self {
+        Self { version: version.clone(), missed: Duration::ZERO, in_last_answer: true }
     }
 }
 
 impl Roster {
     pub fn new(timing: Timing) -> Self {
-        Self { timing, records: BTreeMap::new(), heard: None, has_list: false }
+        Self { timing, records: BTreeMap::new(), heard: None, has_list: false, first_answer_overrides: false }
     }
 
     pub fn records(&self) -> &BTreeMap<String, Record> {
@@ -113,6 +130,8 @@ impl Roster {
             last_sign: now,
             versions: Vec::new(),
             inherited: false,
+            shared: false,
+            awaited: false,
         });
         record.origin = record.origin.max(origin);
         Some(record)
@@ -131,18 +150,46 @@ impl Roster {
         }
     }
 
-    /// Takes over what an earlier guard knew, which counts only until the address answers for itself.
-    pub fn inherit(&mut self, address: &str, versions: &[ServerVersion], silent_for: Duration, now: Instant) {
-        let recent = silent_for < self.timing.silent_limit;
-        if let Some(record) = self.add(address, Origin::Discovered, now)
-            && recent
-            && record.last_answer.is_none()
-        {
-            let versions = versions.iter().take(MAX_VERSIONS_PER_ADDRESS).cloned();
-            record.versions = versions.map(|version| Seen { version, missed: Duration::ZERO }).collect();
+    /// For a command: what a guard published `age` ago counts only until each address answers for itself.
+    pub fn recall(&mut self, stored: &[Address], age: Duration, now: Instant) {
+        self.first_answer_overrides = true;
+        // The guard's own server may mean nothing from here.
+        for address in stored.iter().filter(|address| address.is_direct()) {
+            self.inherit(&address.address, address, age, age, now);
+        }
+    }
+
+    /// For a guard: carries on from what an earlier one published `age` ago, and is never more lenient than that one.
+    pub fn restore(&mut self, stored: &[Address], age: Duration, now: Instant) {
+        // While no guard asked, an address was not silent. But what is too old to hold nodes by only delays releases.
+        let recent = age < self.timing.silent_limit;
+        let silence = if recent { Duration::ZERO } else { age };
+        let own =
+            self.records.iter().find(|(_, record)| record.origin == Origin::Configured).map(|(own, _)| own.clone());
+        for address in stored {
+            if address.is_direct() {
+                self.inherit(&address.address, address, age, silence, now);
+            }
+            if let Some(own) = own.as_ref().filter(|_| address.origin == Origin::Configured) {
+                self.inherit(own, address, age, silence, now);
+            }
+        }
+    }
+
+    fn inherit(&mut self, at: &str, stored: &Address, age: Duration, further_silence: Duration, now: Instant) {
+        let limit = self.timing.silent_limit;
+        let Some(record) = self.add(at, Origin::Discovered, now) else { return };
+        let silence = stored.silent_for().map(|silence| silence.saturating_add(further_silence));
+        record.awaited = !stored.versions.is_empty();
+        let Some(silence) = silence.filter(|silence| *silence < limit && !stored.versions.is_empty()) else { return };
+        let known = |version: &&ServerVersion| record.versions.iter().any(|seen| seen.version == **version);
+        let more: Vec<Seen> = stored.versions.iter().filter(|version| !known(version)).map(Seen::now).collect();
+        record.versions.extend(more.into_iter().take(MAX_VERSIONS_PER_ADDRESS));
+        if record.last_answer.is_none() {
             // A machine that has only just booted cannot count back that far.
-            record.last_sign = now.checked_sub(silent_for).unwrap_or(now);
-            record.last_answer = Some(record.last_sign);
+            let ago = |time: Duration| now.checked_sub(time).unwrap_or(now);
+            let since_answer = Duration::from_secs(stored.seconds_since_answer.unwrap_or_default());
+            (record.last_answer, record.last_sign) = (Some(ago(since_answer.saturating_add(age))), ago(silence));
             record.inherited = true;
         }
     }
@@ -153,18 +200,23 @@ impl Roster {
     }
 
     pub fn answered(&mut self, address: &str, samples: &[ServerVersion], now: Instant) {
-        let first_contact = self.is_first_contact(address, now);
         let Some(record) = self.records.get_mut(address) else { return };
-        if first_contact {
+        let gap = record.silent_for(now);
+        if gap >= self.timing.silent_limit || (record.inherited && self.first_answer_overrides) {
             record.versions.clear();
         }
-        let gap = record.silent_for(now);
+        record.shared |= samples.iter().any(|version| *version != samples[0]);
+        for seen in &mut record.versions {
+            let in_this_answer = samples.contains(&seen.version);
+            record.shared |= in_this_answer && !seen.in_last_answer;
+            seen.in_last_answer = in_this_answer;
+        }
         if record.last_probe == LastProbe::Answered && gap <= LONGEST_GAP {
             record.versions.iter_mut().for_each(|seen| seen.missed += gap);
         }
         for version in samples {
             record.versions.retain(|seen| seen.version != *version);
-            record.versions.push(Seen { version: version.clone(), missed: Duration::ZERO });
+            record.versions.push(Seen::now(version));
         }
         record.versions.retain(|seen| seen.missed < self.timing.grace);
         record.versions.sort_by(|a, b| {
@@ -174,6 +226,7 @@ impl Roster {
         (record.last_answer, record.last_sign) = (Some(now), now);
         record.last_probe = LastProbe::Answered;
         record.inherited = false;
+        record.shared &= record.versions.len() > 1;
         self.heard = Some((self.heard_since(now).unwrap_or(now), now));
     }
 
@@ -213,13 +266,18 @@ impl Roster {
         those(true).chain(those(false))
     }
 
-    pub fn live(&self, now: Instant) -> Vec<Apiserver> {
-        self.in_naming_order()
-            .flat_map(|(address, record)| {
-                self.versions(record, now)
-                    .map(|version| Apiserver { address: address.clone(), version: version.clone() })
-            })
-            .collect()
+    /// The versions that an answering address has left behind. Behind a balancer one answer says too little.
+    pub fn fading<'a>(&self, record: &'a Record) -> impl Iterator<Item = Fading> + use<'a> {
+        let grace = self.timing.grace;
+        let whole_seconds = |time: Duration| time.as_secs() + u64::from(time.subsec_nanos() > 0);
+        let is_gone = move |seen: &&Seen| !seen.in_last_answer && (!record.shared || seen.missed * 2 >= grace);
+        record.versions.iter().filter(|_| record.last_probe == LastProbe::Answered).filter(is_gone).map(move |seen| {
+            Fading {
+                version: seen.version.clone(),
+                seconds_left: whole_seconds(grace.saturating_sub(seen.missed)),
+                grace_seconds: whole_seconds(grace),
+            }
+        })
     }
 
     pub fn first_round_done(&self) -> bool {
@@ -231,7 +289,7 @@ impl Roster {
         let is_recent = |since: Instant| now.saturating_duration_since(since) < self.timing.silent_limit;
         // Without the list, there is no knowing who has not been heard.
         let awaited = self.records.values().any(|record| {
-            let unheard = record.origin.is_expected(record.listed) && record.last_answer.is_none();
+            let unheard = (record.awaited || record.origin.is_expected(record.listed)) && record.last_answer.is_none();
             (unheard || !self.has_list) && is_recent(record.known_since)
         });
         let unbroken = |since: Instant| now.saturating_duration_since(since.max(sighted_since));
@@ -360,12 +418,50 @@ mod tests {
         assert_eq!(scene.run(120, &[]), ("blind", None));
     }
 
+    fn stored(address: &str, minor: u16) -> [Address; 1] {
+        let (address, versions) = (address.to_owned(), vec![server(minor)]);
+        [Address { address, versions, seconds_since_answer: Some(0), ..Address::default() }]
+    }
+
     #[test]
-    fn inherited_versions_count_for_a_silent_address_and_yield_to_its_first_answer() {
+    fn for_a_command_stored_versions_count_for_a_silent_address_and_yield_to_its_first_answer() {
         let mut scene = Scene::listing(&["b"]);
-        scene.roster.inherit("a", &[server(33)], Duration::from_secs(10), scene.now);
+        scene.roster.recall(&stored("a", 33), Duration::from_secs(10), scene.now);
         assert_eq!(scene.run(60, &[("b", 34)]), ("settled", Some(33)));
         assert_eq!(scene.run(1, &[("a", 34), ("b", 34)]), ("settled", Some(34)));
+    }
+
+    #[test]
+    fn for_a_guard_stored_versions_last_a_whole_grace_and_its_own_absence_is_not_silence() {
+        let mut scene = Scene::listing(&["b"]);
+        scene.roster.restore(&stored("a", 33), Duration::from_secs(100), scene.now);
+        assert_eq!(scene.run(60, &[("b", 34)]), ("settled", Some(33)));
+        assert_eq!(scene.run(30, &[("a", 34), ("b", 34)]), ("settled", Some(33)));
+        assert_eq!(scene.run(1, &[("a", 34), ("b", 34)]), ("settled", Some(34)));
+    }
+
+    #[test]
+    fn a_view_from_long_ago_holds_nothing_but_delays_settling() {
+        let mut scene = Scene::listing(&["b"]);
+        scene.roster.restore(&stored("a", 30), Duration::from_secs(86_400), scene.now);
+        assert_eq!(scene.run(119, &[("b", 34)]), ("settling", Some(34)));
+        assert_eq!(scene.run(1, &[("b", 34)]), ("settled", Some(34)));
+    }
+
+    #[test]
+    fn a_replaced_version_is_fading_at_once_but_behind_a_balancer_only_after_half_the_grace() {
+        let seconds_left =
+            |scene: &Scene| Address::all(&scene.roster, scene.now)[0].fading.first().map(|f| f.seconds_left);
+        let mut scene = Scene::listing(&["a"]);
+        scene.run(5, &[("a", 33)]);
+        scene.run(1, &[("a", 34)]);
+        assert_eq!(seconds_left(&scene), Some(29));
+        scene.run(1, &[("a", 33)]);
+        assert_eq!(seconds_left(&scene), None);
+        scene.run(14, &[("a", 34)]);
+        assert_eq!(seconds_left(&scene), None);
+        scene.run(1, &[("a", 34)]);
+        assert_eq!(seconds_left(&scene), Some(15));
     }
 
     #[test]
@@ -382,6 +478,6 @@ mod tests {
         scene.roster.set_listed(&(0..1000).map(|n| n.to_string()).collect::<Vec<_>>(), scene.now);
         scene.roster.answered("0", &(0..100).map(server).collect::<Vec<_>>(), scene.now);
         assert_eq!(scene.roster.records.len(), MAX_ADDRESSES);
-        assert_eq!(scene.roster.live(scene.now).len(), MAX_VERSIONS_PER_ADDRESS);
+        assert_eq!(Address::live(&Address::all(&scene.roster, scene.now)).len(), MAX_VERSIONS_PER_ADDRESS);
     }
 }

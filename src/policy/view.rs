@@ -4,7 +4,12 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::{roster::Roster, window::Window};
+use super::{
+    address::Address,
+    node::{Node, Role},
+    roster::Roster,
+    window::Window,
+};
 
 /// A Node cache that has had no contact for this long is no ground for a decision.
 pub const CACHE_LIMIT: Duration = Duration::from_secs(60);
@@ -26,6 +31,9 @@ pub enum Blindness {
     EmptyWindow,
     #[error("the Node cache is out of contact")]
     StaleNodes,
+    /// Never published, so the first release need not know it.
+    #[error("what the last guard saw has not been read yet")]
+    StoredViewUnread,
 }
 
 impl View {
@@ -36,6 +44,12 @@ impl View {
             Self::Blind(_) => None,
             Self::Settling(window) | Self::Settled(window) => Some(window),
         }
+    }
+
+    /// Whatever its labels say, a Node at the address of a live apiserver is part of the control plane.
+    pub fn role_of(&self, node: &Node) -> Role {
+        let hosts_apiserver = self.window().is_some_and(|window| node.is_at_any(&window.apiserver_addresses));
+        if hosts_apiserver { Role::ControlPlane } else { node.role }
     }
 
     pub fn is_settled(&self) -> bool {
@@ -59,9 +73,9 @@ pub struct Sight {
 
 impl Sight {
     pub fn look(&mut self, roster: &Roster, nodes_fresh: bool, max_lag: Option<u16>, now: Instant) -> View {
-        let live = roster.live(now);
-        let seen = match Window::of(&live, max_lag) {
-            None if live.is_empty() => Err(Blindness::NoVersion),
+        let addresses = Address::all(roster, now);
+        let seen = match Window::seen(&addresses, max_lag) {
+            None if addresses.iter().all(|address| address.versions.is_empty()) => Err(Blindness::NoVersion),
             None => Err(Blindness::EmptyWindow),
             Some(_) if !nodes_fresh => Err(Blindness::StaleNodes),
             Some(window) => Ok(window),

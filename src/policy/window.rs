@@ -1,9 +1,12 @@
 //! The kubelets that every live apiserver allows.
 //! <https://kubernetes.io/releases/version-skew-policy/#kubelet>
 
-use std::fmt;
+use std::{fmt, time::Duration};
 
-use super::version::{Minor, ServerVersion};
+use super::{
+    address::Address,
+    version::{Minor, ServerVersion},
+};
 
 /// One version seen at one address.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,6 +35,10 @@ pub struct Window {
     /// Sets the top.
     pub oldest: Apiserver,
     pub floor: Floor,
+    /// The apiservers' own `host:port`, leaving out a balancer.
+    pub apiserver_addresses: Vec<String>,
+    /// The window once the versions that have just been replaced stop counting, and the longest that this takes.
+    pub next: Option<(Box<Window>, Duration)>,
 }
 
 impl Window {
@@ -45,7 +52,24 @@ impl Window {
             Some(lag) if max.back(lag) > supported => (max.back(lag), Floor::MaxLag(lag)),
             _ => (supported, Floor::Newest(newest.clone())),
         };
-        (min <= max).then(|| Self { min, max, oldest: oldest.clone(), floor })
+        (min <= max).then(|| Self {
+            min,
+            max,
+            oldest: oldest.clone(),
+            floor,
+            apiserver_addresses: Vec::new(),
+            next: None,
+        })
+    }
+
+    pub fn seen(addresses: &[Address], max_lag: Option<u16>) -> Option<Self> {
+        let own = addresses.iter().filter(|address| address.is_direct() && !address.versions.is_empty());
+        let grace = addresses.iter().flat_map(|address| &address.fading).map(|fading| fading.grace_seconds).max();
+        let next = grace.and_then(|seconds| {
+            Some((Box::new(Self::of(&Address::current(addresses), max_lag)?), Duration::from_secs(seconds)))
+        });
+        let apiserver_addresses = own.map(|address| address.address.clone()).collect();
+        Some(Self { apiserver_addresses, next, ..Self::of(&Address::live(addresses), max_lag)? })
     }
 
     pub fn skew(&self, kubelet: Minor) -> Option<Skew> {

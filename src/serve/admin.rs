@@ -1,11 +1,11 @@
 //! The admin port: `/livez`, `/readyz` and `/metrics`.
 
-use std::{sync::Arc, time::Instant};
+use std::sync::Arc;
 
 use axum::{Router, extract::State, response::IntoResponse, routing::get};
 use http::{StatusCode, header::CONTENT_TYPE};
 use prometheus::{TEXT_FORMAT, TextEncoder};
-use tokio::sync::watch;
+use tokio::{sync::watch, time::Instant};
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -53,14 +53,16 @@ async fn metrics(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
 }
 
 fn render(admin: &Admin) -> prometheus::Result<String> {
-    let addresses = Address::all(&admin.observer.apiservers.known().roster, Instant::now());
+    let addresses = Address::all(&admin.observer.apiservers.known().roster, Instant::now().into_std());
     let slice_unreadable = admin.observer.apiservers.known().slice_error().is_some();
-    let refused_machines = admin.refusals.waiting(&admin.observer);
+    let refused_machines = admin.refusals.waiting(&admin.observer.snapshot());
+    let cache_age = admin.observer.cache_age();
     let mut families = gauges::gather(&gauges::State {
         snapshot: &admin.observer.snapshot(),
         addresses: &addresses,
         slice_unreadable,
         refused_machines,
+        cache_age,
         leader: admin.leadership.is_held(),
         canary_ok: *admin.canary.borrow() == Canary::Reached,
         certificate_expiry: admin.certificate.expiry(),

@@ -39,7 +39,13 @@ pub async fn run(client: Client, namespace: String, result: Arc<watch::Sender<Ca
         };
         let pause = if canary == Canary::Reached { INTERVAL } else { RETRY };
         if result.send_replace(canary.clone()) != canary {
-            tracing::info!(?canary, "canary changed");
+            match canary {
+                Canary::Reached => tracing::info!("the apiserver reaches the webhook"),
+                Canary::Failing(cause) => {
+                    tracing::warn!(cause, "the canary fails, so joins and binds may pass unchecked")
+                }
+                Canary::Untried => tracing::info!("the canary waits for the status ConfigMap"),
+            }
         }
         tokio::time::sleep(pause).await;
     }

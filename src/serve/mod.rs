@@ -11,7 +11,7 @@ mod rate_limit;
 pub mod tls;
 pub mod webhook;
 
-use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{io, net::SocketAddr, sync::Arc};
 
 use tokio::{
     signal::unix::{Signal, SignalKind, signal},
@@ -22,12 +22,12 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     api::{self, Client},
-    observe::{self, Observer},
+    observe::Observer,
     policy::settings::{Mode, Policy},
     stored::status::Canary,
 };
 use admin::Admin;
-use controller::{leader::Elector, publish::Publisher, reconcile::Reconciler};
+use controller::{components::ComponentWatch, leader::Elector, publish::Publisher, reconcile::Reconciler};
 use flags::ServeFlags;
 use http::Server;
 use metrics::Metrics;
@@ -65,9 +65,10 @@ pub async fn run(client: Client, namespace: String, flags: ServeFlags) -> Result
         (listen("--listen", flags.listen)?, listen("--admin-listen", flags.admin_listen)?);
     let mut tasks = JoinSet::new();
     let certificate = keep_certificate(&client, &namespace, &flags, &mut tasks)?;
-    let observer = observe(&client, &namespace, &flags, &mut tasks).await?;
+    let observer = observe(&client, &namespace, &flags, &mut tasks)?;
 
     let (metrics, refusals) = (Arc::new(Metrics::new()?), Arc::new(Refusals::default()));
+    client.register_metrics(&metrics.registry)?;
     let canary = Arc::new(watch::Sender::new(Canary::default()));
     tasks.spawn(refusals.clone().keep_events(client.clone(), metrics.clone()));
     tasks.spawn(canary::run(client.unpooled()?, namespace.clone(), canary.clone()));
@@ -82,11 +83,16 @@ pub async fn run(client: Client, namespace: String, flags: ServeFlags) -> Result
         identity,
         observer: observer.clone(),
         canary: canary.subscribe(),
+        refused_machines: {
+            let (refusals, observer) = (refusals.clone(), observer.clone());
+            Box::new(move || refusals.waiting(&observer.snapshot()))
+        },
     };
+    let components = ComponentWatch::new(&client, observer.clone(), &metrics.registry)?;
     let terms = leadership.clone();
-    tasks.spawn(
-        async move { terms.during_each_term(async || _ = tokio::join!(reconciler.run(), publisher.run())).await },
-    );
+    tasks.spawn(async move {
+        terms.during_each_term(async || _ = tokio::join!(reconciler.run(), publisher.run(), components.run())).await
+    });
 
     // These end by themselves at shutdown, and are waited for.
     let mut services = JoinSet::new();
@@ -147,7 +153,7 @@ fn keep_certificate(
     Ok(served)
 }
 
-async fn observe(
+fn observe(
     client: &Client,
     namespace: &str,
     flags: &ServeFlags,
@@ -158,17 +164,11 @@ async fn observe(
     if policy.reject_selector.is_none() && [Some(policy.mode), policy.too_old_mode].contains(&Some(Mode::Reject)) {
         tracing::warn!(
             "a joining kubeadm control-plane node has no role label yet and could be refused; \
-             use --reject-selector to refuse worker pools only"
+             use --mode auto, or --reject-selector to refuse worker pools only"
         );
     }
-    let stored = observe::status::read(&client.within(Duration::from_secs(3)), namespace).await;
-    let stored =
-        stored.inspect_err(|error| tracing::warn!(%error, "starting without the last published view")).ok().flatten();
-    let observer = Arc::new(Observer::new(client, policy, &flags.discovery.clone().into(), stored.as_ref())?);
-    tasks.spawn(observer.clone().follow_nodes());
-    tasks.spawn(observer.apiservers.clone().run());
-    tasks.spawn(observer.clone().follow_pause(namespace.to_owned()));
-    tasks.spawn(observer.clone().keep_looking());
+    let observer = Arc::new(Observer::new(client, policy, &flags.discovery.clone().into())?);
+    tasks.spawn(observer.clone().run(namespace.to_owned()));
     Ok(observer)
 }
 

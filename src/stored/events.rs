@@ -14,6 +14,7 @@ pub enum Kind {
     Held,
     Released,
     Refused,
+    Audited,
     ComponentSkew,
 }
 
@@ -23,6 +24,7 @@ impl Kind {
             Self::Held => "SkewHeld",
             Self::Released => "SkewReleased",
             Self::Refused => "JoinRefused",
+            Self::Audited => "SkewAudited",
             Self::ComponentSkew => "ComponentSkew",
         }
     }

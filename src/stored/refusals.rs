@@ -1,4 +1,5 @@
 //! A refused machine has no Node, so its record is an Event: one series a machine, shared by all replicas.
+//! Audit mode keeps its record in the same form, since that Node may soon be gone too.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -9,18 +10,21 @@ use serde::Serialize;
 
 use super::events::{self, Kind};
 use crate::{
-    policy::{node::Node, reason::Reason, version::Minor},
+    policy::{node::Node, platforms::Provisioner, reason::Reason, version::Minor},
     text::printable,
 };
 
-/// A machine that has not tried for this long has joined, or is gone.
-pub const RECENT: Duration = Duration::from_secs(300);
+/// A machine that has not tried for this long has joined, or is gone. A kubelet tries every 7 s, and is back within
+/// 10 s when it has exited.
+pub const RECENT: Duration = Duration::from_secs(60);
 
 const ADDRESSES: &str = "kube-skew-guard/addresses";
 const PROVIDER_ID: &str = "kube-skew-guard/provider-id";
 const POOL: &str = "kube-skew-guard/pool";
 const KUBELET_VERSION: &str = "kube-skew-guard/kubelet-version";
 const APISERVER: &str = "kube-skew-guard/apiserver";
+const PROVISIONER: &str = "kube-skew-guard/provisioner";
+const JOIN_HOLDS: &str = "kube-skew-guard/join-holds";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -37,10 +41,22 @@ pub struct Refusal {
     pub first_seen: Timestamp,
     pub last_seen: Timestamp,
     pub attempts: i32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub provisioner: Option<Provisioner>,
+    /// Present if it would have been held but for the limit: how much of that was used, such as `3 of 3`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub past_limit: Option<String>,
+    /// `Refused`, or `Audited` for what audit mode let pass.
+    #[serde(skip)]
+    pub kind: Kind,
 }
 
 impl Refusal {
     pub fn new(node: &Node, reason: &Reason, now: Timestamp) -> Self {
+        Self::of(Kind::Refused, node, reason, &reason.until("refused"), now)
+    }
+
+    pub fn of(kind: Kind, node: &Node, reason: &Reason, sentence: &str, now: Timestamp) -> Self {
         let mut addresses = node.addresses.clone();
         addresses.dedup();
         let mut refusal = Self {
@@ -54,9 +70,12 @@ impl Refusal {
             first_seen: now,
             last_seen: now,
             attempts: 1,
+            provisioner: node.provisioner,
+            past_limit: None,
+            kind,
         };
         let pool = node.pool.as_deref().unwrap_or("none");
-        refusal.message = format!("{} (machine {}, pool {pool})", reason.until("refused"), refusal.machine());
+        refusal.message = format!("{sentence} (machine {}, pool {pool})", refusal.machine());
         refusal
     }
 
@@ -68,7 +87,7 @@ impl Refusal {
 
     /// The same on every replica. Clouds reuse a node's name, so the instance counts too.
     pub fn event_name(&self) -> String {
-        events::name_for(Kind::Refused, &[&self.name, self.provider_id.as_deref().unwrap_or_default()])
+        events::name_for(self.kind, &[&self.name, self.provider_id.as_deref().unwrap_or_default()])
     }
 
     /// Adds an earlier part of the same series.
@@ -87,6 +106,7 @@ impl Refusal {
             pool: self.pool.clone(),
             provider_id: self.provider_id.clone(),
             addresses: self.addresses.clone(),
+            provisioner: self.provisioner,
             ..Node::default()
         }
     }
@@ -98,11 +118,13 @@ impl Refusal {
             (POOL, self.pool.clone()),
             (KUBELET_VERSION, Some(self.kubelet_version.clone())),
             (APISERVER, Some(self.apiserver.clone())),
+            (PROVISIONER, self.provisioner.map(|provisioner| provisioner.name().to_owned())),
+            (JOIN_HOLDS, self.past_limit.clone()),
         ];
         let annotations: BTreeMap<String, String> =
             details.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect();
         // A kubelet puts the node's name for the uid too, and `kubectl describe node` looks for that.
-        let mut event = events::about_node(Kind::Refused, self.event_name(), &self.name, &self.name, &self.message);
+        let mut event = events::about_node(self.kind, self.event_name(), &self.name, &self.name, &self.message);
         event.metadata.annotations = Some(annotations);
         (event.first_timestamp, event.last_timestamp) = (Some(Time(self.first_seen)), Some(Time(self.last_seen)));
         event.count = Some(self.attempts);
@@ -122,6 +144,11 @@ impl Refusal {
             first_seen: event.first_timestamp.as_ref()?.0,
             last_seen: event.last_timestamp.as_ref()?.0,
             attempts: event.count?,
+            provisioner: detail(PROVISIONER).and_then(|name| Provisioner::named(&name)),
+            past_limit: detail(JOIN_HOLDS),
+            kind: [Kind::Refused, Kind::Audited]
+                .into_iter()
+                .find(|kind| event.reason.as_deref() == Some(kind.reason()))?,
         })
     }
 }
@@ -139,6 +166,14 @@ mod tests {
             Refusal::new(&node, &Reason::of(&node, &window(&[33])).unwrap(), Timestamp::UNIX_EPOCH)
         };
         assert_eq!(Refusal::from_event(&refusal("i-1").to_event()), Some(refusal("i-1")));
+        let audited = Refusal {
+            kind: Kind::Audited,
+            provisioner: Some(Provisioner::Eks),
+            past_limit: Some("3 of 3".into()),
+            ..refusal("i-1")
+        };
+        assert_eq!(Refusal::from_event(&audited.to_event()), Some(audited.clone()));
+        assert_ne!(audited.event_name(), refusal("i-1").event_name());
         assert_eq!(refusal("i-1").machine(), "i-1");
         assert_ne!(refusal("i-1").event_name(), refusal("i-2").event_name());
     }

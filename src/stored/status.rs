@@ -36,8 +36,44 @@ pub struct Published {
     pub apiservers: Vec<Address>,
     /// Why the EndpointSlice has never been read.
     pub slice_error: Option<String>,
+    #[serde(with = "policy")]
     pub policy: Policy,
     pub canary: Canary,
+    /// Those that the leader is refusing. In a mass refusal their Events lag behind.
+    #[serde(default)]
+    pub refused_machines: usize,
+}
+
+/// The first release fails on a mode that it does not know, so `auto` is stored as `taint` beside a flag.
+mod policy {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    use crate::policy::settings::{Mode, Policy};
+
+    #[derive(Serialize, Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Stored {
+        #[serde(flatten)]
+        policy: Policy,
+        #[serde(default)]
+        auto: bool,
+        #[serde(default)]
+        too_old_auto: bool,
+    }
+
+    pub fn serialize<S: Serializer>(policy: &Policy, serializer: S) -> Result<S::Ok, S::Error> {
+        let known = |mode: Mode| if mode == Mode::Auto { Mode::Taint } else { mode };
+        let (auto, too_old_auto) = (policy.mode == Mode::Auto, policy.too_old_mode == Some(Mode::Auto));
+        let policy =
+            Policy { mode: known(policy.mode), too_old_mode: policy.too_old_mode.map(known), ..policy.clone() };
+        Stored { policy, auto, too_old_auto }.serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Policy, D::Error> {
+        let Stored { policy, auto, too_old_auto } = Stored::deserialize(deserializer)?;
+        let mode = if auto { Mode::Auto } else { policy.mode };
+        Ok(Policy { mode, too_old_mode: too_old_auto.then_some(Mode::Auto).or(policy.too_old_mode), ..policy })
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -62,7 +98,7 @@ pub struct Stored {
 
 impl Published {
     pub fn view(&self) -> View {
-        match (self.blind, Window::of(&Address::live(&self.apiservers), self.policy.max_lag)) {
+        match (self.blind, Window::seen(&self.apiservers, self.policy.max_lag)) {
             (None, Some(window)) if self.settled => View::Settled(window),
             (None, Some(window)) => View::Settling(window),
             (blind, _) => View::Blind(blind.unwrap_or(Blindness::NoVersion)),
@@ -74,6 +110,11 @@ impl Stored {
     /// The published view, if a guard is still keeping it up.
     pub fn current(&self) -> Option<&Published> {
         self.published.as_ref().filter(|_| self.age < CURRENT_FOR)
+    }
+
+    /// When a guard last wrote it, by the server's clock.
+    pub fn written(&self) -> Option<Timestamp> {
+        self.server_time.checked_sub(self.age).ok()
     }
 
     pub fn from_config_map(status: &ConfigMap, server_time: Timestamp) -> Self {
@@ -98,6 +139,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
+    use crate::policy::settings::Mode;
 
     /// Every later release must read this, whole.
     const FORMAT_1: &str = r#"{
@@ -122,8 +164,21 @@ mod tests {
     #[test]
     fn format_1_is_read_whole() {
         let published = stored(FORMAT_1, json!({})).published.unwrap();
-        assert_eq!(json!(published), serde_json::from_str::<Value>(FORMAT_1).unwrap());
+        let mut expected: Value = serde_json::from_str(FORMAT_1).unwrap();
+        let added =
+            json!({ "refusedMachines": 0, "policy": { "maxJoinHolds": "3", "auto": false, "tooOldAuto": false } });
+        json_patch::merge(&mut expected, &added);
+        assert_eq!(json!(published), expected);
         assert_eq!(published.view().window().map(|window| (window.min.minor, window.max.minor)), Some((30, 32)));
+    }
+
+    #[test]
+    fn auto_is_stored_as_a_mode_that_the_first_release_knows() {
+        let policy = Policy { too_old_mode: Some(Mode::Auto), ..Policy::default() };
+        let published = Published { format: FORMAT, policy, ..Published::default() };
+        let written = json!(published);
+        assert_eq!([&written["policy"]["mode"], &written["policy"]["tooOldMode"]], ["taint", "taint"]);
+        assert_eq!(stored(&written.to_string(), json!({})).published, Some(published));
     }
 
     #[test]

@@ -63,9 +63,10 @@ fn exempt_and_unknown_nodes_are_left_alone_on_the_oldest_supported_apiserver() {
     isolated(|| {
         let lab = Lab::new();
         let _apiserver = lab.apiserver(1, "1.29");
-        let guard = lab.guard(&["--exempt-selector", "team in (infra)"]);
+        let guard = lab.guard(&["--mode=taint", "--exempt-selector", "team in (infra)"]);
         for (name, key, value) in [
             ("control-plane", "node-role.kubernetes.io/control-plane", ""),
+            ("microk8s", "node.kubernetes.io/microk8s-controlplane", "microk8s-controlplane"),
             ("virtual", "type", "virtual-kubelet"),
             ("labelled", "kube-skew-guard/exempt", "true"),
             ("selected", "team", "infra"),
@@ -78,7 +79,7 @@ fn exempt_and_unknown_nodes_are_left_alone_on_the_oldest_supported_apiserver() {
         }
         assert_eq!(marks(&lab.api.join("by-hand", "")), 0);
         guard.wait_for_metric("nodes{standing=\"unknown\"}", 1);
-        assert_eq!(guard.metric("nodes{standing=\"exempt\"}"), 4.0);
+        assert_eq!(guard.metric("nodes{standing=\"exempt\"}"), 5.0);
 
         let karpenter = lab.api.register(&labelled(node("karpenter", "1.30"), "karpenter.sh/nodepool", "a")).json();
         assert_eq!(taints(&karpenter), ["readiness.k8s.io/kubelet-version-skew=join:NoSchedule"]);

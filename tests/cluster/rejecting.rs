@@ -23,7 +23,7 @@ fn only_a_new_worker_is_refused() {
         let role = json!({ "spec": { "taints": [{ "key": "node-role.kubernetes.io/control-plane", "effect": "NoSchedule" }] } });
         assert_eq!(marks(&lab.api.register(&with(node("control-plane", "1.34"), role)).json()), 0);
         let beside_apiserver = json!({ "status": { "addresses": [{ "type": "InternalIP", "address": "192.0.2.1" }] } });
-        assert_eq!(marks(&lab.api.register(&with(node("unlabelled", "1.34"), beside_apiserver)).json()), 3);
+        assert_eq!(marks(&lab.api.register(&with(node("unlabelled", "1.34"), beside_apiserver)).json()), 0);
 
         guard.stop();
         let _guard = lab.first_replica(&["--reject-selector=pool=replaced", "--too-old-mode=taint"]);

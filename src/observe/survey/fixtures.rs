@@ -27,7 +27,7 @@ pub fn control_plane(minors: &[u16]) -> ControlPlane {
         listed: true,
         versions: vec![server.version],
         seconds_since_answer: Some(0),
-        error: None,
+        ..Address::default()
     });
     let now = "2026-01-01T12:00:00Z".parse().unwrap();
     let guard = Published {
@@ -41,6 +41,7 @@ pub fn control_plane(minors: &[u16]) -> ControlPlane {
         slice_error: None,
         policy: Policy::default(),
         canary: Canary::Reached,
+        ..Published::default()
     };
     ControlPlane {
         source: Source::Published,

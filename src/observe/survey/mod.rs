@@ -14,6 +14,7 @@ use serde::Serialize;
 use super::{
     apiservers::{Apiservers, Discovery, Known, Slice},
     node::Record,
+    snapshot::Snapshot,
     status,
 };
 use crate::{
@@ -23,8 +24,7 @@ use crate::{
     },
     policy::{
         address::Address,
-        breaker::{Breaker, Fleet},
-        decide::{Context, Decision, Phase, Standing, decide},
+        decide::Enforcement,
         settings::Policy,
         view::{Sight, View},
         window::{Apiserver, Window},
@@ -112,10 +112,13 @@ impl ControlPlane {
     }
 
     /// These Nodes, judged as the guard judges them.
-    pub fn snapshot(&self, records: impl IntoIterator<Item = Record>) -> Judge<'_> {
-        let nodes: Vec<_> = records.into_iter().map(|record| record.node).collect();
-        let breaker = Fleet::from_iter(&nodes).breaker(self.view.window(), self.policy.max_hold_percent);
-        Judge { plane: self, breaker: if self.guard.is_some() { breaker } else { Breaker::default() } }
+    pub fn snapshot(&self, records: impl IntoIterator<Item = Record>) -> Snapshot {
+        let enforcement = match (&self.guard, self.paused_until()) {
+            (None, _) => Enforcement::Absent,
+            (_, Some(_)) => Enforcement::Paused,
+            _ => Enforcement::On,
+        };
+        Snapshot::of(self.policy.clone(), self.view.clone(), enforcement, records)
     }
 
     pub fn since(&self, time: Timestamp) -> Duration {
@@ -149,34 +152,6 @@ impl ControlPlane {
             (None, View::Blind(why)) => Err(CannotTell::Because(why.to_string())),
             (None, View::Settling(window) | View::Settled(window)) => Ok(window),
         }
-    }
-}
-
-pub struct Judge<'a> {
-    plane: &'a ControlPlane,
-    breaker: Breaker,
-}
-
-impl Judge<'_> {
-    pub fn context(&self) -> Context<'_> {
-        let ControlPlane { policy, view, guard, .. } = self.plane;
-        let paused = guard.is_some() && self.plane.paused_until().is_some();
-        use crate::policy::decide::Enforcement;
-        Context {
-            policy,
-            view,
-            breaker: self.breaker,
-            enforcement: if paused { Enforcement::Paused } else { Enforcement::On },
-        }
-    }
-
-    pub fn decide(&self, Record { node, .. }: &Record, phase: Phase) -> Decision {
-        let mut decision = decide(node, phase, self.context());
-        // With no guard running, only the marks that are there hold a node.
-        if self.plane.guard.is_none() && decision.standing == Standing::Held && node.marks.is_empty() {
-            (decision.standing, decision.change) = (Standing::Audited, None);
-        }
-        decision
     }
 }
 

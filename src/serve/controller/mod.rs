@@ -6,3 +6,4 @@ pub mod leader;
 pub mod publish;
 mod queue;
 pub mod reconcile;
+mod write;

@@ -1,14 +1,11 @@
 //! Keeps the leader's view in the status ConfigMap, for the CLI and for the next guard to start.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::json;
-use tokio::sync::watch;
+use tokio::{sync::watch, time::Instant};
 
 use crate::{
     api::{
@@ -29,6 +26,7 @@ pub struct Publisher {
     pub identity: String,
     pub observer: Arc<Observer>,
     pub canary: watch::Receiver<Canary>,
+    pub refused_machines: Box<dyn Fn() -> usize + Send + Sync>,
 }
 
 impl Publisher {
@@ -37,7 +35,7 @@ impl Publisher {
         let mut failing = false;
         loop {
             // A guard that has only just started knows less than the view that it would overwrite.
-            if self.observer.apiservers.known().first_round_done() {
+            if self.observer.has_stored_view() && self.observer.apiservers.known().first_round_done() {
                 let view = self.view();
                 let without_times = without_times(view.clone());
                 if last.as_ref().is_none_or(|(last, at)| *last != without_times || at.elapsed() >= HEARTBEAT) {
@@ -56,17 +54,20 @@ impl Publisher {
 
     async fn write(&self, view: &Published) -> Result<(), Error> {
         let client = self.client.within(Duration::from_secs(5));
-        let mut status = json!({ "data": { VIEW_KEY: serde_json::to_string_pretty(view)? } });
-        if client.patch(&status::path(&self.namespace), Patch::Merge(&status)).await.or_absent()?.is_none() {
-            status["metadata"] = json!(names::own_metadata(STATUS_CONFIG_MAP));
-            client.create(&names::collection::<ConfigMap>(Some(&self.namespace)), &status).await?;
+        let data = BTreeMap::from([(VIEW_KEY.to_owned(), serde_json::to_string_pretty(view)?)]);
+        let change = json!({ "data": data });
+        if client.patch(&status::path(&self.namespace), Patch::Merge(&change)).await.or_absent()?.is_none() {
+            let metadata = names::own_metadata(STATUS_CONFIG_MAP);
+            client
+                .create_named(&self.namespace, ConfigMap { metadata, data: Some(data), ..ConfigMap::default() })
+                .await?;
         }
         Ok(())
     }
 
     fn view(&self) -> Published {
         // The addresses first: if one turns up in between, the view that goes with it is the more cautious.
-        let apiservers = Address::all(&self.observer.apiservers.known().roster, Instant::now());
+        let apiservers = Address::all(&self.observer.apiservers.known().roster, Instant::now().into_std());
         let view = self.observer.look();
         Published {
             format: FORMAT,
@@ -79,6 +80,7 @@ impl Publisher {
             slice_error: self.observer.apiservers.known().slice_error(),
             policy: (*self.observer.policy).clone(),
             canary: self.canary.borrow().clone(),
+            refused_machines: (self.refused_machines)(),
         }
     }
 }
@@ -86,7 +88,10 @@ impl Publisher {
 /// The view without what changes by the second.
 fn without_times(mut view: Published) -> Published {
     view.published_at = Timestamp::UNIX_EPOCH;
+    view.refused_machines = view.refused_machines.min(1);
     for address in &mut view.apiservers {
+        address.seconds_since_sign_of_life = address.seconds_since_sign_of_life.and(Some(0));
+        address.fading.iter_mut().for_each(|fading| fading.seconds_left = 0);
         address.seconds_since_answer = address.seconds_since_answer.and(Some(0));
         address.error = address.error.take().and(Some(String::new()));
     }

@@ -1,4 +1,4 @@
-//! Gives each queued Node the marks that it should have.
+//! Decides which Node is written when, so that no Node can hold up the others.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -6,155 +6,215 @@ use std::{
     time::Duration,
 };
 
-use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
-use k8s_openapi::api::core::v1::Node;
+use futures::{StreamExt, stream::FuturesUnordered};
+use tokio::time::{Instant, sleep};
 
-use super::{events::Recorder, queue::Queue};
+use super::{queue::Queue, write::Writer};
 use crate::{
-    api::{Client, Error, OrAbsent, Patch, names},
+    api::{Client, Error},
     observe::{
         Observer,
-        node::{NodeObject, Record},
-        snapshot::Update,
+        node::Record,
+        snapshot::{Entry, Snapshot, Update},
     },
     policy::{
-        decide::{Decision, Enforcement, Phase, Standing},
-        node::{HoldKind, Marks, Role},
+        decide::{Phase, Standing},
+        node::Marks,
     },
     serve::metrics::Metrics,
-    stored::events::Kind,
-    text::printable,
 };
 
 const WRITES_AT_ONCE: usize = 32;
-const WRITE_DEADLINE: Duration = Duration::from_secs(5);
-const ATTEMPTS: usize = 5;
-/// Between two writes to one Node, so that a fight with another controller stays slow.
-const REST: Duration = Duration::from_millis(200);
-const REST_AFTER_FAILURE: Duration = Duration::from_secs(2);
+/// Beside those, for Nodes whose last write failed.
+const RETRIES_AT_ONCE: usize = 8;
+/// A retry that fails keeps its place for this long, which spares an apiserver that is refusing everything.
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
+const FIRST_RETRY: Duration = Duration::from_millis(500);
+const LAST_RETRY: Duration = Duration::from_secs(16);
+/// Time for the webhook to record a join, of which it knows more.
+const AUDIT_DELAY: Duration = Duration::from_secs(3);
 
 pub struct Reconciler {
-    client: Client,
     observer: Arc<Observer>,
     metrics: Arc<Metrics>,
-    events: Recorder,
+    writer: Writer,
+}
+
+/// What this term has done for one Node.
+#[derive(Default)]
+struct Progress {
+    uid: String,
+    join_announced: bool,
+    audit: Audit,
+    /// The last write, until the cache shows it: the Node's version before, and the marks.
+    written: Option<(String, Marks)>,
+    /// The marks that could not be written, and how many times in a row.
+    failed: Option<(Marks, u32)>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Audit {
+    #[default]
+    NotDue,
+    DueAt(Instant),
+    Recorded,
+}
+
+struct Job {
+    record: Arc<Record>,
+    phase: Phase,
+    wanted: Option<Marks>,
+    announce_join: bool,
+    /// False in a fight, where each hold would be the same news.
+    announce_change: bool,
+    record_audit: bool,
+    is_retry: bool,
+}
+
+/// The state of one term as leader.
+#[derive(Default)]
+struct Term {
+    fresh: Queue,
+    retries: Queue,
+    busy: HashSet<String>,
+    progress: HashMap<String, Progress>,
 }
 
 impl Reconciler {
     pub fn new(client: &Client, observer: Arc<Observer>, metrics: Arc<Metrics>) -> Result<Self, Error> {
-        Ok(Self { client: client.within(WRITE_DEADLINE), observer, metrics, events: Recorder::new(client)? })
+        Ok(Self { writer: Writer::new(client, observer.clone(), metrics.clone())?, observer, metrics })
     }
 
     pub async fn run(&self) {
-        let (mut updates, mut queue, mut busy) = (self.observer.updates(), Queue::new(), HashSet::new());
-        let (mut writing, mut resting) = (FuturesUnordered::new(), FuturesUnordered::new());
-        // The uid of each Node whose join hold has had its Event.
-        let mut announced: HashMap<String, String> = HashMap::new();
-        self.enqueue_all(&queue);
+        let (mut updates, mut term) = (self.observer.updates(), Term::default());
+        let (mut writing, mut retrying) = (FuturesUnordered::new(), FuturesUnordered::new());
+        let depth = self.metrics.queue_depth.reset_on_drop();
+        term.enqueue_all(&self.observer.snapshot());
         loop {
+            depth.set(term.fresh.len() + term.retries.len());
+            let is_free = |name: &String| !term.busy.contains(name);
             tokio::select! {
                 update = updates.recv() => match update {
-                    Ok(Update::Node(name)) => queue.add(name, Duration::ZERO),
-                    Ok(Update::All) | Err(_) => self.enqueue_all(&queue),
+                    Ok(Update::Node(name)) => term.fresh.add(name, Duration::ZERO),
+                    Ok(Update::All) | Err(_) => term.enqueue_all(&self.observer.snapshot()),
                 },
-                Some(name) = queue.next(|name| !busy.contains(name)), if writing.len() < WRITES_AT_ONCE => {
-                    let earlier = announced.remove(&name);
-                    let Some(record) = self.observer.snapshot().get(&name).map(|entry| entry.record.clone()) else { continue };
-                    let held_at_join = record.node.marks.kind() == Some(HoldKind::Join);
-                    announced.extend(held_at_join.then(|| (name.clone(), record.uid.clone())));
-                    busy.insert(name);
-                    writing.push(self.work(record.clone(), held_at_join && earlier.as_ref() != Some(&record.uid)));
+                Some(name) = term.fresh.next(is_free), if writing.len() < WRITES_AT_ONCE => {
+                    writing.extend(term.begin(name, false, &self.observer.snapshot()).map(|job| self.work(job)));
                 }
-                Some((name, done)) = writing.next() => resting.push(tokio::time::sleep(REST).map(move |()| (name, done))),
-                Some((name, done)) = resting.next() => {
-                    busy.remove(&name);
-                    if !done {
-                        queue.add(name, Duration::ZERO);
-                    }
+                Some(name) = term.retries.next(is_free), if retrying.len() < RETRIES_AT_ONCE => {
+                    retrying.extend(term.begin(name, true, &self.observer.snapshot()).map(|job| self.work(job)));
                 }
+                Some((job, result)) = writing.next() => term.finish(job, result),
+                Some((job, result)) = retrying.next() => term.finish(job, result),
             }
         }
     }
 
-    fn enqueue_all(&self, queue: &Queue) {
-        let snapshot = self.observer.snapshot();
-        for record in snapshot.entries().map(|entry| &entry.record) {
-            if !record.node.marks.is_empty() || snapshot.decide(record, Phase::Running).change.is_some() {
-                queue.add(record.node.name.clone(), Duration::ZERO);
-            }
-        }
-    }
-
-    /// The Node's name, and whether nothing is left to do for it.
-    async fn work(&self, record: Arc<Record>, announce_join: bool) -> (String, bool) {
-        let name = record.node.name.clone();
+    async fn work(&self, job: Job) -> (Job, Result<bool, Error>) {
         // Here rather than in the webhook, which cannot know whether the Node was stored.
-        if announce_join {
-            let message = record.node.marks.reason.as_deref().unwrap_or("it registered with the guard's taint");
-            self.announce(Kind::Held, &record, "join", &printable(message, 500)).await;
+        if job.announce_join {
+            self.writer.announce_join(&job.record).await;
         }
-        match self.write(record).await {
-            Ok(done) => (name, done),
-            Err(error) => {
-                self.metrics.write_errors.inc();
-                tracing::warn!(node = name, %error, "cannot write the Node");
-                // The slot stays taken, which slows everything while the apiserver is refusing.
-                tokio::time::sleep(REST_AFTER_FAILURE).await;
-                (name, false)
-            }
+        if job.record_audit {
+            self.writer.record_audit(&job.record.node).await;
         }
-    }
-
-    /// False if the Node kept changing.
-    async fn write(&self, mut record: Arc<Record>) -> Result<bool, Error> {
-        let path = names::object::<Node>(None, &record.node.name);
-        for _ in 0..ATTEMPTS {
-            let decision = self.observer.snapshot().decide(&record, Phase::Running);
-            let Some(wanted) = &decision.change else { return Ok(true) };
-            let error = match self.client.patch(&path, Patch::Json(&record.patch_to(wanted))).await.or_absent() {
-                Ok(None) => return Ok(true),
-                Ok(Some(_)) => {
-                    self.metrics.writes_ok.inc();
-                    self.report(&record, &decision, wanted).await;
-                    return Ok(true);
-                }
-                Err(error) if error.may_be_stale() => error,
-                Err(error) => return Err(error),
-            };
-            let Some(latest) = self.client.get::<NodeObject>(&path).await.or_absent()? else { return Ok(true) };
-            let latest = latest.trim(&self.observer.policy);
-            if latest.resource_version == record.resource_version {
-                return Err(error);
-            }
-            self.metrics.write_conflicts.inc();
-            // The breaker has counted the Node only as the cache has it. Anything new comes through the watch.
-            if latest.node != record.node {
-                return Ok(true);
-            }
-            record = Arc::new(latest);
-        }
-        Ok(false)
-    }
-
-    async fn report(&self, record: &Record, decision: &Decision, wanted: &Marks) {
-        let node = &record.node;
-        let (kind, message) = match &wanted.reason {
-            // Only the wording of a hold has changed.
-            Some(_) if node.marks.taint.is_some() => return,
-            Some(reason) => (Kind::Held, reason.clone()),
-            None if self.observer.snapshot().context().enforcement == Enforcement::Paused => {
-                (Kind::Released, "the guard is paused".to_owned())
-            }
-            None if node.role != Role::Worker => (Kind::Released, "the node is exempt".to_owned()),
-            None if decision.standing != Standing::Held => (Kind::Released, "the guard is in audit mode".to_owned()),
-            None => (Kind::Released, format!("kubelet {} now suits every apiserver", node.kubelet_version)),
+        let result = match job.wanted {
+            Some(_) => self.writer.write(job.record.clone(), job.phase, job.announce_change).await,
+            None => Ok(false),
         };
-        self.announce(kind, record, &record.resource_version, &message).await;
+        if result.is_err() {
+            self.metrics.write_errors.inc();
+            if job.is_retry {
+                sleep(RETRY_PAUSE).await;
+            }
+        }
+        (job, result)
+    }
+}
+
+impl Term {
+    fn enqueue_all(&mut self, snapshot: &Snapshot) {
+        self.progress.retain(|name, _| snapshot.get(name).is_some());
+        for entry in snapshot.entries() {
+            let decision = snapshot.decide(&entry.record, entry.phase());
+            if decision.change.is_some()
+                || decision.standing == Standing::Audited
+                || entry.record.node.is_held_at_join()
+            {
+                self.fresh.add(entry.record.node.name.clone(), Duration::ZERO);
+            }
+        }
     }
 
-    async fn announce(&self, kind: Kind, record: &Record, occasion: &str, message: &str) {
-        let verb = if kind == Kind::Held { "held" } else { "released" };
-        tracing::info!(node = record.node.name, reason = message, "node {verb}");
-        self.events.record(kind, record, occasion, message).await;
+    fn begin(&mut self, name: String, is_retry: bool, snapshot: &Snapshot) -> Option<Job> {
+        let earlier = self.progress.remove(&name);
+        let entry = snapshot.get(&name)?;
+        let Entry { record, taint, .. } = entry;
+        let now = Instant::now();
+        let decision = snapshot.decide(record, entry.phase());
+        if decision.change.is_none() && decision.standing != Standing::Audited && record.node.marks.is_empty() {
+            return None;
+        }
+        let mut progress = earlier.filter(|earlier| earlier.uid == record.uid).unwrap_or_default();
+        progress.uid.clone_from(&record.uid);
+        progress.failed.take_if(|(marks, _)| Some(&*marks) != decision.change.as_ref());
+
+        let backoff = taint.backoff(now.into_std());
+        if !backoff.is_zero() {
+            let queue = if progress.failed.is_some() { &mut self.retries } else { &mut self.fresh };
+            queue.add(name.clone(), backoff);
+        }
+        let is_written = |marks: &Marks| {
+            progress
+                .written
+                .as_ref()
+                .is_some_and(|(version, written)| *version == record.resource_version && written == marks)
+        };
+        // A Node that keeps failing waits for its retry, however often it changes meanwhile.
+        let must_wait = !backoff.is_zero() || (progress.failed.is_some() && !is_retry);
+        let wanted = decision.change.filter(|marks| !must_wait && !is_written(marks));
+
+        let announce_join = record.node.is_held_at_join() && !progress.join_announced;
+        progress.join_announced |= announce_join;
+        let record_audit = matches!(progress.audit, Audit::DueAt(at) if at <= now);
+        progress.audit = match progress.audit {
+            _ if record_audit => Audit::Recorded,
+            Audit::NotDue if snapshot.is_auditing(&record.node) => Audit::DueAt(now + AUDIT_DELAY),
+            audit => audit,
+        };
+        if let Audit::DueAt(at) = progress.audit {
+            self.fresh.add(name.clone(), at - now);
+        }
+        self.progress.insert(name.clone(), progress);
+
+        let announce_change = taint.removals(now.into_std()) < 2 || wanted.as_ref().is_some_and(Marks::is_empty);
+        let job = Job {
+            record: record.clone(),
+            phase: entry.phase(),
+            wanted,
+            announce_join,
+            announce_change,
+            record_audit,
+            is_retry,
+        };
+        (job.wanted.is_some() || announce_join || record_audit).then_some(job).inspect(|_| _ = self.busy.insert(name))
+    }
+
+    fn finish(&mut self, Job { record, wanted, .. }: Job, result: Result<bool, Error>) {
+        let name = &record.node.name;
+        self.busy.remove(name);
+        let (Some(progress), Some(wanted)) = (self.progress.get_mut(name), wanted) else { return };
+        let failures = progress.failed.take().map_or(0, |(_, failures)| failures);
+        match result {
+            Ok(written) => progress.written = written.then(|| (record.resource_version.clone(), wanted)),
+            Err(error) => {
+                if failures == 0 {
+                    tracing::warn!(node = name, %error, "cannot write the Node; retrying");
+                }
+                progress.failed = Some((wanted, failures.saturating_add(1)));
+                self.retries
+                    .add(name.clone(), FIRST_RETRY.saturating_mul(2_u32.saturating_pow(failures)).min(LAST_RETRY));
+            }
+        }
     }
 }

@@ -12,7 +12,7 @@ use crate::{
     policy::{
         roster::Timing,
         selector::Selector,
-        settings::{Mode, Policy},
+        settings::{JoinLimit, Mode, Policy},
     },
 };
 
@@ -63,15 +63,15 @@ pub struct ServeFlags {
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct PolicyFlags {
-    /// What to do with a node outside the window: taint, reject or audit
-    #[arg(long, env = "SKEW_GUARD_MODE", default_value = "taint", value_parser = values::mode)]
+    /// What to do with a node outside the skew policy: auto, taint, reject or audit. auto holds a few joining workers and refuses the rest
+    #[arg(long, env = "SKEW_GUARD_MODE", default_value = "auto", value_parser = values::mode)]
     mode: Mode,
 
     /// The mode for kubelets that are too old, if it differs from --mode
     #[arg(long, env = "SKEW_GUARD_TOO_OLD_MODE", value_name = "MODE", value_parser = values::mode)]
     too_old_mode: Option<Mode>,
 
-    /// Refuse joins of nodes with these labels, and taint the rest
+    /// Refuse joins of nodes with these labels, and leave the rest to --mode, where reject then means taint
     #[arg(long, env = "SKEW_GUARD_REJECT_SELECTOR", value_name = "SELECTOR")]
     reject_selector: Option<Selector>,
 
@@ -79,13 +79,17 @@ pub struct PolicyFlags {
     #[arg(long, env = "SKEW_GUARD_EXEMPT_SELECTOR", value_name = "SELECTOR")]
     exempt_selector: Option<Selector>,
 
-    /// Allow kubelets only this many minors below the top of the window
+    /// Allow kubelets only this many minors behind the oldest apiserver
     #[arg(long, env = "SKEW_GUARD_MAX_LAG", value_name = "N", value_parser = values::minors)]
     max_lag: Option<u16>,
 
-    /// Hold no more running nodes while over this share of the fleet is outside the window
+    /// Hold no more running nodes while over this share of the workers is outside the skew policy
     #[arg(long, env = "SKEW_GUARD_MAX_HOLD_PERCENT", value_name = "PERCENT", default_value_t = Policy::default().max_hold_percent, value_parser = values::percent)]
     max_hold_percent: u8,
+
+    /// In mode auto, the most Nodes held at join, as a count or a percentage of the good workers. Never over half of those
+    #[arg(long, env = "SKEW_GUARD_MAX_JOIN_HOLDS", value_name = "LIMIT", default_value_t = Policy::default().max_join_holds)]
+    max_join_holds: JoinLimit,
 
     /// Put this before /kubelet-version-skew, instead of the prefixes that autoscalers know
     #[arg(long, env = "SKEW_GUARD_TAINT_PREFIX", value_name = "PREFIX", value_parser = values::taint_prefix)]
@@ -116,9 +120,20 @@ impl From<PolicyFlags> for Policy {
             exempt_selector,
             max_lag,
             max_hold_percent,
+            max_join_holds,
             taint_prefix,
         } = flags;
-        Self { mode, too_old_mode, reject_selector, exempt_selector, max_lag, max_hold_percent, taint_prefix }
+        Self {
+            mode,
+            too_old_mode,
+            reject_selector,
+            exempt_selector,
+            max_lag,
+            max_hold_percent,
+            max_join_holds,
+            taint_prefix,
+            pool_label: None,
+        }
     }
 }
 

@@ -23,9 +23,9 @@ pub fn at_least<const SECONDS: u64>(text: &str) -> Result<Duration, String> {
 }
 
 pub fn mode(text: &str) -> Result<Mode, String> {
-    let modes = [Mode::Taint, Mode::Reject, Mode::Audit];
+    let modes = [Mode::Auto, Mode::Taint, Mode::Reject, Mode::Audit];
     (modes.into_iter().find(|mode| mode.as_str().eq_ignore_ascii_case(text.trim())))
-        .ok_or_else(|| "the modes are taint, reject and audit".to_owned())
+        .ok_or_else(|| "the modes are auto, taint, reject and audit".to_owned())
 }
 
 pub fn percent(text: &str) -> Result<u8, String> {

@@ -1,9 +1,11 @@
 //! The gauges, worked out afresh for each scrape, so that a heartbeat costs them nothing and none goes stale.
 
-use std::{cmp::Reverse, collections::BTreeMap, time::Instant};
+use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 use prometheus::{IntGaugeVec, Opts, Registry, Result, proto::MetricFamily};
+
+use tokio::time::Instant;
 
 use super::PREFIX;
 use crate::{
@@ -12,8 +14,8 @@ use crate::{
         address::Address,
         bind::TAINT_PATIENCE,
         components::upgrade_in_progress,
-        decide::{Enforcement, Phase, Standing},
-        node::{Health, Role},
+        decide::{Enforcement, Standing},
+        risks::Risk,
         version::Minor,
         view::View,
     },
@@ -27,6 +29,7 @@ pub struct State<'a> {
     pub addresses: &'a [Address],
     pub slice_unreadable: bool,
     pub refused_machines: usize,
+    pub cache_age: Option<Duration>,
     pub leader: bool,
     pub canary_ok: bool,
     pub certificate_expiry: Option<Timestamp>,
@@ -36,9 +39,9 @@ pub struct State<'a> {
 struct Census {
     standings: BTreeMap<Standing, usize>,
     minors: BTreeMap<Option<Minor>, usize>,
-    good_workers: usize,
     held_workers: usize,
     overdue: usize,
+    contested: usize,
 }
 
 struct Gauges(Registry);
@@ -71,9 +74,12 @@ impl Gauges {
 
 pub fn gather(state: &State<'_>) -> Result<Vec<MetricFamily>> {
     let gauges = Gauges(Registry::new_custom(Some(PREFIX.to_owned()), None)?);
-    node_gauges(&gauges, census(state.snapshot))?;
+    node_gauges(&gauges, census(state.snapshot), state.snapshot.fleet().cluster.good)?;
+    risk_gauges(&gauges, state.snapshot)?;
+    let help = "Since the Node watch last heard from an apiserver; -1 until the Nodes are listed.";
+    gauges.one("node_cache_age_seconds", help, state.cache_age.map_or(-1, |age| i128::from(age.as_secs())))?;
     view_gauges(&gauges, state)?;
-    let help = "Machines that this replica refused in the last 5 minutes and that still have no Node.";
+    let help = "Machines that this replica refused in the last minute and that still have no Node.";
     gauges.one("refused_machines", help, state.refused_machines)?;
     gauges.one("leader", "1 on the replica that holds the Lease.", state.leader)?;
     gauges.one("canary_ok", "1 when the last dry run through the apiserver reached a webhook.", state.canary_ok)?;
@@ -88,27 +94,26 @@ pub fn gather(state: &State<'_>) -> Result<Vec<MetricFamily>> {
 }
 
 fn census(snapshot: &Snapshot) -> Census {
-    let now = Instant::now();
+    let now = Instant::now().into_std();
     let mut census = Census { standings: Standing::ALL.map(|standing| (standing, 0)).into(), ..Census::default() };
     for entry in snapshot.entries() {
         let node = &entry.record.node;
-        let standing = snapshot.decide(&entry.record, Phase::Running).standing;
+        let standing = snapshot.decide(&entry.record, entry.phase()).standing;
         *census.standings.entry(standing).or_default() += 1;
         *census.minors.entry(node.minor).or_default() += 1;
-        census.overdue += usize::from(entry.due_for(now) >= TAINT_PATIENCE);
+        census.overdue += usize::from(entry.taint.due_for(now) >= TAINT_PATIENCE);
+        census.contested += usize::from(entry.taint.is_contested(now));
         if standing == Standing::Held {
             census.held_workers += usize::from(node.is_live());
-        } else if matches!(node.role, Role::Worker | Role::Exempted) {
-            census.good_workers += usize::from(node.health == Health::Ready && !node.cordoned);
         }
     }
     census
 }
 
-fn node_gauges(gauges: &Gauges, census: Census) -> Result<()> {
+fn node_gauges(gauges: &Gauges, census: Census, good_workers: usize) -> Result<()> {
     let standings = census.standings.into_iter().map(|(standing, count)| (standing.as_str(), count));
     gauges.by("nodes", "standing", "Nodes by standing.", standings)?;
-    let workers = [("good", census.good_workers), ("held", census.held_workers)];
+    let workers = [("good", good_workers), ("held", census.held_workers)];
     gauges.by(
         "workers",
         "state",
@@ -124,7 +129,34 @@ fn node_gauges(gauges: &Gauges, census: Census) -> Result<()> {
     });
     let help = "Nodes by kubelet minor: the 12 commonest, then other and unknown.";
     gauges.by("kubelets", "minor", help, minors.chain([("unknown".to_owned(), 0)]))?;
+    gauges.one("contested_holds", "Nodes whose taint something else keeps removing.", census.contested)?;
     gauges.one("overdue_holds", "Nodes whose taint is over 10 s late, so that binds to them pass.", census.overdue)
+}
+
+fn risk_gauges(gauges: &Gauges, snapshot: &Snapshot) -> Result<()> {
+    let holds = snapshot.join_holds();
+    gauges.one("join_holds", "Nodes held at join.", holds.used)?;
+    gauges.one(
+        "join_hold_limit",
+        "How many Nodes mode auto holds at join now, before it refuses workers.",
+        holds.limit,
+    )?;
+    let (mut past_limit, mut initialized, mut custom_prefix) = (0, 0, false);
+    for risk in snapshot.risks() {
+        match risk {
+            Risk::HoldsPastLimit(holds) => past_limit = holds.used - holds.limit,
+            Risk::KarpenterInitialized(nodes, _) => initialized = nodes,
+            Risk::CustomTaintPrefix(_) => custom_prefix = true,
+        }
+    }
+    let help = "Nodes held at join beyond the limit, unless they are few and only the limit has fallen.";
+    gauges.one("join_holds_past_limit", help, past_limit)?;
+    gauges.one(
+        "held_karpenter_initialized",
+        "Nodes held at join that Karpenter has marked initialized.",
+        initialized,
+    )?;
+    gauges.one("custom_taint_prefix", "1 when cluster-autoscaler does not know the --taint-prefix.", custom_prefix)
 }
 
 fn view_gauges(gauges: &Gauges, State { snapshot, addresses, slice_unreadable, .. }: &State<'_>) -> Result<()> {
@@ -150,18 +182,26 @@ fn view_gauges(gauges: &Gauges, State { snapshot, addresses, slice_unreadable, .
 mod tests {
     use std::sync::Arc;
 
+    use tokio::time::Instant;
+
     use super::*;
     use crate::{
         observe::node::Record,
-        policy::{fixtures::worker, node::Node},
+        policy::{
+            fixtures::worker,
+            node::{Node, Role},
+        },
     };
 
     #[test]
     fn only_a_machine_that_takes_ordinary_pods_is_a_good_worker() {
         for (role, good) in [(Role::Worker, 1), (Role::Exempted, 1), (Role::ControlPlane, 0), (Role::Virtual, 0)] {
             let mut snapshot = Snapshot::new(Arc::default());
-            snapshot.apply(Record { node: Node { role, ..worker(33) }, ..Record::default() }.into(), Instant::now());
-            assert_eq!(census(&snapshot).good_workers, good, "{role:?}");
+            snapshot.apply(
+                Record { node: Node { role, ..worker(33) }, ..Record::default() }.into(),
+                Instant::now().into_std(),
+            );
+            assert_eq!(snapshot.fleet().cluster.good, good, "{role:?}");
         }
     }
 
@@ -170,9 +210,9 @@ mod tests {
         let record =
             |minor: u16| Record { node: Node { name: minor.to_string(), ..worker(minor) }, ..Record::default() };
         let mut snapshot = Snapshot::new(Arc::default());
-        (1..=500).for_each(|minor| _ = snapshot.apply(record(minor).into(), Instant::now()));
+        (1..=500).for_each(|minor| _ = snapshot.apply(record(minor).into(), Instant::now().into_std()));
         let gauges = Gauges(Registry::new());
-        node_gauges(&gauges, census(&snapshot)).unwrap();
+        node_gauges(&gauges, census(&snapshot), 0).unwrap();
         let text = prometheus::TextEncoder::new().encode_to_string(&gauges.0.gather()).unwrap();
         assert_eq!(text.matches("kubelets{").count(), MAX_MINORS + 2);
         assert!(text.contains("kubelets{minor=\"other\"} 488\n"), "{text}");

@@ -2,7 +2,7 @@
 
 pub mod gauges;
 
-use prometheus::{Histogram, HistogramOpts, IntCounter, Opts, Registry, Result, core::Collector};
+use prometheus::{Histogram, HistogramOpts, IntCounter, IntGauge, Opts, Registry, Result, core::Collector};
 
 pub const PREFIX: &str = "kube_skew_guard";
 const LATENCY_BUCKETS: [f64; 10] = [0.00005, 0.0001, 0.00025, 0.001, 0.005, 0.025, 0.1, 0.25, 1.0, 2.0];
@@ -11,6 +11,7 @@ pub struct Metrics {
     pub registry: Registry,
     pub rejected_joins: IntCounter,
     pub rejected_machines: IntCounter,
+    pub audited_machines: IntCounter,
     pub denied_binds: IntCounter,
     pub lookups_skipped: IntCounter,
     pub nodes: Webhook,
@@ -18,6 +19,30 @@ pub struct Metrics {
     pub writes_ok: IntCounter,
     pub write_conflicts: IntCounter,
     pub write_errors: IntCounter,
+    pub queue_depth: LeaderGauge,
+}
+
+pub struct LeaderGauge(IntGauge);
+
+/// Goes back to 0 when the term as leader ends.
+pub struct TermGauge(IntGauge);
+
+impl LeaderGauge {
+    pub fn reset_on_drop(&self) -> TermGauge {
+        TermGauge(self.0.clone())
+    }
+}
+
+impl TermGauge {
+    pub fn set(&self, value: usize) {
+        self.0.set(value.try_into().unwrap_or(i64::MAX));
+    }
+}
+
+impl Drop for TermGauge {
+    fn drop(&mut self) {
+        self.set(0);
+    }
 }
 
 pub struct Webhook {
@@ -51,6 +76,10 @@ impl Metrics {
                 "rejected_machines_total",
                 "Distinct machines refused, each counted by one replica.",
             )?,
+            audited_machines: plain(
+                "audited_machines_total",
+                "Distinct machines that audit mode let be, each counted by one replica.",
+            )?,
             denied_binds: plain("denied_binds_total", "Binds denied because the node is held.")?,
             lookups_skipped: plain("lookups_skipped_total", "Live reads that were over budget, late or failed.")?,
             nodes: webhook("nodes")?,
@@ -58,6 +87,10 @@ impl Metrics {
             writes_ok: writes("ok")?,
             write_conflicts: writes("conflict")?,
             write_errors: writes("error")?,
+            queue_depth: LeaderGauge(registered(
+                &registry,
+                IntGauge::new("queue_depth", "Nodes that await a write or a retry; 0 on a follower.")?,
+            )?),
             registry,
         })
     }

@@ -1,9 +1,10 @@
 //! `POST /binds`: keeps ordinary pods off held nodes, by whichever of the three ways they come.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use http::StatusCode;
 use jiff::Timestamp;
+use tokio::time::Instant;
 
 use super::{
     Webhook,
@@ -79,7 +80,7 @@ async fn judge(
 /// `None` when only a live read can tell.
 fn cached_gate(snapshot: &Snapshot, node: &str, now: Instant) -> Option<Gate> {
     match snapshot.get(node) {
-        Some(entry) => Some(gate(snapshot, &entry.record, entry.due_for(now))),
+        Some(entry) => Some(gate(snapshot, &entry.record, entry.phase(), entry.taint.due_for(now.into_std()))),
         None => snapshot.context().view.window().is_none().then_some(Gate::Open),
     }
 }
@@ -88,9 +89,9 @@ fn cached_gate(snapshot: &Snapshot, node: &str, now: Instant) -> Option<Gate> {
 async fn live_gate(webhook: &Webhook, reads: &ReviewReads<'_>, node: &str) -> Result<Gate, Skipped> {
     let Some(record) = reads.node(node, &webhook.observer.policy).await? else { return Ok(Gate::Open) };
     let age = record.created.map(|created| Timestamp::now().duration_since(created).unsigned_abs());
-    Ok(gate(&webhook.observer.snapshot(), &record, age.unwrap_or(Duration::MAX)))
+    Ok(gate(&webhook.observer.snapshot(), &record, Phase::Registering, age.unwrap_or(Duration::MAX)))
 }
 
-fn gate(snapshot: &Snapshot, record: &Record, due_for: Duration) -> Gate {
-    bind::gate(&record.node, &snapshot.decide(record, Phase::Running), snapshot.context().view, due_for)
+fn gate(snapshot: &Snapshot, record: &Record, phase: Phase, due_for: Duration) -> Gate {
+    bind::gate(&record.node, &snapshot.decide(record, phase), snapshot.context().view, due_for)
 }

@@ -1,10 +1,10 @@
 //! Live reads on behalf of a review. Anyone can send reviews, so these share a budget and have a deadline.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use k8s_openapi::api::core::v1;
 use prometheus::IntCounter;
-use tokio::sync::Semaphore;
+use tokio::{sync::Semaphore, time::Instant};
 
 use super::pod::Placement;
 use crate::{
@@ -20,6 +20,8 @@ const DEADLINE: Duration = Duration::from_secs(1);
 const PER_SECOND: u32 = 100;
 const BURST: u32 = 500;
 const AT_ONCE: usize = 32;
+/// When the cache has the answer already, a slow apiserver must not make the review time out.
+const SPOT_CHECK_DEADLINE: Duration = Duration::from_millis(250);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Skipped {
@@ -34,6 +36,7 @@ pub struct Lookups {
     /// For a second try: every pooled connection may lead to the apiserver that failed the first.
     unpooled: Client,
     budget: RateLimit,
+    spot_checks: RateLimit,
     slots: Semaphore,
     skipped: IntCounter,
 }
@@ -47,7 +50,26 @@ pub struct ReviewReads<'a> {
 impl Lookups {
     pub fn new(client: &Client, skipped: IntCounter) -> Result<Self, Error> {
         let (budget, slots) = (RateLimit::new(PER_SECOND, BURST), Semaphore::new(AT_ONCE));
-        Ok(Self { client: client.clone(), unpooled: client.unpooled()?, budget, slots, skipped })
+        Ok(Self {
+            client: client.clone(),
+            unpooled: client.unpooled()?,
+            budget,
+            spot_checks: RateLimit::new(5, 20),
+            slots,
+            skipped,
+        })
+    }
+
+    /// For a Node that the cache lacks. Thousands of refused kubelets retry at once, so a recent cache is believed, with
+    /// a few reads in case an etcd restore has left it wrong. With neither, the Node may exist.
+    pub async fn node_is_absent(&self, name: &str, cache_is_recent: bool) -> bool {
+        if cache_is_recent && !self.spot_checks.spend() {
+            return true;
+        }
+        let deadline = Instant::now() + if cache_is_recent { SPOT_CHECK_DEADLINE } else { DEADLINE };
+        let reads = ReviewReads { lookups: self, deadline };
+        let found = reads.read(&[name], names::object::<v1::Node>(None, name), |_| Ok(())).await;
+        found.map_or(cache_is_recent, |node| node.is_none())
     }
 
     pub fn begin(&self, now: Instant) -> ReviewReads<'_> {
@@ -76,9 +98,9 @@ impl ReviewReads<'_> {
         if !names.iter().all(|name| is_dns_subdomain(name)) {
             return Ok(None);
         }
-        let Lookups { client, unpooled, budget, slots, skipped } = self.lookups;
+        let Lookups { client, unpooled, budget, slots, skipped, .. } = self.lookups;
         let read = async {
-            let slot = budget.spend().then(|| tokio::time::timeout_at(self.deadline.into(), slots.acquire()));
+            let slot = budget.spend().then(|| tokio::time::timeout_at(self.deadline, slots.acquire()));
             let _slot = slot.ok_or(Skipped::OverBudget)?.await.map_err(|_| Skipped::OverBudget)?;
             let reply = match self.fetch(client, &path).await {
                 Err(error) if error.may_be_of_one_server() && budget.spend() => self.fetch(unpooled, &path).await,

@@ -1,5 +1,6 @@
 //! The two admission webhooks: thin handlers over the policy.
 
+mod admitted;
 mod answer;
 mod binds;
 mod body;
@@ -25,6 +26,7 @@ use crate::{
     api::{self, Client},
     observe::{Observer, node::NodeObject},
 };
+use admitted::Admitted;
 use body::{Bodies, Rejection};
 use lookup::Lookups;
 use review::Parsed;
@@ -33,6 +35,7 @@ struct Webhook {
     observer: Arc<Observer>,
     metrics: Arc<Metrics>,
     refusals: Arc<Refusals>,
+    admitted: Admitted,
     lookups: Lookups,
     bodies: Bodies,
     /// Anyone may send reviews, so they may not fill the log.
@@ -46,8 +49,15 @@ pub fn router(
     refusals: Arc<Refusals>,
 ) -> Result<Router, api::Error> {
     let lookups = Lookups::new(client, metrics.lookups_skipped.clone())?;
-    let webhook =
-        Webhook { observer, metrics, refusals, lookups, bodies: Bodies::new(), log_budget: RateLimit::new(5, 100) };
+    let webhook = Webhook {
+        observer,
+        metrics,
+        refusals,
+        admitted: Admitted::default(),
+        lookups,
+        bodies: Bodies::new(),
+        log_budget: RateLimit::new(5, 100),
+    };
     Ok(Router::new()
         .route("/nodes", post(review_node))
         .route("/binds", post(review_bind))

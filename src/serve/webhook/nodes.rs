@@ -1,21 +1,36 @@
 //! `POST /nodes`: marks or refuses a Node as it registers.
 
-use std::time::Instant;
+use std::time::Duration;
 
 use http::StatusCode;
 use jiff::Timestamp;
 
 use super::{Webhook, answer::Answer, review::Request};
 use crate::{
-    observe::node::{NodeObject, Record},
+    observe::{
+        node::{NodeObject, Record},
+        snapshot::Snapshot,
+    },
     policy::{
+        audit,
         decide::{Decision, Phase, Standing},
+        join::{self, JoinHolds, Treatment},
+        node::Node,
         reason::Reason,
     },
     serve::canary,
-    stored::{marks, refusals::Refusal},
+    stored::{events::Kind, marks, refusals::Refusal},
     text::is_dns_subdomain,
 };
+
+/// A cache this fresh shows well enough that a Node does not exist. Were it wrong, the kubelet's next try would pass
+/// before its Node is given up for dead.
+const RECENT_CONTACT: Duration = Duration::from_secs(30);
+
+enum Ground {
+    Mode,
+    Limit(JoinHolds),
+}
 
 pub async fn review(webhook: &Webhook, request: &Request<'_>, object: NodeObject) -> Answer {
     match (&*request.kind, &*request.operation) {
@@ -27,32 +42,67 @@ pub async fn review(webhook: &Webhook, request: &Request<'_>, object: NodeObject
     let record = object.trim(&observer.policy);
     let node = &record.node;
     let decision = observer.snapshot().decide(&record, Phase::Registering);
-    let refusal = decision.refusal(node, &observer.policy, observer.apiservers.known().roster.records().keys());
-    // The name is still empty if the apiserver is to generate it.
-    if let Some(reason) = refusal.filter(|_| is_dns_subdomain(&node.name)) {
-        // A restarted kubelet registers again, and if refused it stops heartbeating. Only a live read
-        // can say that there is no such Node; without one, the node is tainted instead.
-        let cached = observer.snapshot().get(&node.name).is_some();
-        if !cached && let Ok(None) = webhook.lookups.begin(Instant::now()).node(&node.name, &observer.policy).await {
-            return refuse(webhook, request, &record, reason);
+    let Some(reason) = &decision.reason else { return admit(&record, decision) };
+    // A restarted kubelet registers again, and if refused it stops heartbeating.
+    let is_new = observer.snapshot().get(&node.name).is_none();
+    if decision.standing == Standing::Held && is_new {
+        let ground = ground_to_refuse(webhook, node, reason, &observer.snapshot());
+        let cache_is_recent = observer.cache_age().is_some_and(|age| age < RECENT_CONTACT);
+        if let Some(ground) = ground
+            && webhook.lookups.node_is_absent(&node.name, cache_is_recent).await
+        {
+            return refuse(webhook, request, node, reason, ground);
+        }
+        if !request.dry_run {
+            webhook.admitted.add(node, &observer.snapshot());
         }
     }
     if decision.standing == Standing::Audited && !request.dry_run {
         webhook.metrics.nodes.would_deny.inc();
+        if is_new && is_dns_subdomain(&node.name) {
+            record_audit(webhook, node, &observer.snapshot());
+        }
     }
     admit(&record, decision)
 }
 
-fn refuse(webhook: &Webhook, request: &Request<'_>, record: &Record, reason: &Reason) -> Answer {
+fn ground_to_refuse(webhook: &Webhook, node: &Node, reason: &Reason, snapshot: &Snapshot) -> Option<Ground> {
+    let ground = match join::treatment(node, reason.skew, &webhook.observer.policy, snapshot.fleet()) {
+        Treatment::Hold => return None,
+        Treatment::HoldWithinLimit => Ground::Limit(webhook.admitted.limit_reached(node, snapshot)?),
+        Treatment::Refuse => Ground::Mode,
+    };
+    // A control-plane machine whose apiserver is not up yet may show no role either.
+    let at_apiserver = node.is_at_any(webhook.observer.apiservers.known().roster.records().keys());
+    // The name is still empty if the apiserver is to generate it.
+    (!at_apiserver && is_dns_subdomain(&node.name)).then_some(ground)
+}
+
+fn refuse(webhook: &Webhook, request: &Request<'_>, node: &Node, reason: &Reason, ground: Ground) -> Answer {
+    let (mut message, mut past_limit) = (reason.until("refused"), None);
+    if let Ground::Limit(holds) = ground {
+        message +=
+            &format!("; not held, because the limit on nodes held at join is reached: {holds} (--max-join-holds)");
+        past_limit = Some(holds.to_string());
+    }
     if !request.dry_run {
         webhook.metrics.rejected_joins.inc();
-        webhook.refusals.note(Refusal::new(&record.node, reason, Timestamp::now()));
+        webhook
+            .refusals
+            .note(Refusal { past_limit, ..Refusal::of(Kind::Refused, node, reason, &message, Timestamp::now()) });
         if webhook.log_budget.spend() {
-            tracing::warn!(node = record.node.name, %reason, "join refused");
+            tracing::warn!(node = node.name, reason = message, "join refused");
         }
     }
     // 400, not 403: on a 403 the kubelet logs another error instead.
-    Answer::deny(StatusCode::BAD_REQUEST, reason.until("refused"))
+    Answer::deny(StatusCode::BAD_REQUEST, message)
+}
+
+fn record_audit(webhook: &Webhook, node: &Node, snapshot: &Snapshot) {
+    if let Some((reason, sentence)) = audit::would_have(node, Phase::Registering, snapshot.context(), snapshot.fleet())
+    {
+        webhook.refusals.note(Refusal::of(Kind::Audited, node, &reason, &sentence, Timestamp::now()));
+    }
 }
 
 fn admit(record: &Record, Decision { standing, reason, change }: Decision) -> Answer {

@@ -47,7 +47,7 @@ fn an_ipv6_cluster_is_guarded() {
         lab.api.register(&node("early", "1.34")).assert_refused(400, "at [2001:db8::1]:6443");
         let beside_apiserver =
             json!({ "status": { "addresses": [{ "type": "InternalIP", "address": "2001:db8::1" }] } });
-        assert_eq!(marks(&lab.api.register(&with(node("cp", "1.34"), beside_apiserver)).json()), 3);
+        assert_eq!(marks(&lab.api.register(&with(node("cp", "1.34"), beside_apiserver)).json()), 0);
     });
 }
 

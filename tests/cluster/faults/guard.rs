@@ -35,7 +35,7 @@ fn the_cluster_goes_on_while_the_guard_is_killed_frozen_or_cut_off_and_it_catche
         guard.kill();
         carry_on(&lab, "while-killed");
         let guard = lab.replica(1, &["--silent-limit=5s"]);
-        assert_eq!(taints(&lab.api.wait_until_held("while-killed")), [RUNNING_TAINT]);
+        assert_eq!(taints(&lab.api.wait_until_held("while-killed")), [JOIN_TAINT]);
 
         guard.freeze();
         carry_on(&lab, "while-frozen");

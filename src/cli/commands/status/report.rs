@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::{
     observe::{
         node::Record,
-        survey::{ControlPlane, Judge, Source},
+        survey::{ControlPlane, Source},
     },
     policy::{
         address::Address,
@@ -143,7 +143,7 @@ impl Status {
     }
 }
 
-fn node_row(record: Record, snapshot: &Judge<'_>, plane: &ControlPlane) -> NodeRow {
+fn node_row(record: Record, snapshot: &crate::observe::snapshot::Snapshot, plane: &ControlPlane) -> NodeRow {
     let (decision, node) = (snapshot.decide(&record, Phase::Running), record.node);
     let reason = match (&decision.reason, decision.standing) {
         (Some(reason), _) if awaited_taint(&node, &decision).is_some() => Some(format!("not tainted yet: {reason}")),

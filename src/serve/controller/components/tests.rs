@@ -17,9 +17,8 @@ fn start(server: &Scripted) -> (Arc<ComponentWatch>, tokio::task::JoinHandle<()>
     server.always("/version", Answer::json(json!({ "gitVersion": "v1.33.4" })));
     server.put("/api/v1/nodes/n", json!({ "status": { "nodeInfo": { "kubeletVersion": "v1.33.4" } } }));
     let discovery = Discovery { timing: TIMING, named: Vec::new() };
-    let observer = Arc::new(Observer::new(&server.client(), Policy::default(), &discovery, None).unwrap());
-    tokio::spawn(observer.clone().follow_nodes());
-    tokio::spawn(observer.apiservers.clone().run());
+    let observer = Arc::new(Observer::new(&server.client(), Policy::default(), &discovery).unwrap());
+    tokio::spawn(observer.clone().run("guard".into()));
     let watch = Arc::new(ComponentWatch::new(&server.client(), observer, &Registry::new()).unwrap());
     let leader = watch.clone();
     (watch, tokio::spawn(async move { leader.run().await }))
