@@ -1,15 +1,19 @@
 //! Which cluster a command talks to, and how its result names that cluster.
 
-use std::{fmt, path::PathBuf};
+use std::{fmt, path::PathBuf, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use serde::Serialize;
 
 use super::program;
 use crate::{
-    api::{Client, kubeconfig, names::GUARD},
+    api::{
+        Client,
+        kubeconfig::{Connection, Options, Source},
+        names::GUARD,
+    },
     observe::survey::Surveyor,
-    policy::suggest::Suggest,
+    policy::{selector::Selector, suggest::Suggest},
     serve::flags::{DiscoveryFlags, values},
 };
 
@@ -20,13 +24,32 @@ pub struct ClusterFlags {
     #[arg(long, global = true, env = "SKEW_GUARD_KUBECONFIG", value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
 
-    /// The kubeconfig context to use
+    /// The kubeconfig context to use. Repeatable for status and check
     #[arg(long, global = true, env = "SKEW_GUARD_CONTEXT", value_name = "NAME")]
-    pub context: Option<String>,
+    pub context: Vec<String>,
 
     /// The namespace that the guard is installed in
     #[arg(short, long, global = true, env = "SKEW_GUARD_NAMESPACE", value_name = "NAME", default_value = GUARD, value_parser = values::namespace)]
     pub namespace: String,
+
+    /// The user or service account to impersonate
+    #[arg(long = "as", global = true, env = "SKEW_GUARD_AS", value_name = "USER", value_parser = account)]
+    as_user: Option<String>,
+
+    /// A group to impersonate, with --as. Repeatable
+    #[arg(long, global = true, env = "SKEW_GUARD_AS_GROUP", value_name = "GROUP", value_parser = account)]
+    as_group: Vec<String>,
+
+    /// How long one request may take. By default, or at 0, a request fails after 5 to 15 s of silence. Not for serve
+    #[arg(long, global = true, env = "SKEW_GUARD_REQUEST_TIMEOUT", value_name = "DURATION", value_parser = request_timeout)]
+    request_timeout: Option<Duration>,
+}
+
+#[derive(clap::Args)]
+pub struct PoolFlags {
+    /// The Node label that names its pool, where pools show as "(no pool)"
+    #[arg(long, env = "SKEW_GUARD_POOL_LABEL", value_name = "KEY", value_parser = label_key)]
+    pub pool_label: Option<String>,
 }
 
 pub struct Cluster {
@@ -46,19 +69,49 @@ pub struct Identity {
 impl ClusterFlags {
     /// Fills `identity` as far as it gets, so that a failure can name its cluster too.
     pub async fn connect(&self, identity: &mut Identity) -> Result<Cluster> {
-        identity.context.clone_from(&self.context);
-        let config = kubeconfig::load(self.kubeconfig.clone(), self.context.clone()).await?;
-        identity.server = Some(config.cluster_url.to_string().trim_end_matches('/').to_owned());
-        let (namespace, identity) = (self.namespace.clone(), identity.clone());
-        Ok(Cluster { client: Client::new(config)?, namespace, identity, suggest: self.suggest() })
+        let context = self.only_context()?;
+        identity.context = context.cloned();
+        self.connect_to(&Source::read(self.kubeconfig.clone())?, context, identity).await
     }
 
-    fn suggest(&self) -> Suggest {
-        let kubeconfig = self.kubeconfig.iter().map(|path| ("--kubeconfig", path.display().to_string()));
-        let flags = kubeconfig.chain(self.context.iter().map(|context| ("--context", context.clone())));
+    pub async fn connect_to(&self, source: &Source, context: Option<&String>, identity: &mut Identity) -> Result<Cluster> {
+        (identity.context, identity.server) = source.target(context.map(String::as_str));
+        let Connection { client, .. } = source.connect(&self.options(context)).await?;
+        Ok(Cluster {
+            client: client.for_commands(self.request_timeout.filter(|timeout| !timeout.is_zero())),
+            namespace: self.namespace.clone(),
+            identity: identity.clone(),
+            suggest: self.suggest(context),
+        })
+    }
+
+    /// The daemon keeps to its own deadlines, and does not wait as a 429 asks.
+    pub async fn client_for_serve(&self) -> Result<Client> {
+        if self.request_timeout.is_some() {
+            bail!("serve takes no --request-timeout: its deadlines follow from those of the apiserver's calls");
+        }
+        let options = self.options(self.only_context()?);
+        Ok(Source::read(self.kubeconfig.clone())?.connect(&options).await?.client)
+    }
+
+    fn only_context(&self) -> Result<Option<&String>> {
+        if self.context.len() > 1 {
+            bail!("only status and check take more than one --context");
+        }
+        Ok(self.context.first())
+    }
+
+    fn options(&self, context: Option<&String>) -> Options {
+        Options { context: context.cloned(), as_user: self.as_user.clone(), as_groups: self.as_group.clone() }
+    }
+
+    fn suggest(&self, context: Option<&String>) -> Suggest {
+        let kubeconfig = self.kubeconfig.as_ref().map(|path| path.display().to_string());
+        let single = [("--kubeconfig", kubeconfig.as_ref()), ("--context", context), ("--as", self.as_user.as_ref())];
+        let flags = single.into_iter().chain(self.as_group.iter().map(|group| ("--as-group", Some(group))));
         Suggest {
             program: program(),
-            cluster_flags: flags.flat_map(|(flag, value)| [flag.to_owned(), value]).collect(),
+            cluster_flags: flags.filter_map(|(flag, value)| Some([flag.to_owned(), value?.clone()])).flatten().collect(),
             namespace: Some(self.namespace.clone()).filter(|namespace| namespace != GUARD),
         }
     }
@@ -78,4 +131,20 @@ impl fmt::Display for Identity {
             (None, None) => f.write_str("unknown"),
         }
     }
+}
+
+/// An empty name would quietly leave the user's own rights in force.
+fn account(text: &str) -> Result<String, &'static str> {
+    let name = text.trim();
+    if name.is_empty() || name.contains(char::is_control) { Err("write a name, on one line") } else { Ok(name.to_owned()) }
+}
+
+/// kubectl takes a bare number for seconds.
+fn request_timeout(text: &str) -> Result<Duration, String> {
+    text.trim().parse::<u32>().map_or_else(|_| values::duration(text), |seconds| Ok(Duration::from_secs(seconds.into())))
+}
+
+fn label_key(text: &str) -> Result<String, &'static str> {
+    let is_key = !text.contains(['=', '!', ',', '(']) && text.parse::<Selector>().is_ok();
+    if is_key { Ok(text.trim().to_owned()) } else { Err("write a label's key alone, like example.com/pool") }
 }

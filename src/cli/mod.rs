@@ -1,14 +1,16 @@
 //! The command line.
 
+mod caveats;
 mod cluster;
 mod commands;
+mod fleet;
 mod output;
 #[cfg(test)]
 mod reference;
 
-use std::{env, path::Path, process::ExitCode};
+use std::{env, ffi::OsString, path::Path, process::ExitCode};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind};
 
 use crate::{
@@ -26,7 +28,7 @@ Exit status: 0 fine, 1 the answer is no, 2 could not tell or wrong usage.
 
 Examples:
   kube-skew-guard status
-  kube-skew-guard check --to 1.34
+  kube-skew-guard check --all-contexts
   kube-skew-guard explain i-0123456789abcdef0")]
 struct Cli {
     #[command(subcommand)]
@@ -50,11 +52,14 @@ enum Command {
     /// Run the webhooks and the controller
     #[command(after_help = "Example:\n  kube-skew-guard serve --reject-selector karpenter.sh/nodepool")]
     Serve(Box<ServeFlags>),
-    /// Remove the guard and every mark that it made. Safe to repeat
-    #[command(after_help = "Example:\n  kube-skew-guard uninstall")]
-    Uninstall,
+    Uninstall(uninstall::Flags),
     /// Print shell completions
-    #[command(after_help = "Example:\n  source <(kube-skew-guard completions bash)")]
+    #[command(after_help = "\
+For `kubectl skew`, kubectl's own completion calls a program named kubectl_complete-skew: link that name to this one.
+
+Examples:
+  source <(kube-skew-guard completions bash)
+  ln -s kube-skew-guard ~/.local/bin/kubectl_complete-skew")]
     Completions {
         /// The shell to complete for
         #[arg(ignore_case = true)]
@@ -79,15 +84,8 @@ impl Answer {
 
 pub fn main() -> ExitCode {
     let mut identity = Identity::default();
-    let answer = parse().and_then(|cli| {
-        _ = tls::provider().install_default();
-        // One thread: a review takes microseconds, and waking a second would cost more than it does.
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let answer = runtime.block_on(run(cli, &mut identity));
-        // A name look-up that hangs must not keep the process.
-        runtime.shutdown_background();
-        answer
-    });
+    let answer = completions::answer_if_asked()
+        .and_then(|answered| if answered { Ok(Answer::Yes) } else { block_on(run(parse()?, &mut identity)) });
     let answer = answer.unwrap_or_else(|error| {
         let failure = Outcome::<()>::new(&identity, None, Err(error));
         // If standard output is what failed, standard error is still there.
@@ -95,6 +93,16 @@ pub fn main() -> ExitCode {
         show(format_asked_for()).or_else(|_| show(Format::default())).unwrap_or(Answer::CouldNotTell)
     });
     ExitCode::from(answer as u8)
+}
+
+fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    _ = tls::provider().install_default();
+    // One thread: a review takes microseconds, and waking a second would cost more than it does.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(work);
+    // A name look-up that hangs must not keep the process.
+    runtime.shutdown_background();
+    result
 }
 
 /// The words that the user typed to run this.
@@ -109,7 +117,7 @@ fn program() -> Vec<String> {
 fn parse() -> Result<Cli> {
     let program = program().join(" ");
     let command = Cli::command().bin_name(program.rsplit('/').next().unwrap_or(GUARD));
-    command.try_get_matches().and_then(|matches| Cli::from_arg_matches(&matches)).map_err(|error| {
+    let cli = command.try_get_matches().and_then(|matches| Cli::from_arg_matches(&matches)).map_err(|error| {
         if !error.use_stderr() || (error.kind() != ErrorKind::ValueValidation && !format_asked_for().is_data()) {
             error.exit();
         }
@@ -117,7 +125,14 @@ fn parse() -> Result<Cli> {
         let message = error.to_string();
         let message = message.rsplit_once("\n\n").map_or(message.as_str(), |(message, _hint)| message);
         anyhow!("{}", message.split("\n\nUsage:").next().unwrap_or(message).trim_start_matches("error: "))
-    })
+    })?;
+    // Of a flag that stands both before and after the command, clap keeps only the later values.
+    let is_context = |word: &OsString| word.to_string_lossy().split('=').next() == Some("--context");
+    let given = env::args_os().filter(is_context).count();
+    if matches!(cli.command, Command::Status(_) | Command::Check(_)) && given > cli.cluster.context.len() {
+        bail!("give every --context on the same side of the command's name");
+    }
+    Ok(cli)
 }
 
 /// Read apart from the rest of the line, which may be what is wrong.
@@ -131,20 +146,20 @@ fn format_asked_for() -> Format {
 
 async fn run(Cli { command, cluster }: Cli, identity: &mut Identity) -> Result<Answer> {
     match command {
-        Command::Status(flags) => status::run(&cluster.connect(identity).await?, flags).await,
+        Command::Status(flags) => status::run(&cluster, identity, flags).await,
         Command::Wait(flags) => wait::run(&cluster.connect(identity).await?, flags).await,
-        Command::Check(flags) => check::run(&cluster.connect(identity).await?, flags).await,
+        Command::Check(flags) => check::run(&cluster, identity, flags).await,
         Command::Explain(flags) => explain::run(&cluster.connect(identity).await?, flags).await,
         Command::Pause(flags) => pause::pause(&cluster.connect(identity).await?, flags).await,
         Command::Resume(format) => pause::resume(&cluster.connect(identity).await?, format).await,
         Command::Manifests(flags) => manifests::run(cluster, flags).await,
-        Command::Uninstall => uninstall::run(&cluster.connect(identity).await?).await,
+        Command::Uninstall(flags) => uninstall::run(&cluster.connect(identity).await?, flags).await,
         Command::Serve(flags) => {
-            let Cluster { client, namespace, .. } = cluster.connect(identity).await?;
+            let client = cluster.client_for_serve().await?;
             logging::init(flags.log_format, flags.log_level);
-            serve::run(client, namespace, *flags).await?;
+            serve::run(client, cluster.namespace, *flags).await?;
             Ok(Answer::Yes)
         }
-        Command::Completions { shell } => completions::run(Cli::command(), shell),
+        Command::Completions { shell } => completions::run(shell),
     }
 }

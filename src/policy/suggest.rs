@@ -31,11 +31,8 @@ impl Suggest {
 }
 
 fn shell_line<'a>(words: impl Iterator<Item = &'a str>) -> String {
-    let is_plain = |word: &str| {
-        word.starts_with(|c| c != '=') && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:@=,+".contains(c))
-    };
-    let quoted =
-        |word: &str| if is_plain(word) { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) };
+    // Only a NUL fails, and none can come from a command line or a printable name.
+    let quoted = |word| shlex::try_quote(word).unwrap_or_default();
     words.map(quoted).collect::<Vec<_>>().join(" ")
 }
 
@@ -51,7 +48,7 @@ mod tests {
             namespace: Some("guard".into()),
         };
         assert_eq!(suggest.own(&["status"]), "kubectl skew status --context admin@prod -n guard");
-        assert_eq!(suggest.kubectl(&["get", "nodes", "-l", "a=b"]), "kubectl get nodes -l a=b --context admin@prod");
+        assert_eq!(suggest.kubectl(&["get", "nodes", "-l", "a=b"]), "kubectl get nodes -l 'a=b' --context admin@prod");
     }
 
     #[test]

@@ -46,6 +46,17 @@ fn a_wrong_setting_stops_start_up_and_is_named() {
             ("wait --version 1.\n\n\x1b[2J", "--version"),
             ("pause --for 2", "--for"),
             ("manifests --url https://a/b", "--url"),
+            ("manifests --image a/b:1 --mode evict", "--mode"),
+            ("status -l pool:a", "--selector"),
+            ("status --pool-label pool=a", "a label's key alone"),
+            ("status --as=", "--as"),
+            ("status --as-group admins", "--as-group needs --as"),
+            ("status --request-timeout soon", "--request-timeout"),
+            ("serve --request-timeout 1s", "serve takes no --request-timeout"),
+            ("uninstall --context a --context b", "only status and check"),
+            ("--context a status --context b", "on the same side"),
+            ("status --all-contexts --watch", "one cluster"),
+            ("check --all-contexts --apiserver 127.0.0.1:1", "one cluster"),
         ] {
             cli_as(&kubeconfig, line).expect_one_error_line(cause);
         }
@@ -76,7 +87,7 @@ fn a_fault_in_a_kubeconfig_is_named_and_its_secrets_are_not() {
             (json!({ "client-certificate": "ca.crt", "client-key-data": "SECRET!" }), "client key"),
             (plugin("not-installed", ""), "plugin \"not-installed\" failed: No such file"),
             (plugin("sh", "echo SECRET; echo log in again >&2; exit 1"), "plugin \"sh\" failed: log in again"),
-            (plugin("sh", "echo '{ status: { token: SECRET ]'"), "auth exec output"),
+            (plugin("sh", "echo '{ status: { token: SECRET ]'"), "not an ExecCredential"),
         ] {
             lab::kubeconfig("user", "127.0.0.1:1", user);
             fails_naming(cause);
@@ -97,22 +108,29 @@ fn an_unreachable_or_hanging_cluster_gives_one_line() {
             cli_as(&kubeconfig_for("127.0.0.1:1"), command)
                 .expect_one_error_line("cannot reach 127.0.0.1:1: Connection refused");
         }
+        for command in commands {
+            let failure = cli_as(&kubeconfig_for("127.0.0.1:1"), &format!("{command} -o json")).expect(2, &[]).json();
+            assert_eq!(failure["cluster"], json!({ "context": "lab", "server": "https://127.0.0.1:1" }), "{command}");
+            assert!(failure["error"].as_str().unwrap().contains("Connection refused"), "{failure}");
+        }
+        for (line, cause) in [("check --to latest -ojson", "not a Kubernetes version"), ("status --output=json -x", "-x")] {
+            let failure = cli_as(&kubeconfig_for("127.0.0.1:1"), line).expect(2, &[]).json();
+            assert!(failure["error"].as_str().unwrap().contains(cause), "{failure}");
+        }
         let _hangs = TcpListener::bind("127.0.0.1:7000").unwrap();
         cli_as(&kubeconfig_for("127.0.0.1:7000"), "status").expect_one_error_line("no answer from 127.0.0.1:7000");
+        cli_as(&kubeconfig_for("127.0.0.1:7000"), "status --request-timeout 1").expect_one_error_line("within 1s");
         cli_as(&kubeconfig_for("127.0.0.1:7000"), "wait --timeout 1s").expect_one_error_line("timed out after 1s");
     });
 }
 
 #[test]
-fn it_works_as_a_kubectl_plugin_completes_and_survives_a_closed_pipe() {
+fn it_works_as_a_kubectl_plugin_and_survives_a_closed_pipe() {
     isolated(|| {
         symlink(binary(), lab::path("kubectl-skew")).unwrap();
         let mut kubectl = Command::new(lab::process::tool("bin/kubectl"));
         Run::of(kubectl.args(["skew", "wait", "--help"]).env("PATH", lab::ROOT))
             .expect(0, &["Usage: kubectl skew wait", "Examples:"]);
-        let press_tab = r#"source <("$0" completions bash); COMP_WORDS=(kube-skew-guard wait --rel); COMP_CWORD=2
-            "$(complete -p kube-skew-guard | grep -o '_[^ ]*')" kube-skew-guard --rel wait; echo "${COMPREPLY[@]}""#;
-        assert_eq!(Run::of(Command::new("bash").args(["-c", press_tab]).arg(binary())).stdout, "--released\n");
 
         let (reader, writer) = std::io::pipe().unwrap();
         drop(reader);

@@ -7,7 +7,7 @@ use crate::{
     api::names::GUARD,
     cli::{Answer, ClusterFlags, Identity, output},
     observe::probe,
-    policy::version::Minor,
+    policy::{settings::Mode, version::Minor},
     serve::flags::values,
 };
 
@@ -19,6 +19,7 @@ const FIRST_WITH_ADMISSION_POLICIES: Minor = Minor::v1(30);
 #[command(after_help = "\
 Examples:
   kube-skew-guard manifests --image registry.example.com/kube-skew-guard:0.1.0 | kubectl apply -f -
+  kube-skew-guard manifests --image registry.example.com/kube-skew-guard:0.1.0 --mode audit | kubectl apply -f -
   kube-skew-guard manifests --url https://guard.example.com:8443 | kubectl apply -f -")]
 pub struct Flags {
     /// The image to run, as pushed by scripts/image.sh
@@ -28,6 +29,10 @@ pub struct Flags {
     /// Where the apiservers reach a guard that runs outside the cluster; leaves out the Deployment and Services
     #[arg(long, value_name = "URL", value_parser = values::https_server)]
     url: Option<String>,
+
+    /// The guard's --mode, such as audit for a first install that changes nothing
+    #[arg(long, value_name = "MODE", conflicts_with = "url", value_parser = values::mode)]
+    mode: Option<Mode>,
 
     /// The cluster's version, since 1.29 lacks the confinement policies. By default the current cluster is asked
     #[arg(long, value_name = "VERSION")]
@@ -76,6 +81,12 @@ impl Flags {
             if let Some(image) = object.pointer_mut("/spec/template/spec/containers/0/image") {
                 *image = json!(self.image);
             }
+            if let Some(mode) = self.mode
+                && let Some(Value::Array(arguments)) = object.pointer_mut("/spec/template/spec/containers/0/args")
+            {
+                arguments.retain(|argument| !argument.as_str().is_some_and(|argument| argument.starts_with("--mode=")));
+                arguments.push(json!(format!("--mode={}", mode.as_str())));
+            }
             let Some(server) = &self.url else { continue };
             for webhook in object.get_mut("webhooks").and_then(Value::as_array_mut).into_iter().flatten() {
                 let path = webhook["clientConfig"]["service"]["path"].as_str().unwrap_or_default();
@@ -103,7 +114,7 @@ mod tests {
 
     fn render(image: Option<&str>, url: Option<&str>, minor: u16) -> String {
         let flags =
-            Flags { image: image.map(Into::into), url: url.map(Into::into), kube_version: Some(Minor::v1(minor)) };
+            Flags { image: image.map(Into::into), url: url.map(Into::into), mode: None, kube_version: Some(Minor::v1(minor)) };
         let objects = flags.objects().unwrap();
         let yaml = serde_saphyr::to_string_multiple(&objects).unwrap();
         assert_eq!(serde_saphyr::from_multiple::<Value>(&yaml).unwrap(), objects);
@@ -118,6 +129,19 @@ mod tests {
                 && yaml.contains("ValidatingAdmissionPolicy")
                 && !yaml.contains(".invalid")
         );
+    }
+
+    #[test]
+    fn a_mode_takes_the_place_of_the_default() {
+        let modes = |mode: Option<&str>| {
+            let mode = mode.map(|mode| values::mode(mode).unwrap());
+            let flags = Flags { image: Some("example.com/guard:1".into()), url: None, mode, kube_version: None };
+            let text = json!(flags.objects().unwrap()).to_string();
+            text.split('"').filter(|word| word.starts_with("--mode=")).map(str::to_owned).collect::<Vec<_>>()
+        };
+        assert_eq!(modes(None), [format!("--mode={}", Mode::default().as_str())]);
+        assert_eq!(modes(Some(Mode::default().as_str())), modes(None));
+        assert_eq!(modes(Some("Audit")), ["--mode=audit"]);
     }
 
     #[test]

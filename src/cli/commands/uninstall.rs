@@ -1,6 +1,6 @@
 //! `uninstall`. The order matters: first nothing may mark a Node any more, then the marks go, then the rest.
 
-use std::time::{Duration, Instant};
+use std::{collections::BTreeSet, time::{Duration, Instant}};
 
 use anyhow::{Context, Result, bail};
 use futures::{StreamExt, stream};
@@ -10,7 +10,7 @@ use k8s_openapi::api::{
     rbac::v1::ClusterRoleBinding,
 };
 use kube::ResourceExt;
-use serde::de::IgnoredAny;
+use serde::{Serialize, de::IgnoredAny};
 
 use crate::{
     api::{
@@ -18,7 +18,7 @@ use crate::{
         follow::{Query, list},
         names::{self, GUARD, NAME_LABEL},
     },
-    cli::{Answer, Cluster, output},
+    cli::{Answer, Cluster, output::{self, Format, Page}},
     observe::{node::Record, survey::inventory},
     policy::{node::Marks, settings::Policy},
     text::count,
@@ -60,16 +60,110 @@ const THE_REST: [&str; 20] = [
     "/api/v1/namespaces/{}/secrets/kube-skew-guard-tls",
     "/api/v1/namespaces/{}/serviceaccounts/kube-skew-guard",
 ];
+/// Came after the first release, whose Helm hook has no right to delete them.
+const ADDED_LATER: [&str; 4] = [
+    "/apis/rbac.authorization.k8s.io/v1/namespaces/kube-system/rolebindings/kube-skew-guard-components",
+    "/apis/rbac.authorization.k8s.io/v1/namespaces/kube-system/roles/kube-skew-guard-components",
+    "/apis/rbac.authorization.k8s.io/v1/clusterroles/kube-skew-guard-reader",
+    "/apis/flowcontrol.apiserver.k8s.io/v1/flowschemas/kube-skew-guard",
+];
 
-pub async fn run(cluster: &Cluster) -> Result<Answer> {
+/// Remove the guard and every mark that it made. Safe to repeat
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  kube-skew-guard uninstall --dry-run\n  kube-skew-guard uninstall")]
+pub struct Flags {
+    /// Change nothing, and say what would go. It needs the same rights
+    #[arg(long)]
+    dry_run: bool,
+
+    #[command(flatten)]
+    format: Format,
+}
+
+/// What has been done so far, or would be.
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Removed {
+    dry_run: bool,
+    deleted: Vec<String>,
+    stripped_nodes: BTreeSet<String>,
+    notes: Vec<String>,
+}
+
+struct Uninstall<'a> {
+    cluster: &'a Cluster,
+    format: Format,
+    removed: Removed,
+}
+
+pub async fn run(cluster: &Cluster, Flags { dry_run, format }: Flags) -> Result<Answer> {
     ensure_right_namespace(cluster).await?;
-    delete_all(cluster, &MEANS_TO_MARK).await?;
-    wait_for_pods(cluster).await?;
-    output::say(format!("stripped the marks from {}", count(strip_marks(cluster).await?, "node")))?;
-    delete_all(cluster, &THE_REST).await?;
-    delete_own_namespace(cluster).await?;
-    output::say("uninstalled")?;
-    Ok(Answer::Yes)
+    let mut uninstall = Uninstall { cluster, format, removed: Removed { dry_run, ..Removed::default() } };
+    let answer = uninstall.remove_all().await.map(|()| Answer::Yes);
+    let ending = match (&answer, dry_run) {
+        (_, true) => "dry run: nothing was changed",
+        (Ok(_), false) => "uninstalled",
+        (Err(_), false) => "not finished; it is safe to run again",
+    };
+    format.conclude(cluster, uninstall.removed, answer, |removed| {
+        let mut page = Page::of(ending);
+        page.notes(&removed.notes);
+        page
+    })
+}
+
+impl Uninstall<'_> {
+    async fn remove_all(&mut self) -> Result<()> {
+        for path in MEANS_TO_MARK {
+            self.delete(path).await?;
+        }
+        if self.removed.dry_run {
+            let marked = marked_nodes(self.cluster).await?;
+            self.removed.stripped_nodes.extend(marked.into_iter().map(|record| record.node.name));
+        } else {
+            if !pods_have_ended(self.cluster).await? {
+                self.removed.notes.push("the guard's pods have not ended yet; they can mark no node".to_owned());
+            }
+            strip_marks(self.cluster, &mut self.removed.stripped_nodes).await?;
+        }
+        let nodes = count(self.removed.stripped_nodes.len(), "node");
+        self.say(["stripped", "would strip"], &format!("the marks from {nodes}"))?;
+        for path in THE_REST {
+            self.delete(path).await?;
+        }
+        for path in ADDED_LATER {
+            match self.delete(path).await {
+                Err(error) if error.downcast_ref().is_some_and(|error: &api::Error| error.is(StatusCode::FORBIDDEN)) => {
+                    self.removed.notes.push(format!("no right to delete {}, if it exists", kind_and_name(path)));
+                }
+                deleted => deleted?,
+            }
+        }
+        if owns_its_namespace(self.cluster).await? {
+            self.delete("/api/v1/namespaces/{}").await?;
+        }
+        Ok(())
+    }
+
+    async fn delete(&mut self, path: &str) -> Result<()> {
+        let path = path.replace("{}", &self.cluster.namespace);
+        let (name, query) = (kind_and_name(&path), if self.removed.dry_run { "?dryRun=All" } else { "" });
+        let deleted = self.cluster.client.delete(&format!("{path}{query}")).await.or_absent();
+        if deleted.with_context(|| format!("cannot delete {name}"))?.is_some() {
+            self.removed.deleted.push(name.to_owned());
+            self.say(["deleted", "would delete"], name)?;
+        }
+        Ok(())
+    }
+
+    fn say(&self, [did, would]: [&str; 2], what: &str) -> Result<()> {
+        let verb = if self.removed.dry_run { would } else { did };
+        if self.format.is_data() { Ok(()) } else { output::say(format!("{verb} {what}")) }
+    }
+}
+
+fn kind_and_name(path: &str) -> &str {
+    path.rsplitn(3, '/').last().map_or(path, |parent| &path[parent.len() + 1..])
 }
 
 /// In the wrong one, this would revoke the guard's rights and leave it running. Helm's hook, which cannot be wrong,
@@ -90,72 +184,59 @@ async fn ensure_right_namespace(cluster: &Cluster) -> Result<()> {
     }
 }
 
-async fn delete_all(cluster: &Cluster, paths: &[&str]) -> Result<()> {
-    for path in paths {
-        let name = path.rsplitn(3, '/').last().map_or(*path, |parent| &path[parent.len() + 1..]);
-        let deleted = cluster.client.delete(&path.replace("{}", &cluster.namespace)).await.or_absent();
-        if deleted.with_context(|| format!("cannot delete {name}"))?.is_some() {
-            output::say(format!("deleted {name}"))?;
-        }
-    }
-    Ok(())
-}
-
 /// A pod on a dead node never ends, and without its rights it can do nothing, so this waits only so long.
-async fn wait_for_pods(cluster: &Cluster) -> Result<()> {
+async fn pods_have_ended(cluster: &Cluster) -> Result<bool> {
     let query = Query::all::<Pod>(Some(&cluster.namespace))
         .labelled(&format!("{NAME_LABEL}={GUARD},app.kubernetes.io/component=guard"));
     let started = Instant::now();
     while !list(&cluster.client, &query, |_: IgnoredAny| ()).await?.is_empty() {
         if started.elapsed() > STOP_DEADLINE {
-            return output::say("the guard's pods have not ended yet; they have no rights left");
+            return Ok(false);
         }
         tokio::time::sleep(Duration::from_millis(500)).await;
     }
-    Ok(())
+    Ok(true)
+}
+
+async fn marked_nodes(cluster: &Cluster) -> Result<Vec<Record>> {
+    let mut records = inventory::nodes(&cluster.client, &Policy::default()).await?;
+    records.retain(|record| !record.node.marks.is_empty());
+    Ok(records)
 }
 
 /// Until a pass finds nothing, since a join or a write may have been under way.
-async fn strip_marks(cluster: &Cluster) -> Result<usize> {
-    let mut stripped = 0;
+async fn strip_marks(cluster: &Cluster, stripped: &mut BTreeSet<String>) -> Result<()> {
     for _ in 0..STRIP_PASSES {
         tokio::time::sleep(PROPAGATION).await;
-        let mut marked = inventory::nodes(&cluster.client, &Policy::default()).await?;
-        marked.retain(|record| !record.node.marks.is_empty());
+        let marked = marked_nodes(cluster).await?;
         if marked.is_empty() {
-            return Ok(stripped);
+            return Ok(());
         }
         let mut results = stream::iter(&marked).map(|record| strip(cluster, record)).buffer_unordered(32);
         while let Some(result) = results.next().await {
-            stripped += usize::from(result?);
+            stripped.extend(result?);
         }
     }
     bail!("marks keep coming back: is a guard running under another account, or a pool registering with the taint?")
 }
 
-/// False if the Node has changed or gone meanwhile.
-async fn strip(cluster: &Cluster, record: &Record) -> Result<bool> {
+/// Its name, unless the Node has changed or gone meanwhile.
+async fn strip(cluster: &Cluster, record: &Record) -> Result<Option<String>> {
     let (path, patch) = (names::object::<Node>(None, &record.node.name), record.patch_to(&Marks::default()));
     match cluster.client.patch(&path, Patch::Json(&patch)).await.or_absent() {
-        Err(error) if error.may_be_stale() => Ok(false),
-        result => Ok(result.with_context(|| format!("cannot strip node {}", record.node.name))?.is_some()),
+        Err(error) if error.may_be_stale() => Ok(None),
+        result => Ok(result.with_context(|| format!("cannot strip node {}", record.node.name))?.map(|_| record.node.name.clone())),
     }
 }
 
 /// Only the one that `manifests` made: Helm's holds the release, and another may hold anything.
-async fn delete_own_namespace(cluster: &Cluster) -> Result<()> {
-    let namespace: Result<Option<Namespace>, api::Error> =
-        cluster.client.get(&names::object::<Namespace>(None, &cluster.namespace)).await.or_absent();
+async fn owns_its_namespace(cluster: &Cluster) -> Result<bool> {
     let is_ours = |namespace: Namespace| {
         namespace.labels().get(NAME_LABEL).is_some_and(|name| name == GUARD)
             && namespace.metadata.deletion_timestamp.is_none()
     };
-    match namespace {
-        Err(error) if error.is(StatusCode::FORBIDDEN) => Ok(()),
-        namespace if namespace.clone()?.is_some_and(is_ours) => {
-            cluster.client.delete(&names::object::<Namespace>(None, &cluster.namespace)).await.or_absent()?;
-            output::say(format!("deleted namespaces/{}", cluster.namespace))
-        }
-        _ => Ok(()),
+    match cluster.client.get(&names::object::<Namespace>(None, &cluster.namespace)).await.or_absent() {
+        Err(error) if error.is(StatusCode::FORBIDDEN) => Ok(false),
+        namespace => Ok(namespace?.is_some_and(is_ours)),
     }
 }

@@ -50,6 +50,10 @@ impl Page {
         self.0 += &format!("{:spaces$}{}\n", "", text.into().0);
     }
 
+    pub fn append(&mut self, other: Self) {
+        self.0 += &other.0;
+    }
+
     /// Begins a new paragraph.
     pub fn gap(&mut self) {
         if !self.0.is_empty() && !self.0.ends_with("\n\n") {
@@ -59,12 +63,25 @@ impl Page {
 
     /// A paragraph of its own, or nothing if there are no rows.
     pub fn table<const N: usize>(&mut self, header: Option<[&str; N]>, rows: impl IntoIterator<Item = [Cell; N]>) {
+        self.columns([true; N], header, rows);
+    }
+
+    /// The same without some columns, such as those that only `-o wide` shows.
+    pub fn table_without<const N: usize>(&mut self, hidden: &[&str], header: [&str; N], rows: impl IntoIterator<Item = [Cell; N]>) {
+        self.columns(header.map(|title| !hidden.contains(&title)), Some(header), rows);
+    }
+
+    fn columns<const N: usize>(&mut self, shown: [bool; N], header: Option<[&str; N]>, rows: impl IntoIterator<Item = [Cell; N]>) {
         let mut rows = rows.into_iter().peekable();
         if rows.peek().is_none() {
             return;
         }
         let header = header.map(|titles| titles.map(|title| Cell::styled(BOLD, title)));
-        let text: String = header.into_iter().chain(rows).map(|row| row.map(|cell| cell.0).join("\t") + "\n").collect();
+        let line = |row: [Cell; N]| {
+            let cells = row.into_iter().zip(shown).filter_map(|(cell, shown)| shown.then_some(cell.0));
+            cells.collect::<Vec<_>>().join("\t") + "\n"
+        };
+        let text: String = header.into_iter().chain(rows).map(line).collect();
         let mut table = TabWriter::new(Vec::new()).padding(3).ansi(true);
         // Writing to memory cannot fail.
         _ = table.write_all(text.as_bytes());

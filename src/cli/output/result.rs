@@ -73,6 +73,12 @@ impl Format {
         Ok(outcome.answer)
     }
 
+    /// As one of several results that follow each other.
+    pub fn render_in_stream<T: Serialize>(self, value: &T, as_text: impl FnOnce(&T) -> Page) -> Result<String> {
+        let separator = if self.output == Kind::Yaml { "---\n" } else { "" };
+        Ok(format!("{separator}{}", self.render(value, as_text)?))
+    }
+
     pub fn render<T: Serialize>(self, value: &T, as_text: impl FnOnce(&T) -> Page) -> Result<String> {
         Ok(match self.output {
             Kind::Text | Kind::Wide => as_text(value).0,

@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
-use super::{ControlPlane, Source};
+use super::{ControlPlane, GuardState, Listed, Source, Survey};
 use crate::{
     observe::node::Record,
     policy::{
         address::Address,
+        components::{Kind, Pod, Program},
+        version::Minor,
         fixtures::{apiservers, window, worker},
         node::Node,
         reason::Reason,
@@ -36,10 +38,7 @@ pub fn control_plane(minors: &[u16]) -> ControlPlane {
         guard_version: "0.1.0".into(),
         leader: "guard-1".into(),
         settled: true,
-        blind: None,
         apiservers: addresses.collect(),
-        slice_error: None,
-        policy: Policy::default(),
         canary: Canary::Reached,
         ..Published::default()
     };
@@ -51,7 +50,11 @@ pub fn control_plane(minors: &[u16]) -> ControlPlane {
         guard: Some(guard),
         pause: None,
         now,
-        unproven: false,
+        guard_state: GuardState::Running,
+        known_from_pods: Vec::new(),
+        renewing: Some(vec![String::new(); minors.len()]),
+        unread: Vec::new(),
+        unproven: None,
         unseen_drain: false,
         doubt: None,
         notes: Vec::new(),
@@ -59,8 +62,26 @@ pub fn control_plane(minors: &[u16]) -> ControlPlane {
     }
 }
 
-pub fn records(nodes: impl IntoIterator<Item = Node>) -> Vec<Record> {
-    nodes.into_iter().map(|node| Record { node, ..Record::default() }).collect()
+pub fn survey(plane: ControlPlane, nodes: impl IntoIterator<Item = Node>, pods: Vec<Pod>) -> Survey {
+    let listed = |node| Listed { record: Record { node, ..Record::default() }, selected: true };
+    Survey::new(plane, Ok(nodes.into_iter().map(listed).collect()), Ok(pods))
+}
+
+pub fn apiserver_pod(node: &str, minor: u16) -> Pod {
+    let name = format!("kube-apiserver-{node}").into();
+    Pod { name, program: Program::Apiserver, is_static: true, ..component_pod(Kind::KubeProxy, node, minor) }
+}
+
+pub fn component_pod(kind: Kind, node: &str, minor: u16) -> Pod {
+    Pod {
+        name: format!("{}-{node}", kind.as_str()).into(),
+        node: node.into(),
+        program: Program::Component(kind),
+        tag: format!("v1.{minor}.4").into(),
+        minor: Some(Minor::v1(minor)),
+        is_static: false,
+        running: true,
+    }
 }
 
 pub fn refusal(plane: &ControlPlane) -> Refusal {

@@ -1,9 +1,6 @@
-//! What the commands read besides the apiservers: Nodes, refusals and the other components.
-
-use std::collections::BTreeMap;
+//! What the commands list besides the apiservers: Nodes and Events.
 
 use k8s_openapi::api::core::v1 as core;
-use serde::Deserialize;
 
 use crate::{
     api::{
@@ -12,24 +9,32 @@ use crate::{
         names::DEFAULT_NAMESPACE,
     },
     observe::node::{NodeObject, Record},
-    policy::{components::Component, settings::Policy},
+    policy::{selector::Selector, settings::Policy},
     stored::{events::Kind, refusals::Refusal},
 };
 
-#[derive(Deserialize)]
-struct Pod {
-    spec: PodSpec,
+/// What decides how a Node is read. The selector is applied here, because the breaker counts every Node.
+#[derive(Clone, PartialEq)]
+pub(super) struct Trim {
+    pub policy: Policy,
+    pub selector: Option<Selector>,
 }
 
-#[derive(Deserialize)]
-struct PodSpec {
-    containers: Vec<Container>,
+#[derive(Clone)]
+pub(super) struct Listed {
+    pub record: Record,
+    pub selected: bool,
 }
 
-#[derive(Deserialize)]
-struct Container {
-    #[serde(default)]
-    image: String,
+impl Trim {
+    pub fn apply(&self, object: NodeObject) -> Listed {
+        let selected = self.selector.as_ref().is_none_or(|selector| object.matches(selector));
+        Listed { record: object.trim(&self.policy), selected }
+    }
+
+    pub async fn list(&self, client: &Client) -> Result<Vec<Listed>, Error> {
+        list(client, &Query::all::<core::Node>(None), |object: NodeObject| self.apply(object)).await
+    }
 }
 
 /// In order of name.
@@ -39,21 +44,12 @@ pub async fn nodes(client: &Client, policy: &Policy) -> Result<Vec<Record>, Erro
 
 /// The latest first.
 pub async fn refusals(client: &Client) -> Result<Vec<Refusal>, Error> {
-    let query =
-        Query::all::<core::Event>(Some(DEFAULT_NAMESPACE)).fields(&format!("reason={}", Kind::Refused.reason()));
-    let events = list(client, &query, |event: core::Event| Refusal::from_event(&event)).await?;
-    let mut refusals: Vec<Refusal> = events.into_iter().flatten().collect();
+    let mut refusals = events(client, Kind::Refused, Refusal::from_event).await?;
     refusals.sort_by(|a, b| (b.last_seen, &a.name).cmp(&(a.last_seen, &b.name)));
     Ok(refusals)
 }
 
-/// How many pods in kube-system run each component.
-pub async fn components(client: &Client) -> Result<BTreeMap<Component, usize>, Error> {
-    let query = Query::all::<core::Pod>(Some("kube-system")).fields("status.phase!=Succeeded,status.phase!=Failed");
-    let component = |pod: Pod| pod.spec.containers.iter().find_map(|container| Component::from_image(&container.image));
-    let mut counts = BTreeMap::new();
-    for component in list(client, &query, component).await?.into_iter().flatten() {
-        *counts.entry(component).or_default() += 1;
-    }
-    Ok(counts)
+async fn events<T>(client: &Client, kind: Kind, read: fn(&core::Event) -> Option<T>) -> Result<Vec<T>, Error> {
+    let query = Query::all::<core::Event>(Some(DEFAULT_NAMESPACE)).fields(&format!("reason={}", kind.reason()));
+    Ok(list(client, &query, |event: core::Event| read(&event)).await?.into_iter().flatten().collect())
 }

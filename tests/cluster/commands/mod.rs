@@ -2,6 +2,8 @@
 
 mod check;
 mod explain;
+mod fleet;
+mod habits;
 mod pause;
 mod status;
 mod wait;
@@ -12,6 +14,20 @@ use crate::prelude::*;
 fn run_component(lab: &Lab, name: &str, image: &str) {
     let pod = json!({ "metadata": { "name": name }, "spec": { "containers": [{ "name": "main", "image": image }] } });
     lab.api.post("/api/v1/namespaces/kube-system/pods", &pod).assert_ok();
+}
+
+/// The same on a Node and running, as a kubelet would report it. The container is named after the program.
+fn run_on(lab: &Lab, node: &str, program: &str, image: &str) -> String {
+    let path = format!("/api/v1/namespaces/kube-system/pods/{program}-{node}");
+    let spec = json!({ "nodeName": node, "containers": [{ "name": program, "image": image }] });
+    let pod = json!({ "metadata": { "name": format!("{program}-{node}") }, "spec": spec });
+    lab.api.post("/api/v1/namespaces/kube-system/pods", &pod).assert_ok();
+    lab.api.patch(&format!("{path}/status"), &json!({ "status": { "phase": "Running" } })).assert_ok();
+    path
+}
+
+fn stop_heartbeats(lab: &Lab, node: &str) {
+    lab.api.report(node, json!({ "conditions": [{ "type": "Ready", "status": "Unknown" }] })).assert_ok();
 }
 
 /// A kubeconfig for an account that may only list these resources.

@@ -1,6 +1,6 @@
 use std::{fs, os::unix::fs::PermissionsExt};
 
-use super::{reader_of, run_component};
+use super::{reader_of, run_component, run_on, stop_heartbeats};
 use crate::{
     lab::{self, ADMIN_TOKEN, BALANCER, cli::cli_as},
     prelude::*,
@@ -16,7 +16,7 @@ fn status_sees_the_same_cluster_with_and_without_a_guard() {
         let lab = Lab::new();
         let _apiservers = [lab.apiserver(1, "1.32"), lab.apiserver(2, "1.34")];
         lab.api.join_fleet(1, "1.32");
-        lab.cli("status").expect(0, &["by asking each apiserver", "none seen running", "more than one minor apart"]);
+        lab.cli("status").expect(0, &["by asking each apiserver", "not installed", "more than one minor apart"]);
         lab.api.join("early", "1.34");
         run_component(&lab, "manager", "example.com/kube-controller-manager:v1.34.3");
         run_component(&lab, "proxy", "example.com/kube-proxy:v1.32.3");
@@ -40,12 +40,14 @@ fn status_sees_the_same_cluster_with_and_without_a_guard() {
         lab.api.wait_until_held("early");
         until("the canary is published", || lab.cli("status").stdout.contains("the apiserver reaches the webhook"));
         expect("published", "held");
-        lab.cli("status").expect(1, &["1 ok, 1 held", "kubelet v1.34.0 is newer than", "FROM IMAGE TAG"]);
+        lab.cli("status").expect(1, &["1 ok, 1 held", "kubelet v1.34.0 is newer than", "(pod manager, not scheduled) is newer"]);
 
         guard.kill();
         until_equal(|| lab.cli("status -o json").json()["source"].take(), "probed");
         expect("probed", "held");
         lab.cli("pause --for 1h").expect(1, &["no guard is running to release held nodes"]);
+        lab.api.delete(&node_path("early")).assert_ok();
+        lab.cli("status").expect(1, &["installed, but not running", "kubectl get pods -A"]);
     });
 }
 
@@ -63,11 +65,14 @@ fn from_a_laptop_it_samples_and_with_few_rights_it_says_what_it_could_not_see() 
         lab.cli(&format!("status --apiserver {}", address(1)))
             .expect(2, &["cannot tell: the apiserver at 192.0.2.21:6443 has never answered"]);
 
+        lab.cli("status --strict").expect(1, &["--strict fails on:\n  - unproven"]);
+
         let nodes_only = reader_of(&lab, "nodes-only", "nodes");
         let unseen =
             ["whether a guard is running", "the apiservers' addresses", "refused joins", "the other components"];
         until_equal(|| cli_as(&nodes_only, "status").code, Some(0));
         cli_as(&nodes_only, "status").expect(0, &unseen);
+        cli_as(&nodes_only, "status --strict").expect(1, &["- could not see refused joins"]);
         cli_as(&nodes_only, "check --to 1.34").expect(0, &["could not see the other components"]);
         cli_as(&nodes_only, "explain good-1").expect(0, &["could not see certificate requests"]);
         cli_as(&nodes_only, "pause --for 1h").expect_one_error_line("cannot get resource \"configmaps\"");
@@ -78,6 +83,44 @@ fn from_a_laptop_it_samples_and_with_few_rights_it_says_what_it_could_not_see() 
         }
         let stranger = lab::kubeconfig("stranger", &format!("{BALANCER}:6443"), json!({ "token": "wrong" }));
         cli_as(&stranger, "wait").expect_one_error_line("does not accept these credentials");
+    });
+}
+
+#[test]
+fn a_standby_apiserver_that_no_request_reaches_counts_by_its_pod() {
+    isolated(|| {
+        let lab = Lab::balanced_by("first");
+        let unreachable = |number| format!("--advertise-address=192.0.2.2{number}");
+        let _apiservers = [(1, "1.34"), (2, "1.33")].map(|(n, minor)| lab.apiserver_with(n, minor, &[&unreachable(n)]));
+        let wait = |flags: &str| lab.cli(&format!("wait --version 1.34 --grace 1s {flags}"));
+        for name in ["cp1", "cp3"] {
+            lab.api.register(&node(name, "1.33")).assert_ok();
+        }
+        // Nothing tells the standby's version yet, and that is said.
+        lab.cli("check --to 1.35").expect(0, &["by sampling", "unproven: 2 apiservers"]);
+
+        run_on(&lab, "cp1", "kube-apiserver", "example.com/kube-apiserver:v1.34.3");
+        let standby = run_on(&lab, "cp3", "kube-apiserver", "example.com/kube-apiserver:v1.33.4");
+        let no = lab.cli("check --to 1.35").expect(1, &["The upgrade from 1.33 to 1.34 is unfinished"]);
+        assert!(!no.stdout.contains("unproven"), "{}", no.stdout);
+        lab.cli("status --strict").expect(0, &["kubelets 1.31 to 1.33", "pod/kube-apiserver-cp3", "running, by its pod"]);
+        let mut gate = lab.cli_in_background("gate", "wait --version 1.34 --grace 1s --strict");
+        super::wait::keeps_waiting(&mut gate, GRACE, "replace kube-apiserver v1.33.4 at pod/kube-apiserver-cp3");
+
+        // A dead Node's pod proves nothing, so the Lease is unaccounted for again.
+        stop_heartbeats(&lab, "cp3");
+        super::wait::keeps_waiting(&mut gate, GRACE, "waiting for --strict to be satisfied: unproven");
+        wait("--timeout 1m").expect(0, &["unproven"]);
+        let upgraded = json!([{ "op": "replace", "path": "/spec/containers/0/image", "value": "kube-apiserver:v1.34.3" }]);
+        lab.api.patch(&standby, &upgraded).assert_ok();
+        lab.api.report("cp3", json!({ "conditions": [{ "type": "Ready", "status": "True" }] })).assert_ok();
+        assert!(gate.wait().success());
+
+        let never_answered = "the apiserver at 127.0.0.1:1 has never answered";
+        lab.cli("check --to 1.35 --apiserver 127.0.0.1:1").expect_one_error_line(never_answered);
+        lab.cli("status --apiserver 127.0.0.1:1").expect(2, &[never_answered]);
+        let mut gate = lab.cli_in_background("named", "wait --version 1.34 --grace 1s --apiserver 127.0.0.1:1");
+        super::wait::keeps_waiting(&mut gate, GRACE, never_answered);
     });
 }
 

@@ -1,3 +1,4 @@
+use super::stop_heartbeats;
 use crate::{
     lab::{apiserver::SLICE, process::Process},
     prelude::*,
@@ -5,7 +6,7 @@ use crate::{
 
 /// `period` must be longer than the gate's grace, after which a wrong one would open.
 #[track_caller]
-fn keeps_waiting(gate: &mut Process, period: Duration, saying: &str) {
+pub fn keeps_waiting(gate: &mut Process, period: Duration, saying: &str) {
     until(saying, || gate.log().contains(saying));
     throughout(period, "the gate is shut", || gate.ended().is_none());
 }
@@ -61,10 +62,10 @@ fn wait_for_the_release_follows_the_guard_and_ignores_dead_nodes() {
     isolated(|| {
         let lab = Lab::new();
         let mut apiserver = lab.apiserver(1, "1.33");
-        let _guard = lab.guard(&[]);
+        let _guard = lab.guard(&["--reject-selector", "pool=refused"]);
         lab.api.join("early", "1.34");
         lab.api.join("dead", "1.35");
-        lab.api.report("dead", json!({ "conditions": [{ "type": "Ready", "status": "Unknown" }] })).assert_ok();
+        stop_heartbeats(&lab, "dead");
 
         let mut gate = lab.cli_in_background("gate", "wait --released");
         keeps_waiting(&mut gate, GRACE, "waiting for the release of 1 node: early");
@@ -72,6 +73,28 @@ fn wait_for_the_release_follows_the_guard_and_ignores_dead_nodes() {
         assert!(gate.wait().success());
         assert_eq!(lab.api.marked_nodes(), ["dead"]);
         lab.cli("wait --version 1.34 --released")
-            .expect(0, &["no live node is held", "as published by the running guard"]);
+            .expect(0, &["no live node is held", "as published by the running guard", "heartbeating (dead)"]);
+
+        lab.api.register(&labelled(node("laggard", "1.33"), "pool", "slow")).assert_ok();
+        let mut gate = lab.cli_in_background("roll", "wait --kubelets 1.34");
+        keeps_waiting(&mut gate, GRACE, "waiting for kubelet 1.34 on 1 node: laggard");
+        lab.cli("wait --kubelets 1.34 -l pool!=slow").expect(0, &["every live kubelet runs 1.34 or later"]);
+        let mut mistyped = lab.cli_in_background("mistyped", "wait --kubelets 1.34 -l pool=slwo");
+        lab.api.change_kubelet("laggard", "1.34");
+        assert!(gate.wait().success());
+        keeps_waiting(&mut mistyped, GRACE, "waiting for a live node that matches pool=slwo");
+
+        let refused = labelled(node("refused", "1.35"), "pool", "refused");
+        until("wait names the refused machine", || {
+            assert_eq!(lab.api.register(&refused).status, 400);
+            lab.cli("wait --released").expect(0, &[]).stdout.contains("1 refused machine still to join")
+        });
+
+        lab.api.join("too-new", "1.35");
+        lab.cli("pause --for 1h").expect(0, &[]);
+        lab.cli("wait --released").expect(0, &["only because the guard is paused: 1 node outside the window (too-new)"]);
+        let mut strict = lab.cli_in_background("strict", "wait --released --strict");
+        keeps_waiting(&mut strict, GRACE, "waiting for --strict to be satisfied: the guard is paused");
+        lab.cli("check --strict").expect(1, &["- the guard is paused until"]);
     });
 }

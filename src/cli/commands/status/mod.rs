@@ -2,12 +2,20 @@
 
 mod report;
 mod text;
+mod watch;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, bail};
 
 use crate::{
-    cli::{Answer, Cluster, output::Format},
-    observe::survey::inventory,
+    cli::{
+        Answer, Cluster, ClusterFlags, Identity,
+        caveats::Strict,
+        cluster::PoolFlags,
+        fleet::{Fleet, FleetFlags},
+        output::{Format, Page},
+    },
+    observe::survey::{Survey, Surveyor, inventory},
+    policy::selector::Selector,
     serve::flags::DiscoveryFlags,
 };
 use report::Status;
@@ -15,37 +23,84 @@ use report::Status;
 /// Show the apiservers, the window, nodes by standing and refused joins
 #[derive(clap::Args)]
 #[command(after_help = "\
-Exits 1 if any node is held, spared, audited or refused.
+Exits 1 if a node is held, spared, audited or refused, or if a guard is installed and is down or not being called.
 
 Examples:
   kube-skew-guard status
+  kube-skew-guard status --all-contexts
+  kube-skew-guard status --watch -l pool=gpu
   kube-skew-guard status -o json | jq -r '.nodes[] | select(.standing == \"held\").name'")]
 pub struct Flags {
     #[command(flatten)]
     format: Format,
 
-    /// List every node that is not ok, however many there are
+    /// List every node that is not ok, however many there are. With -o wide, list every node
     #[arg(long)]
     all: bool,
 
+    /// Show and judge only the nodes with these labels
+    #[arg(short = 'l', long, value_name = "SELECTOR")]
+    selector: Option<Selector>,
+
+    /// Keep running, and print the status again whenever it changes
+    #[arg(short, long)]
+    watch: bool,
+
+    #[command(flatten)]
+    strict: Strict,
+
+    #[command(flatten)]
+    pools: PoolFlags,
+
     #[command(flatten)]
     discovery: DiscoveryFlags,
+
+    #[command(flatten)]
+    fleet: FleetFlags,
 }
 
-pub async fn run(cluster: &Cluster, flags: Flags) -> Result<Answer> {
-    let mut plane = cluster.surveyor(flags.discovery).look().await?;
-    let (records, refusals, components) = tokio::join!(
-        inventory::nodes(&cluster.client, &plane.policy),
-        inventory::refusals(&cluster.client),
-        inventory::components(&cluster.client)
-    );
-    let unseen_nodes = records.as_ref().err().map(|error| anyhow!("cannot tell without the Nodes: {error}"));
-    let nodes = plane.or_note(records, "the Nodes");
-    let refusals = plane.or_note(refusals, "refused joins");
-    let components = plane.or_note(components, "the other components");
+pub async fn run(cluster: &ClusterFlags, identity: &mut Identity, flags: Flags) -> Result<Answer> {
+    let once = async |cluster: &Cluster| Ok(flags.examine(cluster, flags.surveyor(cluster).survey().await?).await);
+    match Fleet::named_by(cluster, flags.fleet, &flags.discovery)? {
+        Some(_) if flags.watch => bail!("--watch follows one cluster; name one context"),
+        Some(fleet) => fleet.ask(flags.format, once).await,
+        None if flags.watch => watch::run(&cluster.connect(identity).await?, &flags).await,
+        None => {
+            let cluster = cluster.connect(identity).await?;
+            let (status, answer) = once(&cluster).await?;
+            flags.format.conclude(&cluster, status, answer, |status| flags.render(status))
+        }
+    }
+}
 
-    let report = Status::new(&plane, nodes, refusals, &components);
-    let seen = plane.trusted_window().and(plane.ensure_no_read_failed()).map_err(Into::into);
-    let answer = seen.and(unseen_nodes.map_or(Ok(Answer::yes_if(report.is_fine())), Err));
-    flags.format.conclude(cluster, report, answer, |report| text::render(report, &plane, flags.all))
+impl Flags {
+    fn surveyor<'a>(&self, cluster: &'a Cluster) -> Surveyor<'a> {
+        let mut surveyor = cluster.surveyor(self.discovery.clone());
+        (surveyor.pool_label, surveyor.selector) = (self.pools.pool_label.clone(), self.selector.clone());
+        surveyor
+    }
+
+    async fn examine(&self, cluster: &Cluster, mut survey: Survey) -> (Status, Result<Answer>) {
+        let refusals = survey.plane.or_note(inventory::refusals(&cluster.client).await, "refused joins");
+        if self.selector.is_some() && refusals.iter().any(|refusal| survey.is_still_refused(refusal)) {
+            survey.plane.notes.push("a refused machine has no labels to select by, so all of them count".to_owned());
+        }
+        let status = Status::new(&survey, refusals, self.strict, &cluster.suggest);
+        let answer = self.ensure_seen(&survey).map(|()| Answer::yes_if(status.is_fine()));
+        (status, answer)
+    }
+
+    fn ensure_seen(&self, survey: &Survey) -> Result<()> {
+        survey.plane.trusted_window()?;
+        survey.plane.ensure_no_read_failed()?;
+        survey.ensure_nodes()?;
+        match &self.selector {
+            Some(selector) if survey.selected().next().is_none() => bail!("cannot tell: no node matches {selector}"),
+            _ => Ok(()),
+        }
+    }
+
+    fn render(&self, status: &Status) -> Page {
+        text::render(status, text::Detail { all: self.all, wide: self.format.is_wide() })
+    }
 }

@@ -1,43 +1,61 @@
 //! What `status` found: the form of `-o json`.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::{
+    cli::{
+        caveats::{Caveats, Strict},
+        commands::check::NextStep,
+        fleet::{Summarized, Summary},
+    },
     observe::{
         node::Record,
-        survey::{ControlPlane, Source},
+        snapshot::Snapshot,
+        survey::{ControlPlane, GuardState, Source, Survey},
     },
     policy::{
         address::Address,
         bind::awaited_taint,
-        components::{Component, Kind, spread},
+        components::{Kind, spread},
         decide::{Phase, Standing},
-        node::Node,
         settings::Policy,
+        suggest::Suggest,
         version::{Minor, ServerVersion},
+        window::Apiserver,
     },
     stored::{refusals::Refusal, status::Canary},
+    text::count,
 };
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Status {
+    /// Why it exits 1, `--strict` aside.
+    pub problems: Vec<String>,
     pub source: Source,
     pub view: &'static str,
     pub unproven: bool,
     pub window: Option<Range>,
     pub apiservers: Vec<ApiserverRow>,
     pub apiservers_too_far_apart: bool,
+    pub guard_state: GuardState,
     pub guard: Option<Guard>,
     pub paused_until: Option<Timestamp>,
     pub breaker_open: bool,
     pub nodes: Vec<NodeRow>,
     pub refused_joins: Vec<Refusal>,
     pub components: Vec<ComponentRow>,
-    pub notes: Vec<String>,
+    /// What `check` would say.
+    pub next_step: Option<NextStep>,
+    #[serde(flatten)]
+    pub caveats: Caveats,
+    #[serde(skip)]
+    pub plane: ControlPlane,
+    #[serde(skip)]
+    summary: Summary,
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -57,7 +75,6 @@ pub struct ApiserverRow {
     pub error: Option<String>,
     #[serde(skip)]
     pub label: String,
-    #[serde(skip)]
     pub state: &'static str,
 }
 
@@ -78,6 +95,9 @@ pub struct NodeRow {
     pub tainted: bool,
     pub pool: Option<String>,
     pub reason: Option<String>,
+    pub address: Option<String>,
+    #[serde(rename = "providerID")]
+    pub provider_id: Option<String>,
     #[serde(skip)]
     pub minor: Option<Minor>,
 }
@@ -91,38 +111,30 @@ pub struct ComponentRow {
     pub pods: usize,
     pub allowed: Range,
     pub inside: bool,
+    /// The pods that are not inside.
+    pub outside: Vec<PodRow>,
+}
+
+#[derive(Serialize)]
+pub struct PodRow {
+    pub pod: String,
+    pub node: String,
+    pub reason: String,
 }
 
 impl Status {
-    pub fn new(
-        plane: &ControlPlane,
-        records: Vec<Record>,
-        mut refusals: Vec<Refusal>,
-        components: &BTreeMap<Component, usize>,
-    ) -> Self {
-        let live = plane.live();
-        let snapshot = plane.snapshot(records.iter().cloned());
-        let joined: HashSet<&str> = records.iter().map(|record| record.node.name.as_str()).collect();
-        refusals.retain(|refusal| plane.is_still_trying(refusal) && !joined.contains(refusal.name.as_str()));
-        let components = components.iter().filter_map(|(component, &pods)| {
-            let (min, max) = component.kind.range(&live)?;
-            let (allowed, inside) = (Range { min, max }, component.suits(&live));
-            Some(ComponentRow {
-                component: component.kind,
-                minor: component.minor,
-                read_from: "image tag",
-                pods,
-                allowed,
-                inside,
-            })
-        });
-        Self {
+    pub fn new(survey: &Survey, mut refusals: Vec<Refusal>, strict: Strict, suggest: &Suggest) -> Self {
+        let (plane, snapshot) = (&survey.plane, survey.snapshot());
+        refusals.retain(|refusal| survey.is_still_refused(refusal));
+        let mut status = Self {
+            problems: Vec::new(),
             source: plane.source,
             view: plane.view.state(),
-            unproven: plane.unproven,
+            unproven: plane.unproven.is_some(),
             window: plane.view.window().map(|window| Range { min: window.min, max: window.max }),
             apiservers: apiserver_rows(plane),
-            apiservers_too_far_apart: spread(&live).is_some_and(|(oldest, newest)| newest > oldest.next()),
+            apiservers_too_far_apart: spread(&plane.live()).is_some_and(|(oldest, newest)| newest > oldest.next()),
+            guard_state: plane.guard_state,
             guard: plane.guard.clone().map(|guard| Guard {
                 version: guard.guard_version,
                 leader: guard.leader,
@@ -131,31 +143,102 @@ impl Status {
             }),
             paused_until: plane.paused_until(),
             breaker_open: snapshot.context().breaker.open,
-            nodes: records.into_iter().map(|record| node_row(record, &snapshot, plane)).collect(),
+            nodes: survey.selected().map(|record| node_row(record, &snapshot, plane)).collect(),
             refused_joins: refusals,
-            components: components.collect(),
-            notes: plane.notes.clone(),
+            components: component_rows(survey),
+            next_step: NextStep::of(survey, None, None).ok(),
+            caveats: Caveats::of(survey, strict),
+            plane: plane.clone(),
+            summary: Summary::of(survey),
+        };
+        if plane.guard_state == GuardState::Down {
+            let pods = suggest.kubectl(&["get", "pods", "-A", "-l", "app.kubernetes.io/name=kube-skew-guard"]);
+            status.caveats.notes.push(format!("to see why the guard is down: {pods}"));
         }
+        status.problems = status.find_problems();
+        status.summary.details = [status.problems.clone(), status.caveats.failures()].concat();
+        status.summary.notes = status.caveats.remarks(&[]);
+        status.next_step.iter().for_each(|step| step.summarize(&mut status.summary));
+        status
     }
 
     pub fn is_fine(&self) -> bool {
-        self.refused_joins.is_empty() && !self.nodes.iter().any(|node| node.standing.needs_attention())
+        self.problems.is_empty() && self.caveats.failures().is_empty()
+    }
+
+    /// How many nodes have each standing, of those that any has.
+    pub fn tally(&self) -> impl Iterator<Item = (Standing, usize)> {
+        let nodes = |standing| self.nodes.iter().filter(|node| node.standing == standing).count();
+        Standing::ALL.map(|standing| (standing, nodes(standing))).into_iter().filter(|(_, nodes)| *nodes > 0)
+    }
+
+    fn find_problems(&self) -> Vec<String> {
+        let guard = match &self.guard {
+            Some(Guard { canary: Canary::Failing(_), .. }) => Some("the guard's canary is failing"),
+            None if self.guard_state == GuardState::Down => Some("the guard is installed, but not running"),
+            _ => None,
+        };
+        let nodes = self.tally().filter(|(standing, _)| standing.needs_attention());
+        let nodes = nodes.map(|(standing, nodes)| format!("{} {}", count(nodes, "node"), standing.as_str()));
+        let refused = Some(self.refused_joins.len()).filter(|machines| *machines > 0);
+        let refused = refused.map(|machines| format!("{} refused", count(machines, "machine")));
+        guard.map(str::to_owned).into_iter().chain(nodes).chain(refused).collect()
     }
 }
 
-fn node_row(record: Record, snapshot: &crate::observe::snapshot::Snapshot, plane: &ControlPlane) -> NodeRow {
-    let (decision, node) = (snapshot.decide(&record, Phase::Running), record.node);
+impl Summarized for Status {
+    const RESULTS: [&str; 2] = ["ok", "not ok"];
+
+    fn summary(&self) -> &Summary {
+        &self.summary
+    }
+}
+
+/// One row for each version of each component.
+fn component_rows(survey: &Survey) -> Vec<ComponentRow> {
+    let (apiservers, mut rows) = (survey.plane.serving_now(), BTreeMap::new());
+    for judged in survey.components() {
+        let (Some(minor), Some((min, max))) = (judged.pod.minor, judged.kind.range(&apiservers)) else { continue };
+        let row = rows.entry((judged.kind, minor)).or_insert(ComponentRow {
+            component: judged.kind,
+            minor,
+            read_from: "image tag",
+            pods: 0,
+            allowed: Range { min, max },
+            inside: true,
+            outside: Vec::new(),
+        });
+        row.pods += 1;
+        if judged.is_outside() {
+            let (pod, node) = (judged.pod.name.to_string(), judged.pod.node.to_string());
+            row.inside = false;
+            row.outside.push(PodRow { pod, node, reason: judged.to_string() });
+        }
+    }
+    rows.into_values().collect()
+}
+
+fn node_row(record: &Record, snapshot: &Snapshot, plane: &ControlPlane) -> NodeRow {
+    let (decision, node) = (snapshot.decide(record, Phase::Running), &record.node);
     let reason = match (&decision.reason, decision.standing) {
-        (Some(reason), _) if awaited_taint(&node, &decision).is_some() => Some(format!("not tainted yet: {reason}")),
+        (Some(reason), _) if awaited_taint(node, &decision).is_some() => Some(format!("not tainted yet: {reason}")),
         (Some(reason), _) => Some(reason.to_string()),
         (None, Standing::Ok) => None,
         _ if node.minor.is_none() => Some("its kubelet reports no readable version".to_owned()),
         _ if plane.view.window().is_none() => Some("the view is blind".to_owned()),
         _ => Some("inside the window, and waiting for its release".to_owned()),
     };
-    let tainted = node.is_tainted();
-    let Node { name, kubelet_version, pool, minor, .. } = node;
-    NodeRow { name, kubelet_version, standing: decision.standing, tainted, pool, reason, minor }
+    NodeRow {
+        name: node.name.clone(),
+        kubelet_version: node.kubelet_version.clone(),
+        standing: decision.standing,
+        tainted: node.is_tainted(),
+        pool: node.pool.clone(),
+        reason,
+        minor: node.minor,
+        address: node.addresses.first().cloned(),
+        provider_id: node.provider_id.clone(),
+    }
 }
 
 /// One row for each version at each address.
@@ -182,5 +265,15 @@ fn apiserver_rows(plane: &ControlPlane) -> Vec<ApiserverRow> {
         rows.extend(address.own_versions(&plane.addresses).map(|version| row(address, Some(version))));
         rows.extend((address.versions.is_empty() && address.is_expected()).then(|| row(address, None)));
     }
+    rows.extend(plane.known_from_pods.iter().map(|Apiserver { address, version }| ApiserverRow {
+        address: address.clone(),
+        version: Some(version.git_version.clone()),
+        serves: Some(version.serves),
+        listed: false,
+        seconds_since_answer: None,
+        error: None,
+        label: version.to_string(),
+        state: "running, by its pod",
+    }));
     rows
 }

@@ -4,8 +4,8 @@ use std::{collections::BTreeMap, time::Duration};
 
 use super::report::{NodeRow, Range, Status};
 use crate::{
-    cli::output::{BAD, BOLD, Cell, GOOD, Page, WARN},
-    observe::survey::{ControlPlane, Source},
+    cli::{caveats, output::{BAD, BOLD, Cell, GOOD, Page, WARN}},
+    observe::survey::{GuardState, Source},
     policy::{decide::Standing, version::Minor, view::View},
     stored::status::Canary,
     text::{age, count},
@@ -16,19 +16,28 @@ const BAR_WIDTH: usize = 30;
 const ROWS_IN_FULL: usize = 40;
 const ROWS_PER_GROUP: usize = 2;
 
-pub fn render(report: &Status, plane: &ControlPlane, all: bool) -> Page {
+#[derive(Clone, Copy, Default)]
+pub struct Detail {
+    /// Fold no rows.
+    pub all: bool,
+    /// More columns.
+    pub wide: bool,
+}
+
+pub fn render(report: &Status, detail: Detail) -> Page {
     let mut page = Page::default();
-    summary(&mut page, report, plane);
-    apiservers(&mut page, report);
+    summary(&mut page, report);
+    apiservers(&mut page, report, detail);
     chart(&mut page, report);
-    nodes(&mut page, report, all);
-    refusals(&mut page, report, plane, all);
-    components(&mut page, report);
-    page.notes(&report.notes);
+    nodes(&mut page, report, detail);
+    refusals(&mut page, report, detail);
+    components(&mut page, report, detail);
+    report.caveats.render(&mut page, &[caveats::Kind::Paused, caveats::Kind::ComponentSkew]);
     page
 }
 
-fn summary(page: &mut Page, report: &Status, plane: &ControlPlane) {
+fn summary(page: &mut Page, report: &Status) {
+    let plane = &report.plane;
     let window = match &plane.view {
         View::Blind(why) => Cell::styled(BAD, format!("none: {why}")),
         View::Settling(window) if report.source == Source::Published => {
@@ -38,6 +47,10 @@ fn summary(page: &mut Page, report: &Status, plane: &ControlPlane) {
     };
     let mut rows = vec![("Window", window), ("Seen", report.source.describe().into())];
     match &report.guard {
+        None if report.guard_state == GuardState::Down => {
+            rows.push(("Guard", Cell::styled(BAD, "installed, but not running: no node is being held or released")));
+        }
+        None if report.guard_state == GuardState::NotInstalled => rows.push(("Guard", Cell::styled(WARN, "not installed"))),
         None => rows.push(("Guard", Cell::styled(WARN, "none seen running"))),
         Some(guard) => {
             rows.push(("Guard", format!("{}, mode {}", guard.version, guard.policy.mode.as_str()).into()));
@@ -53,7 +66,8 @@ fn summary(page: &mut Page, report: &Status, plane: &ControlPlane) {
     }
     if let Some(until) = report.paused_until {
         let reason = plane.pause.as_ref().and_then(|pause| pause.reason.as_deref()).unwrap_or("no reason given");
-        rows.push(("Paused", Cell::styled(WARN, format!("until {until} ({reason})"))));
+        let by = plane.pause.iter().filter_map(|pause| pause.by.as_ref()).map(|user| format!(", by {user}"));
+        rows.push(("Paused", Cell::styled(WARN, format!("until {until}{} ({reason})", by.collect::<String>()))));
     }
     if report.breaker_open {
         let share = plane.policy.max_hold_percent;
@@ -62,23 +76,20 @@ fn summary(page: &mut Page, report: &Status, plane: &ControlPlane) {
             Cell::styled(BAD, format!("open: over {share}% of the fleet is outside, so running nodes are spared")),
         ));
     }
-    let tally =
-        Standing::ALL.map(|standing| (report.nodes.iter().filter(|node| node.standing == standing).count(), standing));
-    let mut parts: Vec<String> =
-        tally.iter().filter(|(n, _)| *n > 0).map(|(n, standing)| format!("{n} {}", standing.as_str())).collect();
+    let mut parts: Vec<String> = report.tally().map(|(standing, n)| format!("{n} {}", standing.as_str())).collect();
     parts.extend((!report.refused_joins.is_empty()).then(|| format!("{} refused", report.refused_joins.len())));
     rows.push(("Nodes", if parts.is_empty() { "none seen".into() } else { parts.join(", ").into() }));
     page.table(None, rows.into_iter().map(|(title, value)| [Cell::styled(BOLD, format!("{title}:")), value]));
 }
 
-fn apiservers(page: &mut Page, report: &Status) {
+fn apiservers(page: &mut Page, report: &Status, Detail { wide, .. }: Detail) {
     let rows = report.apiservers.iter().map(|row| {
         let last =
             row.seconds_since_answer.map_or("never".to_owned(), |s| format!("{} ago", age(Duration::from_secs(s))));
         let state = if row.error.is_some() { Cell::styled(WARN, row.state) } else { row.state.into() };
-        [(&row.address).into(), (&row.label).into(), last.into(), state]
+        [(&row.address).into(), (&row.label).into(), last.into(), state, or_dash(row.error.as_deref())]
     });
-    page.table(Some(["APISERVER", "VERSION", "LAST ANSWER", "STATE"]), rows);
+    page.table_without(if wide { &[] } else { &["ERROR"] }, ["APISERVER", "VERSION", "LAST ANSWER", "STATE", "ERROR"], rows);
     if report.apiservers_too_far_apart {
         page.line(Cell::styled(BAD, "These apiservers are more than one minor apart, which the skew policy forbids."));
     }
@@ -108,43 +119,51 @@ fn chart(page: &mut Page, report: &Status) {
     page.table(Some(["KUBELET", "WINDOW", "NODES"]), rows);
 }
 
-fn nodes(page: &mut Page, report: &Status, all: bool) {
+fn nodes(page: &mut Page, report: &Status, Detail { all, wide }: Detail) {
     let mut groups: BTreeMap<_, Vec<&NodeRow>> = BTreeMap::new();
-    for node in report.nodes.iter().filter(|node| node.standing != Standing::Ok) {
+    for node in report.nodes.iter().filter(|node| node.standing != Standing::Ok || (all && wide)) {
         groups.entry((node.standing, &node.pool, &node.reason)).or_default().push(node);
     }
     let total: usize = groups.values().map(Vec::len).sum();
     let fold = !all && total > ROWS_IN_FULL;
     let mut rows = Vec::new();
     for ((standing, pool, reason), members) in &groups {
-        let row = |name: &str| {
-            let style = if standing.needs_attention() { BAD } else { WARN };
+        let row = |name: &str, node: Option<&NodeRow>| {
+            let style = match standing {
+                Standing::Ok => GOOD,
+                _ if standing.needs_attention() => BAD,
+                _ => WARN,
+            };
             [
                 name.into(),
                 Cell::styled(style, standing.as_str()),
-                pool.as_deref().unwrap_or("-").into(),
-                reason.as_deref().unwrap_or("-").into(),
+                or_dash(pool.as_deref()),
+                or_dash(node.map(|node| node.kubelet_version.as_str())),
+                or_dash(node.and_then(|node| node.address.as_deref())),
+                or_dash(node.and_then(|node| node.provider_id.as_deref())),
+                or_dash(reason.as_deref()),
             ]
         };
         let shown = if fold && members.len() > ROWS_PER_GROUP + 1 { ROWS_PER_GROUP } else { members.len() };
-        rows.extend(members[..shown].iter().map(|node| row(&node.name)));
-        rows.extend((shown < members.len()).then(|| row(&format!("(and {} more)", members.len() - shown))));
+        rows.extend(members[..shown].iter().map(|node| row(&node.name, Some(node))));
+        rows.extend((shown < members.len()).then(|| row(&format!("(and {} more)", members.len() - shown), None)));
     }
     let folded = rows.len() < total;
-    page.table(Some(["NODE", "STANDING", "POOL", "REASON"]), rows);
+    let hidden: &[&str] = if wide { &[] } else { &["KUBELET", "ADDRESS", "PROVIDER ID"] };
+    page.table_without(hidden, ["NODE", "STANDING", "POOL", "KUBELET", "ADDRESS", "PROVIDER ID", "REASON"], rows);
     if folded {
         page.line("Use --all to list each one.");
     }
 }
 
-fn refusals(page: &mut Page, report: &Status, plane: &ControlPlane, all: bool) {
+fn refusals(page: &mut Page, report: &Status, Detail { all, .. }: Detail) {
     let shown = if all { usize::MAX } else { ROWS_IN_FULL };
     let rows = report.refused_joins.iter().take(shown).map(|refusal| {
-        let ago = |time| format!("{} ago", age(plane.since(time)));
+        let ago = |time| format!("{} ago", age(report.plane.since(time)));
         [
             Cell::styled(BAD, &refusal.name),
             refusal.machine().into(),
-            refusal.pool.as_deref().unwrap_or("-").into(),
+            or_dash(refusal.pool.as_deref()),
             (&refusal.kubelet_version).into(),
             (&refusal.apiserver).into(),
             refusal.attempts.to_string().into(),
@@ -158,36 +177,53 @@ fn refusals(page: &mut Page, report: &Status, plane: &ControlPlane, all: bool) {
     }
 }
 
-fn components(page: &mut Page, report: &Status) {
-    let rows = report.components.iter().filter(|row| !row.inside).map(|row| {
-        let allowed = format!("{} to {}", row.allowed.min, row.allowed.max);
-        [
-            Cell::styled(BAD, row.component.as_str()),
-            row.minor.to_string().into(),
-            row.pods.to_string().into(),
-            allowed.into(),
-        ]
-    });
-    page.table(Some(["COMPONENT OUT OF RANGE", "MINOR (FROM IMAGE TAG)", "PODS", "ALLOWED"]), rows);
+/// A cloud-controller-manager is among the notes.
+fn components(page: &mut Page, report: &Status, Detail { all, .. }: Detail) {
+    let rows: Vec<_> = report.components.iter().filter(|row| !row.inside && !row.component.is_only_a_note()).collect();
+    if !rows.is_empty() {
+        page.gap();
+        page.line(Cell::styled(BAD, "Components outside the skew policy, by their image tags:"));
+    }
+    for row in rows {
+        let shown = if all || row.outside.len() <= ROWS_PER_GROUP + 1 { row.outside.len() } else { ROWS_PER_GROUP };
+        row.outside[..shown].iter().for_each(|pod| page.indented(2, format!("- {}", pod.reason)));
+        if shown < row.outside.len() {
+            page.indented(2, format!("  (and {} more; use --all to list each one)", row.outside.len() - shown));
+        }
+    }
+}
+
+fn or_dash(text: Option<&str>) -> Cell {
+    text.filter(|text| !text.is_empty()).unwrap_or("-").into()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::{
-        observe::survey::fixtures::{control_plane, records, refusal},
+        cli::caveats::Strict,
+        observe::survey::{
+            ControlPlane,
+            fixtures::{component_pod, control_plane, refusal, survey},
+        },
         policy::{
-            components::{Component, Kind},
+            components::{Kind, Pod},
             fixtures::{marked, worker},
             node::{HoldKind, Node, Role},
+            suggest::Suggest,
         },
+        stored::refusals::Refusal,
     };
 
     fn named(name: &str, pool: &str, node: Node) -> Node {
         Node { name: name.into(), pool: Some(pool.into()), ..node }
     }
 
-    fn mid_upgrade() -> (Status, ControlPlane) {
+    fn status(plane: ControlPlane, nodes: Vec<Node>, pods: Vec<Pod>, refusals: Vec<Refusal>) -> Status {
+        Status::new(&survey(plane, nodes, pods), refusals, Strict { strict: false }, &Suggest::default())
+    }
+
+    fn mid_upgrade() -> Status {
         let plane = control_plane(&[33, 34]);
         let nodes = vec![
             Node { name: "cp-2".into(), role: Role::ControlPlane, ..worker(34) },
@@ -196,28 +232,45 @@ mod tests {
             named("b-1", "b", marked(34, HoldKind::Join)),
             Node { name: "by-hand".into(), ..Node::default() },
         ];
-        let components = [(Component { kind: Kind::KubeControllerManager, minor: Minor::v1(34) }, 1)].into();
-        (Status::new(&plane, records(nodes), vec![refusal(&plane)], &components), plane)
+        let refusals = vec![refusal(&plane)];
+        status(plane, nodes, vec![component_pod(Kind::KubeControllerManager, "cp-2", 34)], refusals)
     }
 
     #[test]
     fn a_cluster_in_mid_upgrade() {
-        let (report, plane) = mid_upgrade();
-        insta::assert_snapshot!(render(&report, &plane, false).plain());
+        insta::assert_snapshot!(render(&mid_upgrade(), Detail::default()).plain());
     }
 
     #[test]
     fn the_same_as_json() {
-        insta::assert_snapshot!(serde_json::to_string_pretty(&mid_upgrade().0).unwrap());
+        insta::assert_snapshot!(serde_json::to_string_pretty(&mid_upgrade()).unwrap());
     }
 
     #[test]
     fn five_thousand_nodes_fit_on_a_screen_unless_all_are_asked_for() {
-        let plane = control_plane(&[33]);
         let node =
             |n: usize| named(&format!("node-{n}"), &format!("pool-{}", n % 3), worker(if n < 4000 { 34 } else { 33 }));
-        let report = Status::new(&plane, records((0..5000).map(node)), vec![], &BTreeMap::new());
-        insta::assert_snapshot!(render(&report, &plane, false).plain());
-        assert_eq!(render(&report, &plane, true).plain().matches("node-").count(), 4000);
+        let proxies = (0..5000).map(|n| component_pod(Kind::KubeProxy, &format!("node-{n}"), 34)).collect();
+        let report = status(control_plane(&[33]), (0..5000).map(node).collect(), proxies, vec![]);
+        insta::assert_snapshot!(render(&report, Detail::default()).plain());
+        let rows = |all, wide| render(&report, Detail { all, wide }).plain().matches("\nnode-").count();
+        assert_eq!([rows(false, true), rows(true, false), rows(true, true)], [6, 4000, 5000]);
+    }
+
+    #[test]
+    fn a_guard_that_is_down_or_not_called_is_a_problem_and_none_at_all_is_not() {
+        let absent = |guard_state| ControlPlane { guard: None, guard_state, ..control_plane(&[33]) };
+        let mut failing = control_plane(&[33]);
+        failing.guard.as_mut().unwrap().canary = Canary::Failing("no call came".into());
+        for (plane, fine, phrase) in [
+            (control_plane(&[33]), true, "reaches the webhook"),
+            (failing, false, "failing: no call came"),
+            (absent(GuardState::Down), false, "installed, but not running"),
+            (absent(GuardState::NotInstalled), true, "not installed"),
+        ] {
+            let status = status(plane, vec![worker(33)], vec![], vec![]);
+            assert_eq!(status.is_fine(), fine, "{phrase}");
+            assert!(render(&status, Detail::default()).plain().contains(phrase), "{phrase}");
+        }
     }
 }

@@ -1,5 +1,7 @@
 //! Whether a control-plane step is safe now, and what would get there.
 
+mod plan;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
@@ -10,9 +12,8 @@ use super::{
     version::{Minor, ServerVersion},
     window::{Apiserver, Window},
 };
+pub use plan::Step;
 
-/// Keeps the plan for an absurd target short.
-const MAX_HOPS: usize = 12;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
@@ -24,9 +25,33 @@ pub enum Blocker {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Verdict {
+    pub direction: Direction,
     pub blockers: Vec<Blocker>,
-    pub steps: Vec<String>,
+    pub plan: Vec<Step>,
+    /// Kubelets that the step leaves on the oldest minor allowed, so that they block the step after it.
+    pub at_limit: Vec<Pool>,
+    /// Nodes that have stopped heartbeating, and so were left out.
+    pub dead_nodes: Vec<String>,
+    /// Those of them that would be outside the window if they came back.
+    pub dead_nodes_outside: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Direction {
+    Upgrade,
+    /// Some apiserver would go back to an older minor.
+    Downgrade,
+    AlreadyThere,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Pool {
+    pub pool: String,
+    pub minor: Minor,
+    pub nodes: Vec<String>,
 }
 
 type Pools = BTreeMap<(String, Minor), Vec<String>>;
@@ -42,7 +67,10 @@ pub fn check<'a>(
     let (oldest, newest) = spread(apiservers)?;
     let after = control_plane_at(target);
     let window = Window::of(&after, max_lag)?;
-    let pools = pools(nodes);
+    // A virtual node reports a version but runs no kubelet.
+    let (live, dead): (Vec<&Node>, Vec<&Node>) =
+        nodes.into_iter().filter(|node| node.role != Role::Virtual).partition(|node| node.is_live());
+    let pools = pools(live);
 
     let mut blockers = Vec::new();
     if target > oldest.next() {
@@ -60,18 +88,30 @@ pub fn check<'a>(
     for component in components.iter().filter(|component| !component.suits(&after)) {
         blockers.push(Blocker::Component { component: component.kind, minor: component.minor });
     }
-    let steps = plan((oldest, newest), target, &pools, components, max_lag);
-    Some(Verdict { blockers, steps })
+    let plan = plan::plan((oldest, newest), target, &pools, components, max_lag);
+    let at_limit = pools.into_iter().filter(|((_, minor), _)| *minor == window.min);
+    let is_outside = |node: &&&Node| node.minor.is_some_and(|minor| window.skew(minor).is_some());
+    Some(Verdict {
+        direction: match target {
+            _ if target < newest => Direction::Downgrade,
+            _ if target > oldest => Direction::Upgrade,
+            _ => Direction::AlreadyThere,
+        },
+        blockers,
+        plan,
+        at_limit: at_limit.map(|((pool, minor), nodes)| Pool { pool, minor, nodes }).collect(),
+        dead_nodes: dead.iter().map(|node| node.name.clone()).collect(),
+        dead_nodes_outside: dead.iter().filter(is_outside).map(|node| node.name.clone()).collect(),
+    })
 }
 
-fn control_plane_at(minor: Minor) -> [Apiserver; 1] {
+pub fn control_plane_at(minor: Minor) -> [Apiserver; 1] {
     [Apiserver { address: String::new(), version: ServerVersion::plain(minor) }]
 }
 
-/// A virtual node reports a version but runs no kubelet.
-fn pools<'a>(nodes: impl IntoIterator<Item = &'a Node>) -> Pools {
+fn pools(nodes: Vec<&Node>) -> Pools {
     let mut pools = Pools::new();
-    for node in nodes.into_iter().filter(|node| node.is_live() && node.role != Role::Virtual) {
+    for node in nodes {
         let unnamed = if node.role == Role::ControlPlane { "(control plane)" } else { "(no pool)" };
         if let Some(minor) = node.minor {
             let pool = node.pool.as_deref().unwrap_or(unnamed).to_owned();
@@ -81,73 +121,29 @@ fn pools<'a>(nodes: impl IntoIterator<Item = &'a Node>) -> Pools {
     pools
 }
 
-/// One minor at a time. Before each hop, whatever would fall outside moves to a version that suits both sides of it.
-fn plan(
-    (oldest, newest): (Minor, Minor),
-    target: Minor,
-    pools: &Pools,
-    components: &BTreeSet<Component>,
-    mut max_lag: Option<u16>,
-) -> Vec<String> {
-    let kubelets = pools.keys().map(|(pool, minor)| (format!("the kubelets of {pool}"), None, *minor));
-    let others = components.iter().map(|c| (c.kind.as_str().to_owned(), Some(c.kind), c.minor));
-    let mut parts: BTreeSet<(String, Option<Kind>, Minor)> = kubelets.chain(others).collect();
-    let mut steps = Vec::new();
-    let mut at = if target > oldest { oldest } else { newest };
-    if max_lag == Some(0) && target != at && pools.keys().any(|(_, minor)| *minor != target) {
-        steps.push("raise --max-lag to 1: at 0, no kubelet suits the apiservers both before and after a step".into());
-        max_lag = Some(1);
-    }
-    for _ in 0..MAX_HOPS {
-        let hop = if target > at { at.next() } else { target.max(at.back(1)) };
-        let after = control_plane_at(hop);
-        let mut moved = BTreeSet::new();
-        for (name, kind, minor) in parts {
-            let range = match kind {
-                Some(kind) => kind.range(&after),
-                None => Window::of(&after, max_lag).map(|window| (window.min, window.max)),
-            };
-            let to = match range {
-                Some((min, _)) if minor < min => at.min(hop),
-                // What is ahead of this hop but not of the target is waiting for the control plane.
-                Some((_, max)) if minor > max && minor > target => max.max(target),
-                _ => minor,
-            };
-            if to != minor {
-                steps.push(format!("move {name} from {minor} to {to}"));
-            }
-            moved.insert((name, kind, to));
-        }
-        parts = moved;
-        if hop != at {
-            steps.push(format!("move every apiserver to {hop}, then run `kube-skew-guard wait --version {hop}`"));
-        }
-        at = hop;
-        if at == target {
-            return steps;
-        }
-    }
-    steps.push(format!("go on in the same way up to {target}"));
-    steps
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::policy::{
         fixtures::{apiservers, worker},
         node::Health,
+        suggest::Suggest,
     };
 
     fn verdict(target: u16, servers: &[u16], nodes: &[Node], components: &[Component]) -> Verdict {
         check(Minor::v1(target), &apiservers(servers), nodes, &components.iter().copied().collect(), None).unwrap()
     }
 
+    fn steps(verdict: &Verdict) -> Vec<String> {
+        verdict.plan.iter().map(|step| step.describe(&Suggest::default())).collect()
+    }
+
     #[test]
     fn the_next_minor_and_the_step_under_way_are_safe() {
         assert_eq!(verdict(34, &[33], &[worker(31)], &[]).blockers, []);
         assert_eq!(verdict(34, &[33, 34], &[worker(34)], &[]).blockers, []);
-        assert_eq!(verdict(33, &[33], &[worker(33)], &[]), Verdict { blockers: vec![], steps: vec![] });
+        let there = verdict(33, &[33], &[worker(33)], &[]);
+        assert_eq!((there.direction, there.blockers, there.plan), (Direction::AlreadyThere, vec![], vec![]));
     }
 
     #[test]
@@ -162,7 +158,22 @@ mod tests {
     #[test]
     fn dead_and_virtual_nodes_block_nothing() {
         let nodes = [Node { health: Health::Silent, ..worker(28) }, Node { role: Role::Virtual, ..worker(19) }];
-        assert_eq!(verdict(34, &[33], &nodes, &[]).blockers, []);
+        let verdict = verdict(34, &[33], &nodes, &[]);
+        assert_eq!((verdict.blockers, verdict.dead_nodes.len(), verdict.dead_nodes_outside.len()), (vec![], 1, 1));
+    }
+
+    #[test]
+    fn undoing_the_step_under_way_is_a_downgrade_too() {
+        let direction = |target, servers| verdict(target, servers, &[], &[]).direction;
+        assert_eq!([direction(32, &[33]), direction(33, &[33, 34])], [Direction::Downgrade; 2]);
+        assert_eq!([direction(34, &[33]), direction(34, &[33, 34])], [Direction::Upgrade; 2]);
+    }
+
+    #[test]
+    fn a_pool_three_minors_behind_the_target_is_at_the_limit() {
+        let nodes = [Node { pool: Some("gpu".into()), ..worker(31) }, worker(32)];
+        let gpu = Pool { pool: "gpu".into(), minor: Minor::v1(31), nodes: vec!["worker".into()] };
+        assert_eq!(verdict(34, &[33], &nodes, &[]).at_limit, [gpu]);
     }
 
     #[test]
@@ -170,7 +181,7 @@ mod tests {
         let nodes = [Node { pool: Some("gpu".into()), ..worker(30) }];
         let scheduler = Component { kind: Kind::KubeScheduler, minor: Minor::v1(32) };
         assert_eq!(
-            verdict(34, &[32], &nodes, &[scheduler]).steps,
+            steps(&verdict(34, &[32], &nodes, &[scheduler])),
             [
                 "move every apiserver to 1.33, then run `kube-skew-guard wait --version 1.33`",
                 "move kube-scheduler from 1.32 to 1.33",
@@ -184,13 +195,13 @@ mod tests {
     fn a_rollback_waits_for_the_kubelets_to_go_back_first() {
         let verdict = verdict(33, &[34], &[worker(34)], &[]);
         assert_eq!(verdict.blockers.len(), 1);
-        assert_eq!(verdict.steps[0], "move the kubelets of (no pool) from 1.34 to 1.33");
+        assert_eq!(steps(&verdict), ["move the kubelets of (no pool) from 1.34 to 1.33", "move every apiserver back to 1.33"]);
     }
 
     #[test]
     fn with_no_lag_allowed_the_plan_begins_by_allowing_one() {
         let steps = |target, kubelet| {
-            check(Minor::v1(target), &apiservers(&[33]), &[worker(kubelet)], &BTreeSet::new(), Some(0)).unwrap().steps
+            steps(&check(Minor::v1(target), &apiservers(&[33]), &[worker(kubelet)], &BTreeSet::new(), Some(0)).unwrap())
         };
         assert!(steps(34, 33)[0].starts_with("raise --max-lag to 1"), "{:?}", steps(34, 33));
         assert_eq!(steps(33, 32), ["move the kubelets of (no pool) from 1.32 to 1.33"]);
@@ -198,6 +209,6 @@ mod tests {
 
     #[test]
     fn an_absurd_target_gets_a_short_plan() {
-        assert_eq!(verdict(9999, &[33], &[], &[]).steps.len(), MAX_HOPS + 1);
+        assert_eq!(verdict(9999, &[33], &[], &[]).plan.len(), plan::MAX_HOPS + 1);
     }
 }

@@ -1,0 +1,164 @@
+//! What a gate's answer does not cover. It is always said, and `--strict` fails on it.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::output::{BAD, Cell, Page, some_of};
+use crate::{
+    observe::survey::Survey,
+    policy::{
+        components::{Judged, Verdict, spread},
+        node::Role,
+    },
+    text::count,
+};
+
+#[derive(Clone, Copy, Debug, clap::Args)]
+pub struct Strict {
+    /// Also fail on an unproven view, a pause, a component outside the skew policy, or anything that could not be read
+    #[arg(long)]
+    pub strict: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Caveats {
+    strict: bool,
+    /// What `--strict` fails on, whether or not it was given.
+    concerns: Vec<Concern>,
+    /// The concerns' messages among them.
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+struct Concern {
+    kind: Kind,
+    message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    Unproven,
+    Paused,
+    ComponentSkew,
+    Unread,
+    /// Only for `wait --released`.
+    StillRefused,
+}
+
+impl Caveats {
+    pub fn of(survey: &Survey, Strict { strict }: Strict) -> Self {
+        let plane = &survey.plane;
+        let mut caveats = Self { strict, concerns: Vec::new(), notes: plane.notes.clone() };
+        caveats.add(Kind::Unproven, plane.unproven.clone());
+        caveats.add(Kind::Unread, plane.unread.clone());
+        caveats.add(Kind::Paused, plane.paused_until().map(|until| format!("the guard is paused until {until}")));
+
+        let unknown = survey.selected().map(|record| &record.node);
+        let unknown = unknown.filter(|node| node.is_live() && node.role != Role::Virtual && node.minor.is_none());
+        let unknown: Vec<String> = unknown.map(|node| node.name.clone()).collect();
+        let unknown = (!unknown.is_empty()).then(|| format!("could not read the kubelet version of {}", some_of(&unknown)));
+        caveats.add(Kind::Unread, unknown);
+
+        let apart = spread(&plane.serving_now()).filter(|(oldest, newest)| *newest > oldest.next());
+        let apart = apart.map(|(oldest, newest)| format!("apiservers of {oldest} and {newest} are more than one minor apart"));
+        caveats.add(Kind::ComponentSkew, apart);
+        caveats.add_components(survey.components());
+        caveats
+    }
+
+    /// One message for each component and version, since kube-proxy has a pod on every Node.
+    fn add_components(&mut self, components: Vec<Judged<'_>>) {
+        let mut alike: BTreeMap<_, (Judged<'_>, usize)> = BTreeMap::new();
+        for judged in components.into_iter().filter(|judged| judged.verdict != Verdict::Inside) {
+            alike.entry((judged.kind, judged.pod.minor)).and_modify(|(_, more)| *more += 1).or_insert((judged, 0));
+        }
+        for (first, more) in alike.into_values() {
+            let more = if more == 0 { String::new() } else { format!(" (and {} like it)", count(more, "more pod")) };
+            let message = format!("{first}{more}");
+            match first.verdict {
+                _ if first.kind.is_only_a_note() => self.notes.push(message),
+                Verdict::Unread => self.add(Kind::Unread, [message]),
+                _ => self.add(Kind::ComponentSkew, [message]),
+            }
+        }
+    }
+
+    pub fn add(&mut self, kind: Kind, messages: impl IntoIterator<Item = String>) {
+        for message in messages {
+            if !self.notes.contains(&message) {
+                self.notes.push(message.clone());
+            }
+            self.concerns.push(Concern { kind, message });
+        }
+    }
+
+    /// Why the gate fails even if its own condition holds. Empty without `--strict`.
+    pub fn failures(&self) -> Vec<String> {
+        self.concerns.iter().filter(|_| self.strict).map(|concern| concern.message.clone()).collect()
+    }
+
+    /// Those that fail nothing. The page has a place of its own for the kinds that are `shown`.
+    pub fn remarks(&self, shown: &[Kind]) -> Vec<String> {
+        let is_said = |note: &String| {
+            self.concerns.iter().any(|concern| concern.message == *note && (self.strict || shown.contains(&concern.kind)))
+        };
+        self.notes.iter().filter(|note| !is_said(note)).cloned().collect()
+    }
+
+    pub fn render(&self, page: &mut Page, shown: &[Kind]) {
+        let failures = self.failures();
+        if !failures.is_empty() {
+            page.gap();
+            page.line(Cell::styled(BAD, "--strict fails on:"));
+        }
+        for failure in failures {
+            page.indented(2, format!("- {failure}"));
+        }
+        page.notes(&self.remarks(shown));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        observe::survey::{
+            ControlPlane,
+            fixtures::{component_pod, control_plane, survey},
+        },
+        policy::{
+            components::{Kind::*, Pod},
+            fixtures::worker,
+            node::Node,
+        },
+        stored::pause::Pause,
+    };
+
+    fn kinds(plane: ControlPlane, node: Node, pods: Vec<Pod>) -> (Vec<Kind>, usize) {
+        let survey = survey(plane, [node], pods);
+        let [lenient, strict] = [false, true].map(|strict| Caveats::of(&survey, Strict { strict }));
+        assert_eq!((lenient.failures().len(), strict.failures().len()), (0, strict.concerns.len()));
+        assert_eq!(lenient.remarks(&[]), strict.notes);
+        (strict.concerns.iter().map(|concern| concern.kind).collect(), strict.notes.len())
+    }
+
+    #[test]
+    fn each_concern_is_always_a_note_and_fails_only_a_strict_gate() {
+        let plane = || control_plane(&[33]);
+        let with_pods = |pods| kinds(plane(), worker(33), pods);
+        let pod = |kind, minor| component_pod(kind, "worker", minor);
+        assert_eq!(with_pods(vec![pod(KubeProxy, 33)]), (vec![], 0));
+        assert_eq!(with_pods(vec![pod(KubeScheduler, 34); 3]), (vec![Kind::ComponentSkew], 1));
+        assert_eq!(with_pods(vec![Pod { minor: None, ..pod(KubeProxy, 33) }]), (vec![Kind::Unread], 1));
+        assert_eq!(with_pods(vec![pod(CloudControllerManager, 31)]), (vec![], 1));
+
+        assert_eq!(kinds(plane(), Node { minor: None, ..worker(33) }, vec![]), (vec![Kind::Unread], 1));
+        assert_eq!(kinds(control_plane(&[32, 34]), worker(32), vec![]), (vec![Kind::ComponentSkew], 1));
+        let hidden = ControlPlane { renewing: Some(vec![String::new(); 2]), ..plane() };
+        assert_eq!(kinds(hidden, worker(33), vec![]), (vec![Kind::Unproven], 1));
+        let paused = ControlPlane { pause: Some(Pause::until(jiff::Timestamp::MAX)), ..plane() };
+        assert_eq!(kinds(paused, worker(33), vec![]), (vec![Kind::Paused], 1));
+    }
+}

@@ -1,0 +1,244 @@
+//! What `wait` waits for, and whether one survey shows it.
+
+use anyhow::Result;
+
+use crate::{
+    cli::{
+        caveats::{Caveats, Kind, Strict},
+        output::some_of,
+    },
+    observe::{
+        node::Record,
+        survey::{CannotTell, ControlPlane, Survey},
+    },
+    policy::{
+        components::spread,
+        decide::{Phase, Standing},
+        node::{Node, Role},
+        selector::Selector,
+        version::Minor,
+        window::Apiserver,
+    },
+    stored::refusals::Refusal,
+    text::count,
+};
+
+#[derive(Default, clap::Args)]
+#[command(group = clap::ArgGroup::new("nodes").multiple(true))]
+pub struct Goal {
+    /// Until every live apiserver runs this version or a later one
+    #[arg(long, value_name = "VERSION")]
+    version: Option<Minor>,
+
+    /// Until every live node's kubelet runs this version or a later one
+    #[arg(long, value_name = "VERSION", group = "nodes")]
+    kubelets: Option<Minor>,
+
+    /// Until no live node is held
+    #[arg(long, group = "nodes")]
+    pub released: bool,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum State {
+    Reached(String),
+    Awaiting(String),
+    CannotSee(String),
+    /// Waiting cannot mend it.
+    Failed(String),
+}
+
+impl Goal {
+    fn is_about_nodes(&self) -> bool {
+        self.released || self.kubelets.is_some()
+    }
+
+    fn is_about_apiservers(&self) -> bool {
+        self.version.is_some() || self.released || self.kubelets.is_none()
+    }
+
+    /// `None` if the conditions hold.
+    pub fn unmet(&self, survey: &Survey, selector: Option<&Selector>, strict: Strict) -> Result<Option<State>> {
+        if (self.is_about_apiservers() || strict.strict)
+            && let Some(state) = self.awaited_of_apiservers(&survey.plane)
+        {
+            return Ok(Some(state));
+        }
+        if !self.is_about_nodes() {
+            return Ok(None);
+        }
+        match survey.ensure_nodes() {
+            Err(CannotTell::Without(what, error)) if error.is_denied() => Err(CannotTell::Without(what, error).into()),
+            Err(error) => Ok(Some(State::CannotSee(error.to_string()))),
+            Ok(()) => Ok(self.awaited_of_nodes(survey, selector).map(State::Awaiting)),
+        }
+    }
+
+    fn awaited_of_apiservers(&self, plane: &ControlPlane) -> Option<State> {
+        let live = plane.live();
+        let newest = spread(&live).map(|(_, newest)| newest);
+        if let Some(wanted) = self.version.or(newest.filter(|_| !self.is_about_nodes())) {
+            let behind = |servers: Vec<Apiserver>| -> Vec<String> {
+                servers.iter().filter(|server| server.version.serves < wanted).map(ToString::to_string).collect()
+            };
+            match (behind(plane.serving_now()).as_slice(), behind(live).as_slice()) {
+                ([], []) => {}
+                ([], replaced) => {
+                    return Some(State::Awaiting(format!("--grace to pass with no sign of {}", some_of(replaced))));
+                }
+                (old, _) => return Some(State::Awaiting(format!("{wanted} to replace {}", some_of(old)))),
+            }
+        }
+        let awaited = match plane.trusted_window() {
+            Err(error) => return Some(State::CannotSee(error.to_string())),
+            Ok(_) if plane.unseen_drain => "an apiserver that has left the EndpointSlice to stop",
+            Ok(_) if !plane.view.is_settled() => "the view to settle",
+            Ok(_) => return None,
+        };
+        Some(State::Awaiting(awaited.to_owned()))
+    }
+
+    fn awaited_of_nodes(&self, survey: &Survey, selector: Option<&Selector>) -> Option<String> {
+        // A mistyped selector, or a pool that is empty in the middle of its roll, must not open the gate.
+        if !survey.selected().any(|record| record.node.is_live()) {
+            match selector {
+                Some(selector) => return Some(format!("a live node that matches {selector}")),
+                None if self.kubelets.is_some() => return Some("a live node".to_owned()),
+                None => {}
+            }
+        }
+        let behind = names(survey, |record| record.node.is_live() && self.is_behind(&record.node));
+        if let Some(wanted) = self.kubelets.filter(|_| !behind.is_empty()) {
+            return Some(format!("kubelet {wanted} on {}: {}", count(behind.len(), "node"), some_of(&behind)));
+        }
+        let snapshot = self.released.then(|| survey.snapshot())?;
+        // A paused or auditing guard still has to take the marks off.
+        let held = names(survey, |record| {
+            record.node.is_live()
+                && (!record.node.marks.is_empty() || snapshot.decide(record, Phase::Running).standing == Standing::Held)
+        });
+        (!held.is_empty()).then(|| format!("the release of {}: {}", count(held.len(), "node"), some_of(&held)))
+    }
+
+    /// A version that cannot be read is no evidence of an upgrade. A virtual node runs no kubelet.
+    fn is_behind(&self, node: &Node) -> bool {
+        self.kubelets.is_some_and(|wanted| node.role != Role::Virtual && node.minor.is_none_or(|minor| minor < wanted))
+    }
+
+    /// The conditions hold. What is left is to say what they do not cover.
+    pub fn conclude(&self, survey: &Survey, refusals: &[Refusal], caveats: &mut Caveats) -> State {
+        let plane = &survey.plane;
+        if let Err(error) = plane.ensure_no_read_failed() {
+            return State::CannotSee(error.to_string());
+        }
+        let dead = names(survey, |Record { node, .. }| {
+            !node.is_live() && (self.is_behind(node) || (self.released && !node.marks.is_empty()))
+        });
+        if !dead.is_empty() {
+            let nodes = count(dead.len(), "node");
+            caveats.notes.push(format!("left out {nodes} that stopped heartbeating ({})", some_of(&dead)));
+        }
+        let oldest = spread(&plane.live()).filter(|_| self.is_about_apiservers());
+        let reached = [
+            oldest.map(|(oldest, _)| format!("every live apiserver runs {oldest} or later")),
+            self.kubelets.map(|wanted| format!("every live kubelet runs {wanted} or later")),
+            self.released.then(|| "no live node is held".to_owned()),
+        ];
+        let mut message = reached.into_iter().flatten().collect::<Vec<_>>().join(" and ");
+        if self.released {
+            message += &reservations(survey, refusals, caveats);
+        }
+        match caveats.failures().as_slice() {
+            [] => State::Reached(format!("{message} (seen {})", plane.source.describe())),
+            _ if !plane.unread.is_empty() => State::Failed(format!("{message}, but --strict is not satisfied")),
+            failures => State::Awaiting(format!("--strict to be satisfied: {}", failures.join("; "))),
+        }
+    }
+}
+
+/// No node is held, which need not mean that all is well.
+fn reservations(survey: &Survey, refusals: &[Refusal], caveats: &mut Caveats) -> String {
+    let (snapshot, mut said) = (survey.snapshot(), String::new());
+    let standing = |record: &Record| snapshot.decide(record, Phase::Running).standing;
+    let outside = names(survey, |record| record.node.is_live() && standing(record).needs_attention());
+    if !outside.is_empty() {
+        let why = match (&survey.plane.guard, survey.plane.paused_until()) {
+            (None, _) => "no guard is running",
+            (Some(_), Some(_)) => "the guard is paused",
+            (Some(_), None) => "the guard spares or only audits them",
+        };
+        let nodes = count(outside.len(), "node");
+        said += &format!(", but only because {why}: {nodes} outside the window ({})", some_of(&outside));
+    }
+    let refused = refusals.iter().filter(|refusal| survey.is_still_refused(refusal));
+    let refused: Vec<String> = refused.map(|refusal| refusal.name.clone()).collect();
+    if !refused.is_empty() {
+        let machines = count(refused.len(), "refused machine");
+        said += &format!("; {machines} still to join");
+        caveats.add(Kind::StillRefused, [format!("refused lately, and not joined since: {}", some_of(&refused))]);
+    }
+    said
+}
+
+fn names(survey: &Survey, wanted: impl Fn(&Record) -> bool) -> Vec<String> {
+    survey.selected().filter(|record| wanted(record)).map(|record| record.node.name.clone()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        observe::survey::fixtures::{control_plane, refusal, survey},
+        policy::{fixtures::worker, node::Health},
+        stored::pause::Pause,
+    };
+
+    fn state(goal: &Goal, survey: &Survey, refusals: &[Refusal], strict: bool) -> String {
+        let unmet = goal.unmet(survey, None, Strict { strict }).unwrap();
+        let mut caveats = Caveats::of(survey, Strict { strict });
+        format!("{:?} {:?}", unmet.unwrap_or_else(|| goal.conclude(survey, refusals, &mut caveats)), caveats.notes)
+    }
+
+    #[track_caller]
+    fn assert_says(state: &str, start: &str, phrase: &str) {
+        assert!(state.starts_with(start) && state.contains(phrase), "{state}");
+    }
+
+    #[test]
+    fn the_node_roll_ends_when_every_live_kubelet_has_shown_the_version() {
+        let goal = Goal { kubelets: Some(Minor::v1(34)), ..Goal::default() };
+        let beside_a_new_one = |node| {
+            let nodes = [worker(34), Node { name: "other".into(), ..node }];
+            state(&goal, &survey(control_plane(&[34]), nodes, vec![]), &[], false)
+        };
+        assert_says(&beside_a_new_one(worker(33)), "Awaiting", "kubelet 1.34 on 1 node: other");
+        assert_says(&beside_a_new_one(Node { minor: None, ..worker(34) }), "Awaiting", "other");
+        assert_says(&beside_a_new_one(Node { role: Role::Virtual, ..worker(19) }), "Reached", "runs 1.34 or later");
+        assert_says(&beside_a_new_one(Node { health: Health::Silent, ..worker(33) }), "Reached", "heartbeating (other)");
+        assert_says(&state(&goal, &survey(control_plane(&[34]), [], vec![]), &[], false), "Awaiting", "a live node");
+    }
+
+    #[test]
+    fn a_release_by_a_pause_or_beside_a_refusal_says_so_and_does_not_satisfy_strict() {
+        let goal = Goal { released: true, ..Goal::default() };
+        let plane = ControlPlane { pause: Some(Pause::until(jiff::Timestamp::MAX)), ..control_plane(&[33]) };
+        let paused = survey(plane, [Node { name: "good".into(), ..worker(33) }, worker(34)], vec![]);
+        assert_says(&state(&goal, &paused, &[], false), "Reached", "only because the guard is paused: 1 node");
+        assert_says(&state(&goal, &paused, &[], true), "Awaiting", "paused until");
+
+        let refusing = survey(control_plane(&[33]), [worker(33)], vec![]);
+        let refusals = [refusal(&refusing.plane)];
+        assert_says(&state(&goal, &refusing, &refusals, false), "Reached", "1 refused machine still to join");
+        assert_says(&state(&goal, &refusing, &refusals, true), "Awaiting", "c-1");
+        assert_says(&state(&goal, &refusing, &[], true), "Reached", "no live node is held (seen");
+    }
+
+    #[test]
+    fn strict_does_not_wait_for_a_right_and_no_gate_opens_on_a_failed_read() {
+        for (code, strict, expected) in [(403, false, "Reached"), (403, true, "Failed"), (500, false, "CannotSee")] {
+            let mut plane = control_plane(&[33]);
+            plane.or_note::<()>(Err(crate::api::Error::Refused { code, message: "no".into() }), "the pods");
+            assert_says(&state(&Goal::default(), &survey(plane, [], vec![]), &[], strict), expected, "the pods");
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! Several clusters at once: asked side by side, one row each, and the worst exit status.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use futures::{StreamExt, stream};
+use serde::Serialize;
+use tokio::time::timeout;
+
+use super::{
+    Answer, Cluster, ClusterFlags, Identity,
+    output::{self, BAD, Cell, Format, GOOD, Outcome, Page, WARN, progress::Progress, some_of},
+};
+use crate::{
+    api::kubeconfig::Source,
+    observe::{
+        apiservers::Discovery,
+        survey::{GuardState, Survey},
+    },
+    policy::{components::spread, node::Role, version::Minor},
+    serve::flags::DiscoveryFlags,
+    stored::status::Canary,
+    text::printable,
+};
+
+/// Each cluster takes a few dozen connections for a moment.
+const AT_ONCE: usize = 50;
+/// A plugin may be waiting for a login in a browser, which must not keep back the other clusters' rows.
+const PLUGIN_DEADLINE: Duration = Duration::from_secs(60);
+const DETAILS_WIDTH: usize = 90;
+
+#[derive(Clone, Copy, clap::Args)]
+pub struct FleetFlags {
+    /// Ask every context in the kubeconfig, and print one row for each
+    #[arg(long, help_heading = "Cluster")]
+    all_contexts: bool,
+}
+
+pub struct Fleet<'a> {
+    flags: &'a ClusterFlags,
+    source: Source,
+    contexts: Vec<String>,
+}
+
+/// One cluster, as its row shows it.
+#[derive(Clone, Default)]
+pub struct Summary {
+    apiservers: String,
+    kubelets: String,
+    guard: String,
+    pub next_step: String,
+    /// What is wrong now, and what blocks the next step.
+    pub details: Vec<String>,
+    pub notes: Vec<String>,
+}
+
+pub trait Summarized: Serialize {
+    /// For an answer of yes, and of no.
+    const RESULTS: [&str; 2];
+
+    fn summary(&self) -> &Summary;
+}
+
+impl Summary {
+    pub fn of(survey: &Survey) -> Self {
+        let range = |range: Option<(Minor, Minor)>| match range {
+            Some((oldest, newest)) if oldest == newest => oldest.to_string(),
+            Some((oldest, newest)) => format!("{oldest}-{newest}"),
+            None => "-".to_owned(),
+        };
+        let nodes = || survey.selected().map(|record| &record.node).filter(|n| n.is_live() && n.role != Role::Virtual);
+        let minors = || nodes().filter_map(|node| node.minor);
+        let plane = &survey.plane;
+        let guard = match (&plane.guard, plane.guard_state) {
+            (Some(guard), _) if matches!(guard.canary, Canary::Failing(_)) => "failing",
+            (Some(_), _) if plane.paused_until().is_some() => "paused",
+            (Some(guard), _) => guard.policy.mode.as_str(),
+            (None, GuardState::Down) => "down",
+            (None, GuardState::NotInstalled) => "none",
+            (None, _) => "unknown",
+        };
+        Self {
+            apiservers: range(spread(&plane.live())),
+            kubelets: format!("{} ({})", range(minors().min().zip(minors().max())), nodes().count()),
+            guard: guard.to_owned(),
+            ..Self::default()
+        }
+    }
+}
+
+impl<'a> Fleet<'a> {
+    /// `None` when the flags name one cluster.
+    pub fn named_by(flags: &'a ClusterFlags, fleet: FleetFlags, discovery: &DiscoveryFlags) -> Result<Option<Self>> {
+        if !fleet.all_contexts && flags.context.len() < 2 {
+            return Ok(None);
+        }
+        if !Discovery::from(discovery.clone()).named.is_empty() {
+            bail!("--apiserver names an apiserver of one cluster, so it cannot go with several contexts");
+        }
+        let source = Source::read(flags.kubeconfig.clone())?;
+        let mut contexts = if fleet.all_contexts { source.contexts() } else { flags.context.clone() };
+        contexts.sort();
+        contexts.dedup();
+        if contexts.is_empty() {
+            bail!("--all-contexts found no context in the kubeconfig");
+        }
+        Ok(Some(Self { flags, source, contexts }))
+    }
+
+    pub async fn ask<T: Summarized>(
+        &self,
+        format: Format,
+        examine: impl AsyncFn(&Cluster) -> Result<(T, Result<Answer>)>,
+    ) -> Result<Answer> {
+        let ask_one = async |context: &String| {
+            let mut identity = Identity::default();
+            let connect = timeout(PLUGIN_DEADLINE, self.flags.connect_to(&self.source, Some(context), &mut identity));
+            let cluster = connect.await.context("its credential plugin did not finish; log in, and try again");
+            match async { examine(&cluster??).await }.await {
+                Ok((report, answer)) => Outcome::new(&identity, Some(report), answer),
+                Err(error) => Outcome::new(&identity, None, Err(error)),
+            }
+        };
+        let mut answers = stream::iter(&self.contexts).map(ask_one).buffer_unordered(AT_ONCE);
+        let (mut outcomes, mut awaited) = (Vec::new(), self.contexts.clone());
+        let mut progress = Progress::on_stderr();
+        while !awaited.is_empty() {
+            let (done, all) = (outcomes.len(), self.contexts.len());
+            progress.show(&format!("{done} of {all} clusters done; waiting for {}", some_of(&awaited)))?;
+            let Some(outcome) = answers.next().await else { break };
+            awaited.retain(|context| Some(context) != outcome.cluster.context.as_ref());
+            outcomes.push(outcome);
+        }
+        drop(progress);
+        outcomes.sort_by(|a, b| a.cluster.context.cmp(&b.cluster.context));
+        output::print(&format.render(&outcomes, |outcomes| table(outcomes, format.is_wide()))?)?;
+        Ok(outcomes.iter().map(|outcome| outcome.answer).max().unwrap_or(Answer::CouldNotTell))
+    }
+}
+
+fn table<T: Summarized>(outcomes: &[Outcome<T>], wide: bool) -> Page {
+    let (mut notes, mut shortened) = (Vec::new(), false);
+    let rows = outcomes.iter().map(|outcome| {
+        let summary = outcome.report.as_ref().map(T::summary).cloned().unwrap_or_default();
+        let context = outcome.cluster.context.as_deref().unwrap_or_default();
+        notes.extend(summary.notes.iter().map(|note| format!("{context}: {note}")));
+        let mut details = outcome.error.iter().chain(&summary.details).cloned().collect::<Vec<_>>().join("; ");
+        if !wide && details.chars().count() > DETAILS_WIDTH {
+            (details, shortened) = (format!("{}...", printable(&details, DETAILS_WIDTH)), true);
+        }
+        let result = match outcome.answer {
+            Answer::Yes => Cell::styled(GOOD, T::RESULTS[0]),
+            Answer::No => Cell::styled(BAD, T::RESULTS[1]),
+            Answer::CouldNotTell => Cell::styled(WARN, "unknown"),
+        };
+        let cell = |text: &str| Cell::from(if text.is_empty() { "-" } else { text });
+        [
+            cell(context),
+            cell(outcome.cluster.server.as_deref().unwrap_or_default()),
+            result,
+            cell(&summary.apiservers),
+            cell(&summary.kubelets),
+            cell(&summary.guard),
+            cell(&summary.next_step),
+            cell(&details),
+        ]
+    });
+    let mut page = Page::default();
+    page.table(Some(["CONTEXT", "SERVER", "RESULT", "VERSION", "KUBELETS", "GUARD", "NEXT STEP", "DETAILS"]), rows);
+    if shortened {
+        page.line("Use -o wide to see the details in full.");
+    }
+    page.notes(&notes);
+    page
+}

@@ -1,0 +1,68 @@
+//! Whether a guard is installed, and whether it is running.
+
+use std::time::Duration;
+
+use http::StatusCode;
+use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
+
+use super::GuardState;
+use crate::{
+    api::{
+        Client, Error, OrAbsent,
+        names::{self, GUARD},
+    },
+    observe::status,
+    stored::status::Stored,
+    text::is_dns_subdomain,
+};
+
+/// A status that was written this recently has a guard behind it, even if it cannot be read.
+const LATELY: Duration = Duration::from_secs(30);
+
+pub struct Installation {
+    pub state: GuardState,
+    pub stored: Option<Stored>,
+    /// The namespace that it is in, if that is not the one that was named.
+    pub elsewhere: Option<String>,
+    /// Why the state is unknown.
+    pub unread: Option<String>,
+}
+
+/// The status ConfigMap can outlive an install, so the webhook configuration says whether there is one.
+pub async fn find(client: &Client, namespace: &str) -> Result<Installation, Error> {
+    let mut stored = unless_forbidden(status::read(client, namespace).await)?;
+    let is_running = |stored: &Result<Option<Stored>, Error>| matches!(stored, Ok(Some(s)) if s.current().is_some());
+    if is_running(&stored) {
+        return Ok(Installation { state: GuardState::Running, stored: stored?, elsewhere: None, unread: None });
+    }
+    let path = names::object::<MutatingWebhookConfiguration>(None, GUARD);
+    let webhook = unless_forbidden(client.get(&path).await.or_absent())?;
+    let elsewhere = webhook.iter().flatten().find_map(home_of).filter(|home| home != namespace);
+    if let Some(home) = &elsewhere {
+        stored = unless_forbidden(status::read(client, home).await)?;
+    }
+    let (state, unread) = match (&stored, &webhook) {
+        _ if is_running(&stored) => (GuardState::Running, None),
+        (_, Ok(None)) => (GuardState::NotInstalled, None),
+        (Err(error), _) => (GuardState::Unknown, Some(format!("whether a guard is running: {error}"))),
+        (Ok(None), Err(error)) => (GuardState::Unknown, Some(format!("whether a guard is installed: {error}"))),
+        (Ok(Some(stored)), _) if stored.published.is_none() && stored.age < LATELY => {
+            (GuardState::Unknown, Some("what the guard publishes: it may be of a later release".to_owned()))
+        }
+        (Ok(_), _) => (GuardState::Down, None),
+    };
+    Ok(Installation { state, stored: stored.unwrap_or_default(), elsewhere, unread })
+}
+
+/// Only a missing right stays inside.
+fn unless_forbidden<T>(read: Result<T, Error>) -> Result<Result<T, Error>, Error> {
+    match read {
+        Err(error) if !error.is(StatusCode::FORBIDDEN) => Err(error),
+        read => Ok(read),
+    }
+}
+
+fn home_of(configuration: &MutatingWebhookConfiguration) -> Option<String> {
+    let service = configuration.webhooks.as_ref()?.first()?.client_config.service.as_ref()?;
+    Some(service.namespace.clone()).filter(|namespace| is_dns_subdomain(namespace))
+}

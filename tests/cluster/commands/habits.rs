@@ -1,0 +1,91 @@
+//! What someone who is used to kubectl expects.
+
+use std::{os::unix::fs::symlink, process::Command};
+
+use crate::{
+    install::installed,
+    lab::{self, BALANCER, cli::Run, guard::binary, process::tool},
+    prelude::*,
+};
+
+#[test]
+fn the_commands_keep_kubectls_habits_and_the_reader_role_is_enough_for_them() {
+    isolated(|| {
+        let lab = Lab::new();
+        let _apiserver = lab.apiserver(1, "1.33");
+        lab.api.join_fleet(2, "1.33");
+        lab.install();
+        lab.kubectl(&["create", "clusterrolebinding", "ann", "--clusterrole=kube-skew-guard-reader", "--user=ann"]);
+        until("the role is in force", || lab.cli("check --as ann").code == Some(0));
+        reads_everything_as_a_reader(&lab, 1);
+
+        let _guard = lab.first_replica(&[]);
+        until("the guard has published", || lab.cli("status").stdout.contains("reaches the webhook"));
+        reads_everything_as_a_reader(&lab, 0);
+        lab.cli("pause --for 1h --as ann").expect(2, &["User \"ann\" cannot patch"]);
+        lab.cli("status --as bob").expect(2, &["User \"bob\" cannot list"]);
+        lab.cli("status --as bob --as-group system:masters").expect(0, &[]);
+
+        let watch = lab.cli_in_background("watch", "status --watch --as ann");
+        until("the watch has begun", || watch.log().contains("2 ok\n"));
+        throughout(GRACE * 2, "nothing has changed, so nothing is printed", || watch.log().matches("===").count() == 1);
+        lab.api.register(&labelled(node("early", "1.34"), "team", "b")).assert_ok();
+        until("the watch shows the hold", || watch.log().contains("2 ok, 1 held"));
+
+        lab.cli("status -l team=b -o wide").expect(1, &["Nodes:    1 held\n", "PROVIDER ID", "v1.34.0"]);
+        lab.cli("status -l team!=b").expect(0, &["Nodes:    2 ok\n", &format!("Cluster: lab (https://{BALANCER}:6443)")]);
+        lab.cli("status -l team=c").expect(2, &["no node matches team=c"]);
+        let yaml: Value = serde_saphyr::from_str(&lab.cli("check --to 1.35 -o yaml").expect(1, &[]).stdout).unwrap();
+        assert_eq!(yaml, lab.cli("check --to 1.35 -o json").json());
+
+        for command in [&["status"][..], &["status", "--watch"]] {
+            let (reader, writer) = std::io::pipe().unwrap();
+            drop(reader);
+            assert_eq!(Run::of(lab.command(binary()).args(command).stdout(writer)).expect(1, &[]).stderr, "");
+        }
+        completes_and_suggests_under_either_name(&lab);
+
+        let before = installed(&lab);
+        let plan = lab.cli("uninstall --dry-run -o json").expect(0, &[]).json();
+        lab.cli("uninstall --dry-run").expect(0, &["would delete flowschemas/", "from 1 node", "nothing was changed"]);
+        assert_eq!((installed(&lab), lab.api.marked_nodes()), (before, vec!["early".to_owned()]));
+        assert_eq!(lab.cli("uninstall -o json").expect(0, &[]).json(), with(plan, json!({ "dryRun": false })));
+    });
+}
+
+fn reads_everything_as_a_reader(lab: &Lab, status_code: i32) {
+    for (command, code) in [
+        ("status --strict", status_code),
+        ("check --strict", 0),
+        ("wait --version 1.33 --kubelets 1.33 --released --strict --grace 1s", 0),
+        ("explain good-1", 0),
+    ] {
+        let result = lab.cli(&format!("{command} --as ann -o json")).expect(code, &[]).json();
+        assert!(!result["notes"].to_string().contains("could not"), "{result}");
+    }
+}
+
+fn completes_and_suggests_under_either_name(lab: &Lab) {
+    for name in ["kube-skew-guard", "kubectl-skew", "kubectl_complete-skew"] {
+        symlink(binary(), lab::path(name)).unwrap();
+    }
+    let run = |program, arguments: &[&str]| {
+        let mut command: Command = lab.command(program);
+        Run::of(command.args(arguments).env("PATH", format!("{}:/usr/bin:/bin", lab::ROOT))).stdout
+    };
+    let press_tab = r#"source <(kube-skew-guard completions bash); COMP_WORDS=(kube-skew-guard "$@"); COMP_CWORD=$#
+        "$(complete -p kube-skew-guard | grep -o '_[^ ]*')" kube-skew-guard "${!#}"; printf '%s\n' "${COMPREPLY[@]}""#;
+    for (line, offered) in [
+        ("wait --rel", "--released\n"),
+        ("status --context l", "lab\n"),
+        ("explain --context lab go", "good-1\ngood-2\n"),
+    ] {
+        let words: Vec<&str> = line.split(' ').collect();
+        assert_eq!(run("bash".into(), &[&["-c", press_tab, "bash"], &words[..]].concat()), offered);
+        assert_eq!(run(tool("bin/kubectl"), &[&["__complete", "skew"], &words[..]].concat()), format!("{offered}:4\n"));
+    }
+    assert_eq!(run(tool("bin/kubectl"), &["__complete", "skew", "explain", "--context", "other", "go"]), ":4\n");
+
+    let plan = run(tool("bin/kubectl"), &["skew", "check", "--to", "1.35", "--context", "lab"]);
+    assert!(plan.contains("`kubectl skew wait --version 1.34 --context lab`"), "{plan}");
+}
