@@ -58,11 +58,13 @@ impl Caveats {
         let unknown = survey.selected().map(|record| &record.node);
         let unknown = unknown.filter(|node| node.is_live() && node.role != Role::Virtual && node.minor.is_none());
         let unknown: Vec<String> = unknown.map(|node| node.name.clone()).collect();
-        let unknown = (!unknown.is_empty()).then(|| format!("could not read the kubelet version of {}", some_of(&unknown)));
+        let unknown =
+            (!unknown.is_empty()).then(|| format!("could not read the kubelet version of {}", some_of(&unknown)));
         caveats.add(Kind::Unread, unknown);
 
         let apart = spread(&plane.serving_now()).filter(|(oldest, newest)| *newest > oldest.next());
-        let apart = apart.map(|(oldest, newest)| format!("apiservers of {oldest} and {newest} are more than one minor apart"));
+        let apart =
+            apart.map(|(oldest, newest)| format!("apiservers of {oldest} and {newest} are more than one minor apart"));
         caveats.add(Kind::ComponentSkew, apart);
         caveats.add_components(survey.components());
         caveats
@@ -102,7 +104,9 @@ impl Caveats {
     /// Those that fail nothing. The page has a place of its own for the kinds that are `shown`.
     pub fn remarks(&self, shown: &[Kind]) -> Vec<String> {
         let is_said = |note: &String| {
-            self.concerns.iter().any(|concern| concern.message == *note && (self.strict || shown.contains(&concern.kind)))
+            self.concerns
+                .iter()
+                .any(|concern| concern.message == *note && (self.strict || shown.contains(&concern.kind)))
         };
         self.notes.iter().filter(|note| !is_said(note)).cloned().collect()
     }

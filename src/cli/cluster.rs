@@ -74,7 +74,12 @@ impl ClusterFlags {
         self.connect_to(&Source::read(self.kubeconfig.clone())?, context, identity).await
     }
 
-    pub async fn connect_to(&self, source: &Source, context: Option<&String>, identity: &mut Identity) -> Result<Cluster> {
+    pub async fn connect_to(
+        &self,
+        source: &Source,
+        context: Option<&String>,
+        identity: &mut Identity,
+    ) -> Result<Cluster> {
         (identity.context, identity.server) = source.target(context.map(String::as_str));
         let Connection { client, .. } = source.connect(&self.options(context)).await?;
         Ok(Cluster {
@@ -111,7 +116,10 @@ impl ClusterFlags {
         let flags = single.into_iter().chain(self.as_group.iter().map(|group| ("--as-group", Some(group))));
         Suggest {
             program: program(),
-            cluster_flags: flags.filter_map(|(flag, value)| Some([flag.to_owned(), value?.clone()])).flatten().collect(),
+            cluster_flags: flags
+                .filter_map(|(flag, value)| Some([flag.to_owned(), value?.clone()]))
+                .flatten()
+                .collect(),
             namespace: Some(self.namespace.clone()).filter(|namespace| namespace != GUARD),
         }
     }
@@ -136,12 +144,18 @@ impl fmt::Display for Identity {
 /// An empty name would quietly leave the user's own rights in force.
 fn account(text: &str) -> Result<String, &'static str> {
     let name = text.trim();
-    if name.is_empty() || name.contains(char::is_control) { Err("write a name, on one line") } else { Ok(name.to_owned()) }
+    if name.is_empty() || name.contains(char::is_control) {
+        Err("write a name, on one line")
+    } else {
+        Ok(name.to_owned())
+    }
 }
 
 /// kubectl takes a bare number for seconds.
 fn request_timeout(text: &str) -> Result<Duration, String> {
-    text.trim().parse::<u32>().map_or_else(|_| values::duration(text), |seconds| Ok(Duration::from_secs(seconds.into())))
+    text.trim()
+        .parse::<u32>()
+        .map_or_else(|_| values::duration(text), |seconds| Ok(Duration::from_secs(seconds.into())))
 }
 
 fn label_key(text: &str) -> Result<String, &'static str> {

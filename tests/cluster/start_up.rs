@@ -113,7 +113,9 @@ fn an_unreachable_or_hanging_cluster_gives_one_line() {
             assert_eq!(failure["cluster"], json!({ "context": "lab", "server": "https://127.0.0.1:1" }), "{command}");
             assert!(failure["error"].as_str().unwrap().contains("Connection refused"), "{failure}");
         }
-        for (line, cause) in [("check --to latest -ojson", "not a Kubernetes version"), ("status --output=json -x", "-x")] {
+        for (line, cause) in
+            [("check --to latest -ojson", "not a Kubernetes version"), ("status --output=json -x", "-x")]
+        {
             let failure = cli_as(&kubeconfig_for("127.0.0.1:1"), line).expect(2, &[]).json();
             assert!(failure["error"].as_str().unwrap().contains(cause), "{failure}");
         }

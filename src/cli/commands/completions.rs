@@ -55,10 +55,13 @@ fn completing(line: &[OsString]) -> Command {
             names.into_iter().filter(|name| !name.contains(char::is_control)).map(CompletionCandidate::new).collect()
         })
     };
-    Cli::command().mut_args(|arg| if arg.get_id() == "context" { arg.add(offering(contexts)) } else { arg }).mut_subcommands(|command| {
-        let takes_a_node = command.get_name() == "explain";
-        command.mut_args(|arg| if takes_a_node && arg.is_positional() { arg.add(offering(node_names)) } else { arg })
-    })
+    Cli::command()
+        .mut_args(|arg| if arg.get_id() == "context" { arg.add(offering(contexts)) } else { arg })
+        .mut_subcommands(|command| {
+            let takes_a_node = command.get_name() == "explain";
+            command
+                .mut_args(|arg| if takes_a_node && arg.is_positional() { arg.add(offering(node_names)) } else { arg })
+        })
 }
 
 fn cluster_flags(line: &[OsString]) -> Result<ClusterFlags> {

@@ -113,8 +113,12 @@ mod tests {
     use super::*;
 
     fn render(image: Option<&str>, url: Option<&str>, minor: u16) -> String {
-        let flags =
-            Flags { image: image.map(Into::into), url: url.map(Into::into), mode: None, kube_version: Some(Minor::v1(minor)) };
+        let flags = Flags {
+            image: image.map(Into::into),
+            url: url.map(Into::into),
+            mode: None,
+            kube_version: Some(Minor::v1(minor)),
+        };
         let objects = flags.objects().unwrap();
         let yaml = serde_saphyr::to_string_multiple(&objects).unwrap();
         assert_eq!(serde_saphyr::from_multiple::<Value>(&yaml).unwrap(), objects);

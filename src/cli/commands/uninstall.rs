@@ -1,6 +1,9 @@
 //! `uninstall`. The order matters: first nothing may mark a Node any more, then the marks go, then the rest.
 
-use std::{collections::BTreeSet, time::{Duration, Instant}};
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result, bail};
 use futures::{StreamExt, stream};
@@ -18,7 +21,10 @@ use crate::{
         follow::{Query, list},
         names::{self, GUARD, NAME_LABEL},
     },
-    cli::{Answer, Cluster, output::{self, Format, Page}},
+    cli::{
+        Answer, Cluster,
+        output::{self, Format, Page},
+    },
     observe::{node::Record, survey::inventory},
     policy::{node::Marks, settings::Policy},
     text::count,
@@ -133,7 +139,9 @@ impl Uninstall<'_> {
         }
         for path in ADDED_LATER {
             match self.delete(path).await {
-                Err(error) if error.downcast_ref().is_some_and(|error: &api::Error| error.is(StatusCode::FORBIDDEN)) => {
+                Err(error)
+                    if error.downcast_ref().is_some_and(|error: &api::Error| error.is(StatusCode::FORBIDDEN)) =>
+                {
                     self.removed.notes.push(format!("no right to delete {}, if it exists", kind_and_name(path)));
                 }
                 deleted => deleted?,
@@ -225,7 +233,9 @@ async fn strip(cluster: &Cluster, record: &Record) -> Result<Option<String>> {
     let (path, patch) = (names::object::<Node>(None, &record.node.name), record.patch_to(&Marks::default()));
     match cluster.client.patch(&path, Patch::Json(&patch)).await.or_absent() {
         Err(error) if error.may_be_stale() => Ok(None),
-        result => Ok(result.with_context(|| format!("cannot strip node {}", record.node.name))?.map(|_| record.node.name.clone())),
+        result => Ok(result
+            .with_context(|| format!("cannot strip node {}", record.node.name))?
+            .map(|_| record.node.name.clone())),
     }
 }
 

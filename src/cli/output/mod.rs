@@ -67,11 +67,21 @@ impl Page {
     }
 
     /// The same without some columns, such as those that only `-o wide` shows.
-    pub fn table_without<const N: usize>(&mut self, hidden: &[&str], header: [&str; N], rows: impl IntoIterator<Item = [Cell; N]>) {
+    pub fn table_without<const N: usize>(
+        &mut self,
+        hidden: &[&str],
+        header: [&str; N],
+        rows: impl IntoIterator<Item = [Cell; N]>,
+    ) {
         self.columns(header.map(|title| !hidden.contains(&title)), Some(header), rows);
     }
 
-    fn columns<const N: usize>(&mut self, shown: [bool; N], header: Option<[&str; N]>, rows: impl IntoIterator<Item = [Cell; N]>) {
+    fn columns<const N: usize>(
+        &mut self,
+        shown: [bool; N],
+        header: Option<[&str; N]>,
+        rows: impl IntoIterator<Item = [Cell; N]>,
+    ) {
         let mut rows = rows.into_iter().peekable();
         if rows.peek().is_none() {
             return;

@@ -55,7 +55,15 @@ fn narrow_view(plane: &mut ControlPlane) {
         plane.notes.extend(missed.map(|server| format!("the guard cannot ask {server}, and holds no node for it")));
         return;
     }
-    plane.view = match (&plane.view, Window::of(&plane.live(), plane.policy.max_lag)) {
+    let pods = plane.known_from_pods.iter().cloned();
+    let pods = pods.map(|pod| Address {
+        address: pod.address,
+        versions: vec![pod.version],
+        listed: true,
+        ..Address::default()
+    });
+    let all: Vec<Address> = plane.addresses.iter().cloned().chain(pods).collect();
+    plane.view = match (&plane.view, Window::seen(&all, plane.policy.max_lag)) {
         (View::Blind(_), _) => return,
         (_, None) => View::Blind(Blindness::EmptyWindow),
         (View::Settling(_), Some(window)) => View::Settling(window),
@@ -84,7 +92,9 @@ mod tests {
     }
 
     fn nodes() -> Vec<Node> {
-        (1..=3).map(|n| Node { name: format!("cp{n}"), addresses: vec![format!("192.0.2.{n}")], ..worker(33) }).collect()
+        (1..=3)
+            .map(|n| Node { name: format!("cp{n}"), addresses: vec![format!("192.0.2.{n}")], ..worker(33) })
+            .collect()
     }
 
     fn top(plane: &ControlPlane) -> Minor {
@@ -129,7 +139,8 @@ mod tests {
     #[test]
     fn without_the_leases_the_slice_says_how_many_there_are() {
         let mut plane = ControlPlane { renewing: None, ..from_a_laptop() };
-        let unreached = Address { versions: vec![], seconds_since_answer: None, ..control_plane(&[33]).addresses.remove(0) };
+        let unreached =
+            Address { versions: vec![], seconds_since_answer: None, ..control_plane(&[33]).addresses.remove(0) };
         plane.addresses.extend([unreached.clone(), unreached]);
         assert!(weighed(plane, &[], &[]).unproven.unwrap().starts_with("unproven: 2 apiservers"));
     }

@@ -8,12 +8,12 @@ use crate::{
     policy::{
         address::Address,
         components::{Kind, Pod, Program},
-        version::Minor,
         fixtures::{apiservers, window, worker},
         node::Node,
         reason::Reason,
         roster::Origin,
         settings::Policy,
+        version::Minor,
         view::View,
     },
     stored::{

@@ -66,3 +66,58 @@ fn home_of(configuration: &MutatingWebhookConfiguration) -> Option<String> {
     let service = configuration.webhooks.as_ref()?.first()?.client_config.service.as_ref()?;
     Some(service.namespace.clone()).filter(|namespace| is_dns_subdomain(namespace))
 }
+
+#[cfg(test)]
+mod tests {
+    use jiff::Timestamp;
+    use serde_json::json;
+
+    use super::*;
+    use crate::{
+        api::scripted::{Answer, Scripted},
+        stored::status::{FORMAT, Published, VIEW_KEY, path},
+    };
+
+    /// `home` is the namespace that the webhook leads to, and `age` that of the view in it, in seconds.
+    fn cluster(home: Option<&str>, age: Option<u64>) -> Scripted {
+        let cluster = Scripted::new();
+        if let Some(home) = home {
+            let webhook = json!({ "name": "a", "clientConfig": { "service": { "name": GUARD, "namespace": home } } });
+            let path = names::object::<MutatingWebhookConfiguration>(None, GUARD);
+            cluster.put(&path, json!({ "metadata": { "name": GUARD }, "webhooks": [webhook] }));
+        }
+        if let Some(age) = age {
+            let published_at = Timestamp::now() - Duration::from_secs(age);
+            let view = json!(Published { format: FORMAT, published_at, ..Published::default() }).to_string();
+            cluster.put(&path(home.unwrap_or(GUARD)), json!({ "metadata": {}, "data": { VIEW_KEY: view } }));
+        }
+        cluster
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_guard_that_is_down_is_told_from_one_that_is_gone_or_elsewhere() {
+        use GuardState::*;
+        for (home, age, with_rights, without_the_webhook) in [
+            (Some(GUARD), Some(0), Running, Running),
+            (Some(GUARD), Some(600), Down, Down),
+            (Some(GUARD), None, Down, Unknown),
+            (None, None, NotInstalled, Unknown),
+            (None, Some(600), NotInstalled, Down),
+            (Some("other"), Some(0), Running, Unknown),
+            (Some("other"), Some(600), Down, Unknown),
+        ] {
+            let cluster = cluster(home, age);
+            assert_eq!(find(&cluster.client(), GUARD).await.unwrap().state, with_rights, "{home:?} {age:?}");
+            cluster.always("mutatingwebhookconfigurations", Answer::status(403));
+            let found = find(&cluster.client(), GUARD).await.unwrap();
+            assert_eq!((found.state, found.unread.is_some()), (without_the_webhook, without_the_webhook == Unknown));
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_failed_read_is_not_taken_for_no_guard() {
+        let cluster = cluster(Some(GUARD), None);
+        cluster.always("mutatingwebhookconfigurations", Answer::status(500));
+        assert!(find(&cluster.client(), GUARD).await.is_err());
+    }
+}

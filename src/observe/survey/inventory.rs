@@ -44,12 +44,18 @@ pub async fn nodes(client: &Client, policy: &Policy) -> Result<Vec<Record>, Erro
 
 /// The latest first.
 pub async fn refusals(client: &Client) -> Result<Vec<Refusal>, Error> {
-    let mut refusals = events(client, Kind::Refused, Refusal::from_event).await?;
-    refusals.sort_by(|a, b| (b.last_seen, &a.name).cmp(&(a.last_seen, &b.name)));
-    Ok(refusals)
+    machines(client, Kind::Refused).await
 }
 
-async fn events<T>(client: &Client, kind: Kind, read: fn(&core::Event) -> Option<T>) -> Result<Vec<T>, Error> {
+/// The machines that audit mode let pass, the latest first.
+pub async fn audited(client: &Client) -> Result<Vec<Refusal>, Error> {
+    machines(client, Kind::Audited).await
+}
+
+async fn machines(client: &Client, kind: Kind) -> Result<Vec<Refusal>, Error> {
     let query = Query::all::<core::Event>(Some(DEFAULT_NAMESPACE)).fields(&format!("reason={}", kind.reason()));
-    Ok(list(client, &query, |event: core::Event| read(&event)).await?.into_iter().flatten().collect())
+    let events = list(client, &query, |event: core::Event| Refusal::from_event(&event)).await?;
+    let mut machines: Vec<Refusal> = events.into_iter().flatten().collect();
+    machines.sort_by(|a, b| (b.last_seen, &a.name).cmp(&(a.last_seen, &b.name)));
+    Ok(machines)
 }

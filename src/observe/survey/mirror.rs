@@ -60,9 +60,13 @@ impl Mirror {
     pub async fn read(&mut self) -> (Result<Vec<Listed>, Error>, Result<Vec<Pod>, Error>) {
         let ended = |_| Error::Unreadable("the watch has ended".to_owned());
         let nodes = self.nodes.wait_for(|nodes| nodes.whole || nodes.failure.is_some()).await.map_err(ended);
-        let nodes = nodes.and_then(|nodes| nodes.failure.clone().map_or_else(|| Ok(nodes.by_name.values().cloned().collect()), Err));
-        let pods = self.pods.wait_for(|pods| pods.cache.pods().is_some() || pods.failure.is_some()).await.map_err(ended);
-        let pods = pods.and_then(|pods| pods.failure.clone().map_or_else(|| Ok(pods.cache.pods().unwrap_or_default().to_vec()), Err));
+        let nodes = nodes
+            .and_then(|nodes| nodes.failure.clone().map_or_else(|| Ok(nodes.by_name.values().cloned().collect()), Err));
+        let pods =
+            self.pods.wait_for(|pods| pods.cache.pods().is_some() || pods.failure.is_some()).await.map_err(ended);
+        let pods = pods.and_then(|pods| {
+            pods.failure.clone().map_or_else(|| Ok(pods.cache.pods().unwrap_or_default().to_vec()), Err)
+        });
         (nodes, pods)
     }
 }

@@ -11,7 +11,6 @@ use crate::{
     observe::{node::Record, snapshot::Snapshot},
     policy::{
         address::Address,
-        components,
         decide::Enforcement,
         settings::Policy,
         view::View,
@@ -100,7 +99,7 @@ impl ControlPlane {
 
     /// Without the version that an upgraded apiserver keeps for a while.
     pub fn serving_now(&self) -> Vec<Apiserver> {
-        [components::serving_now(&self.addresses), self.known_from_pods.clone()].concat()
+        [Address::current(&self.addresses), self.known_from_pods.clone()].concat()
     }
 
     pub fn paused_until(&self) -> Option<Timestamp> {

@@ -76,7 +76,10 @@ impl<'a> Surveyor<'a> {
     }
 
     fn trim(&self, ControlPlane { policy, .. }: &ControlPlane) -> Trim {
-        Trim { policy: Policy { pool_label: self.pool_label.clone(), ..policy.clone() }, selector: self.selector.clone() }
+        Trim {
+            policy: Policy { pool_label: self.pool_label.clone(), ..policy.clone() },
+            selector: self.selector.clone(),
+        }
     }
 
     /// The guard and the apiservers that can be asked, without the evidence of their pods.
@@ -115,7 +118,9 @@ impl<'a> Surveyor<'a> {
             policy,
             guard,
             guard_state: installation.state,
-            pause: stored.and_then(|stored| stored.pause.clone()).filter(|_| installation.state != GuardState::NotInstalled),
+            pause: stored
+                .and_then(|stored| stored.pause.clone())
+                .filter(|_| installation.state != GuardState::NotInstalled),
             now,
             unproven: None,
             unseen_drain: false,
@@ -129,7 +134,9 @@ impl<'a> Surveyor<'a> {
             plane.note_unread(format!("could not see {what}"));
         }
         match (&slice, plane.guard.as_ref().and_then(|guard| guard.slice_error.as_ref())) {
-            (None, Some(error)) => plane.note_unread(format!("the guard cannot see the apiservers' addresses: {error}")),
+            (None, Some(error)) => {
+                plane.note_unread(format!("the guard cannot see the apiservers' addresses: {error}"))
+            }
             (Some(Slice::Unreadable(error)), _) => {
                 plane.note_unread(format!("could not see the apiservers' addresses: {error}"));
             }

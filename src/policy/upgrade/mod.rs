@@ -14,7 +14,6 @@ use super::{
 };
 pub use plan::Step;
 
-
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
 pub enum Blocker {
@@ -195,7 +194,10 @@ mod tests {
     fn a_rollback_waits_for_the_kubelets_to_go_back_first() {
         let verdict = verdict(33, &[34], &[worker(34)], &[]);
         assert_eq!(verdict.blockers.len(), 1);
-        assert_eq!(steps(&verdict), ["move the kubelets of (no pool) from 1.34 to 1.33", "move every apiserver back to 1.33"]);
+        assert_eq!(
+            steps(&verdict),
+            ["move the kubelets of (no pool) from 1.34 to 1.33", "move every apiserver back to 1.33"]
+        );
     }
 
     #[test]

@@ -31,10 +31,9 @@ fn a_fleet_is_asked_side_by_side_and_gives_one_row_each_and_the_worst_status() {
 
         let real = format!("https://{BALANCER}:6443");
         let servers = [("real", real.as_str()), ("dead", "https://127.0.0.1:1"), ("hung", "https://127.0.0.1:7000")];
-        let cluster = |(name, server)| {
-            json!({ "name": name, "cluster": { "server": server, "certificate-authority": lab::path("ca.crt") } })
-        };
-        let context = |name: &str, cluster, user| json!({ "name": name, "context": { "cluster": cluster, "user": user } });
+        let cluster = |(name, server)| json!({ "name": name, "cluster": { "server": server, "certificate-authority": lab::path("ca.crt") } });
+        let context =
+            |name: &str, cluster, user| json!({ "name": name, "context": { "cluster": cluster, "user": user } });
         let mut contexts: Vec<Value> = (1..=HEALTHY).map(|n| context(&format!("prod-{n}"), "real", "plugin")).collect();
         contexts.extend(["dead", "hung", "missing"].map(|name| context(name, name, "admin")));
         let config = json!({
@@ -47,7 +46,8 @@ fn a_fleet_is_asked_side_by_side_and_gives_one_row_each_and_the_worst_status() {
         let fleet = lab::write("fleet.kubeconfig", config.to_string());
 
         let run = cli_as(&fleet, "status --all-contexts -o wide").expect(2, &["0 of 7 clusters done"]);
-        let rows: Vec<String> = run.stdout.lines().map(|row| row.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
+        let rows: Vec<String> =
+            run.stdout.lines().map(|row| row.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
         assert_eq!(rows.len(), 1 + HEALTHY + 3, "{}", run.stdout);
         for (row, start) in rows[1..].iter().zip([
             "dead https://127.0.0.1:1 unknown - - - - cannot reach 127.0.0.1:1",

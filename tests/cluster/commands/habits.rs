@@ -33,7 +33,8 @@ fn the_commands_keep_kubectls_habits_and_the_reader_role_is_enough_for_them() {
         until("the watch shows the hold", || watch.log().contains("2 ok, 1 held"));
 
         lab.cli("status -l team=b -o wide").expect(1, &["Nodes:    1 held\n", "PROVIDER ID", "v1.34.0"]);
-        lab.cli("status -l team!=b").expect(0, &["Nodes:    2 ok\n", &format!("Cluster: lab (https://{BALANCER}:6443)")]);
+        lab.cli("status -l team!=b")
+            .expect(0, &["Nodes:    2 ok\n", &format!("Cluster: lab (https://{BALANCER}:6443)")]);
         lab.cli("status -l team=c").expect(2, &["no node matches team=c"]);
         let yaml: Value = serde_saphyr::from_str(&lab.cli("check --to 1.35 -o yaml").expect(1, &[]).stdout).unwrap();
         assert_eq!(yaml, lab.cli("check --to 1.35 -o json").json());

@@ -40,7 +40,8 @@ fn status_sees_the_same_cluster_with_and_without_a_guard() {
         lab.api.wait_until_held("early");
         until("the canary is published", || lab.cli("status").stdout.contains("the apiserver reaches the webhook"));
         expect("published", "held");
-        lab.cli("status").expect(1, &["1 ok, 1 held", "kubelet v1.34.0 is newer than", "(pod manager, not scheduled) is newer"]);
+        lab.cli("status")
+            .expect(1, &["1 ok, 1 held", "kubelet v1.34.0 is newer than", "(pod manager, not scheduled) is newer"]);
 
         guard.kill();
         until_equal(|| lab.cli("status -o json").json()["source"].take(), "probed");
@@ -48,6 +49,43 @@ fn status_sees_the_same_cluster_with_and_without_a_guard() {
         lab.cli("pause --for 1h").expect(1, &["no guard is running to release held nodes"]);
         lab.api.delete(&node_path("early")).assert_ok();
         lab.cli("status").expect(1, &["installed, but not running", "kubectl get pods -A"]);
+    });
+}
+
+#[test]
+fn status_keeps_audit_modes_record_follows_an_upgrade_in_place_and_fails_with_the_canary() {
+    isolated(|| {
+        let lab = Lab::new();
+        let mut apiserver = lab.apiserver(1, "1.33");
+        lab.api.join_fleet(2, "1.33");
+        let mut auditing = lab.guard(&["--mode", "audit"]);
+        lab.api.join("passing", "1.34");
+        lab.api.delete(&node_path("passing")).assert_ok();
+        until("the record is there", || lab.cli("status").stdout.contains("it would have been held at join"));
+        let record = lab.cli("status -o json").expect(0, &[]).json();
+        assert_eq!(pairs(&record["auditedMachines"], "name", "kubeletVersion"), json!([["passing", "v1.34.0"]]));
+        assert_eq!(record["joinHolds"], Value::Null);
+        auditing.stop();
+
+        // Long enough for the old version to be still counted when the apiserver is back, on a slow machine too.
+        let guard = lab.replica(1, &["--grace", "1h", "--taint-prefix", "example.com"]);
+        lab.wait_until_called(&guard);
+        lab.api.join("early", "1.34");
+        until_equal(|| lab.cli("status -o json").json()["joinHolds"].take(), json!({ "used": 1, "limit": 1 }));
+        lab.cli("status").expect(1, &["1 held at join; the limit is 1", "does not know the taint prefix example.com"]);
+
+        apiserver.restart_as("1.34");
+        let states = json!([["v1.33.4", "no longer seen, and still counted"], ["v1.34.3", "answering"]]);
+        until_equal(|| pairs(&lab.cli("status -o json").json()["apiservers"], "version", "state"), states);
+        lab.cli("status").expect(1, &["kube-apiserver v1.33.4, which has just been replaced"]);
+
+        lab.api.delete(&node_path("early")).assert_ok();
+        until_equal(|| lab.cli("status").code, Some(0));
+        let elsewhere =
+            json!([{ "op": "replace", "path": "/webhooks/0/clientConfig/url", "value": "https://127.0.0.1:1" }]);
+        lab.api.patch(lab::guard::WEBHOOKS[0], &elsewhere).assert_ok();
+        until_equal(|| lab.cli("status -o json").json()["problems"].take(), json!(["the guard's canary is failing"]));
+        lab.cli("status").expect(1, &["failing: the apiserver did not reach the webhook"]);
     });
 }
 
@@ -103,7 +141,8 @@ fn a_standby_apiserver_that_no_request_reaches_counts_by_its_pod() {
         let standby = run_on(&lab, "cp3", "kube-apiserver", "example.com/kube-apiserver:v1.33.4");
         let no = lab.cli("check --to 1.35").expect(1, &["The upgrade from 1.33 to 1.34 is unfinished"]);
         assert!(!no.stdout.contains("unproven"), "{}", no.stdout);
-        lab.cli("status --strict").expect(0, &["kubelets 1.31 to 1.33", "pod/kube-apiserver-cp3", "running, by its pod"]);
+        lab.cli("status --strict")
+            .expect(0, &["kubelets 1.31 to 1.33", "pod/kube-apiserver-cp3", "running, by its pod"]);
         let mut gate = lab.cli_in_background("gate", "wait --version 1.34 --grace 1s --strict");
         super::wait::keeps_waiting(&mut gate, GRACE, "replace kube-apiserver v1.33.4 at pod/kube-apiserver-cp3");
 
@@ -111,7 +150,8 @@ fn a_standby_apiserver_that_no_request_reaches_counts_by_its_pod() {
         stop_heartbeats(&lab, "cp3");
         super::wait::keeps_waiting(&mut gate, GRACE, "waiting for --strict to be satisfied: unproven");
         wait("--timeout 1m").expect(0, &["unproven"]);
-        let upgraded = json!([{ "op": "replace", "path": "/spec/containers/0/image", "value": "kube-apiserver:v1.34.3" }]);
+        let upgraded =
+            json!([{ "op": "replace", "path": "/spec/containers/0/image", "value": "kube-apiserver:v1.34.3" }]);
         lab.api.patch(&standby, &upgraded).assert_ok();
         lab.api.report("cp3", json!({ "conditions": [{ "type": "Ready", "status": "True" }] })).assert_ok();
         assert!(gate.wait().success());

@@ -92,7 +92,8 @@ fn wait_for_the_release_follows_the_guard_and_ignores_dead_nodes() {
 
         lab.api.join("too-new", "1.35");
         lab.cli("pause --for 1h").expect(0, &[]);
-        lab.cli("wait --released").expect(0, &["only because the guard is paused: 1 node outside the window (too-new)"]);
+        lab.cli("wait --released")
+            .expect(0, &["only because the guard is paused: 1 node outside the window (too-new)"]);
         let mut strict = lab.cli_in_background("strict", "wait --released --strict");
         keeps_waiting(&mut strict, GRACE, "waiting for --strict to be satisfied: the guard is paused");
         lab.cli("check --strict").expect(1, &["- the guard is paused until"]);

@@ -149,10 +149,12 @@ impl NextStep {
                 names => format!("; {} would come back outside the window", some_of(names)),
             };
             let dead = count(verdict.dead_nodes.len(), "node");
-            notes.push(format!("left out {dead} that stopped heartbeating ({}){outside}", some_of(&verdict.dead_nodes)));
+            notes
+                .push(format!("left out {dead} that stopped heartbeating ({}){outside}", some_of(&verdict.dead_nodes)));
         }
         let after = upgrade::control_plane_at(*to);
-        let lagging = components(survey).filter(|component| component.kind.is_only_a_note() && !component.suits(&after));
+        let lagging =
+            components(survey).filter(|component| component.kind.is_only_a_note() && !component.suits(&after));
         for Component { kind, minor } in lagging.collect::<BTreeSet<_>>() {
             notes.push(format!(
                 "{} {minor} would be outside its range at {to}; it blocks nothing, as installers pin it separately",
@@ -168,7 +170,13 @@ fn components(survey: &Survey) -> impl Iterator<Item = Component> {
 }
 
 impl Check {
-    fn new(survey: &Survey, to: Option<Minor>, max_lag: Option<u16>, strict: Strict, suggest: &Suggest) -> Result<Self> {
+    fn new(
+        survey: &Survey,
+        to: Option<Minor>,
+        max_lag: Option<u16>,
+        strict: Strict,
+        suggest: &Suggest,
+    ) -> Result<Self> {
         let (step, mut caveats) = (NextStep::of(survey, to, max_lag)?, Caveats::of(survey, strict));
         caveats.notes.splice(..0, step.assumptions(survey));
         let mut summary = Summary::of(survey);

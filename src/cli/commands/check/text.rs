@@ -23,11 +23,14 @@ pub fn render(Check { safe, source, step, steps, caveats, .. }: &Check, wide: bo
         }
         (false, _) => Cell::styled(BAD, format!("No: the control plane cannot go to {to} yet.")),
     });
-    let outside = if verdict.direction == Direction::AlreadyThere { "outside the skew policy" } else { "would fall outside" };
+    let outside =
+        if verdict.direction == Direction::AlreadyThere { "outside the skew policy" } else { "would fall outside" };
     for blocker in &verdict.blockers {
         let line = match blocker {
             Blocker::SkipsMinor { from } => format!("From {from} that skips a minor"),
-            Blocker::UnfinishedUpgrade { oldest, newest } => format!("The upgrade from {oldest} to {newest} is unfinished"),
+            Blocker::UnfinishedUpgrade { oldest, newest } => {
+                format!("The upgrade from {oldest} to {newest} is unfinished")
+            }
             Blocker::Kubelets { pool, minor, nodes } => {
                 format!("{pool}: {} on {minor} {outside} ({})", count(nodes.len(), "kubelet"), names(nodes))
             }
@@ -102,7 +105,8 @@ mod tests {
     #[test]
     fn a_yes_says_what_it_assumed() {
         let dead = Node { name: "dead".into(), health: Health::Silent, ..worker(30) };
-        let pods = vec![component_pod(Kind::CloudControllerManager, "gpu-0", 32), component_pod(Kind::KubeProxy, "dead", 29)];
+        let pods =
+            vec![component_pod(Kind::CloudControllerManager, "gpu-0", 32), component_pod(Kind::KubeProxy, "dead", 29)];
         let survey = survey(control_plane(&[33]), gpus().chain([dead]), pods);
         let pages = [None, Some(33), Some(32)].map(|to| render(&check(&survey, to, None), false).plain());
         insta::assert_snapshot!(pages.join("\n=====\n"));

@@ -81,11 +81,14 @@ impl Flags {
     }
 
     async fn examine(&self, cluster: &Cluster, mut survey: Survey) -> (Status, Result<Answer>) {
-        let refusals = survey.plane.or_note(inventory::refusals(&cluster.client).await, "refused joins");
+        let (refusals, audited) =
+            tokio::join!(inventory::refusals(&cluster.client), inventory::audited(&cluster.client));
+        let refusals = survey.plane.or_note(refusals, "refused joins");
+        let audited = survey.plane.or_note(audited, "audit mode's record");
         if self.selector.is_some() && refusals.iter().any(|refusal| survey.is_still_refused(refusal)) {
             survey.plane.notes.push("a refused machine has no labels to select by, so all of them count".to_owned());
         }
-        let status = Status::new(&survey, refusals, self.strict, &cluster.suggest);
+        let status = Status::new(&survey, refusals, audited, self.strict, &cluster.suggest);
         let answer = self.ensure_seen(&survey).map(|()| Answer::yes_if(status.is_fine()));
         (status, answer)
     }

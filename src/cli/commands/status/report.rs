@@ -21,7 +21,10 @@ use crate::{
         bind::awaited_taint,
         components::{Kind, spread},
         decide::{Phase, Standing},
-        settings::Policy,
+        join::JoinHolds,
+        platforms::Remedy,
+        risks::Risk,
+        settings::{Mode, Policy},
         suggest::Suggest,
         version::{Minor, ServerVersion},
         window::Apiserver,
@@ -45,8 +48,14 @@ pub struct Status {
     pub guard: Option<Guard>,
     pub paused_until: Option<Timestamp>,
     pub breaker_open: bool,
+    /// Present when a running guard limits them.
+    pub join_holds: Option<JoinHolds>,
+    /// Harm that the guard cannot prevent. They do not change the exit status.
+    pub risks: Vec<RiskRow>,
     pub nodes: Vec<NodeRow>,
     pub refused_joins: Vec<Refusal>,
+    /// Audit mode's record, for as long as the cluster keeps Events.
+    pub audited_machines: Vec<Refusal>,
     pub components: Vec<ComponentRow>,
     /// What `check` would say.
     pub next_step: Option<NextStep>,
@@ -73,6 +82,8 @@ pub struct ApiserverRow {
     pub listed: bool,
     pub seconds_since_answer: Option<u64>,
     pub error: Option<String>,
+    /// For a version that the address no longer answers with: how long it still counts.
+    pub seconds_left: Option<u64>,
     #[serde(skip)]
     pub label: String,
     pub state: &'static str,
@@ -116,6 +127,13 @@ pub struct ComponentRow {
 }
 
 #[derive(Serialize)]
+pub struct RiskRow {
+    pub kind: &'static str,
+    pub what: String,
+    pub remedy: Remedy,
+}
+
+#[derive(Serialize)]
 pub struct PodRow {
     pub pod: String,
     pub node: String,
@@ -123,9 +141,18 @@ pub struct PodRow {
 }
 
 impl Status {
-    pub fn new(survey: &Survey, mut refusals: Vec<Refusal>, strict: Strict, suggest: &Suggest) -> Self {
+    pub fn new(
+        survey: &Survey,
+        mut refusals: Vec<Refusal>,
+        audited: Vec<Refusal>,
+        strict: Strict,
+        suggest: &Suggest,
+    ) -> Self {
         let (plane, snapshot) = (&survey.plane, survey.snapshot());
         refusals.retain(|refusal| survey.is_still_refused(refusal));
+        let limits_joins =
+            plane.guard.is_some() && [Some(plane.policy.mode), plane.policy.too_old_mode].contains(&Some(Mode::Auto));
+        let risk_row = |risk: &Risk| RiskRow { kind: risk.kind(), what: risk.what(), remedy: risk.remedy(suggest) };
         let mut status = Self {
             problems: Vec::new(),
             source: plane.source,
@@ -145,6 +172,9 @@ impl Status {
             breaker_open: snapshot.context().breaker.open,
             nodes: survey.selected().map(|record| node_row(record, &snapshot, plane)).collect(),
             refused_joins: refusals,
+            audited_machines: audited,
+            join_holds: limits_joins.then(|| snapshot.join_holds()),
+            risks: snapshot.risks().iter().map(risk_row).collect(),
             components: component_rows(survey),
             next_step: NextStep::of(survey, None, None).ok(),
             caveats: Caveats::of(survey, strict),
@@ -155,9 +185,15 @@ impl Status {
             let pods = suggest.kubectl(&["get", "pods", "-A", "-l", "app.kubernetes.io/name=kube-skew-guard"]);
             status.caveats.notes.push(format!("to see why the guard is down: {pods}"));
         }
+        let (refused, on_record) =
+            (plane.guard.as_ref().map_or(0, |guard| guard.refused_machines), status.refused_joins.len());
+        if on_record > 0 && refused > on_record {
+            status.caveats.notes.push(format!("at least {refused} machines are refused; not all are listed yet"));
+        }
         status.problems = status.find_problems();
         status.summary.details = [status.problems.clone(), status.caveats.failures()].concat();
         status.summary.notes = status.caveats.remarks(&[]);
+        status.summary.notes.extend(status.risks.iter().map(|risk| risk.what.clone()));
         status.next_step.iter().for_each(|step| step.summarize(&mut status.summary));
         status
     }
@@ -250,8 +286,14 @@ fn apiserver_rows(plane: &ControlPlane) -> Vec<ApiserverRow> {
         listed: address.listed,
         seconds_since_answer: address.seconds_since_answer,
         error: address.error.clone(),
+        seconds_left: address
+            .fading
+            .iter()
+            .find(|fading| Some(&fading.version) == version)
+            .map(|fading| fading.seconds_left),
         label: version.map_or_else(|| "-".to_owned(), ToString::to_string),
         state: match (address.is_answering(), version) {
+            (_, Some(version)) if address.is_fading(version) => "no longer seen, and still counted",
             (true, _) if !address.is_direct() => "seen through the balancer",
             (true, _) if !address.is_expected() => "answering, but not in the EndpointSlice",
             (true, _) => "answering",
@@ -272,6 +314,7 @@ fn apiserver_rows(plane: &ControlPlane) -> Vec<ApiserverRow> {
         listed: false,
         seconds_since_answer: None,
         error: None,
+        seconds_left: None,
         label: version.to_string(),
         state: "running, by its pod",
     }));

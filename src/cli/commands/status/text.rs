@@ -4,9 +4,12 @@ use std::{collections::BTreeMap, time::Duration};
 
 use super::report::{NodeRow, Range, Status};
 use crate::{
-    cli::{caveats, output::{BAD, BOLD, Cell, GOOD, Page, WARN}},
+    cli::{
+        caveats,
+        output::{BAD, BOLD, Cell, GOOD, Page, WARN},
+    },
     observe::survey::{GuardState, Source},
-    policy::{decide::Standing, version::Minor, view::View},
+    policy::{decide::Standing, join::JoinHolds, version::Minor, view::View},
     stored::status::Canary,
     text::{age, count},
 };
@@ -31,7 +34,9 @@ pub fn render(report: &Status, detail: Detail) -> Page {
     chart(&mut page, report);
     nodes(&mut page, report, detail);
     refusals(&mut page, report, detail);
+    audited(&mut page, report, detail);
     components(&mut page, report, detail);
+    risks(&mut page, report);
     report.caveats.render(&mut page, &[caveats::Kind::Paused, caveats::Kind::ComponentSkew]);
     page
 }
@@ -50,7 +55,9 @@ fn summary(page: &mut Page, report: &Status) {
         None if report.guard_state == GuardState::Down => {
             rows.push(("Guard", Cell::styled(BAD, "installed, but not running: no node is being held or released")));
         }
-        None if report.guard_state == GuardState::NotInstalled => rows.push(("Guard", Cell::styled(WARN, "not installed"))),
+        None if report.guard_state == GuardState::NotInstalled => {
+            rows.push(("Guard", Cell::styled(WARN, "not installed")))
+        }
         None => rows.push(("Guard", Cell::styled(WARN, "none seen running"))),
         Some(guard) => {
             rows.push(("Guard", format!("{}, mode {}", guard.version, guard.policy.mode.as_str()).into()));
@@ -76,6 +83,11 @@ fn summary(page: &mut Page, report: &Status) {
             Cell::styled(BAD, format!("open: over {share}% of the fleet is outside, so running nodes are spared")),
         ));
     }
+    if let Some(JoinHolds { used, limit, .. }) = report.join_holds {
+        let text = format!("{used} held at join; the limit is {limit}");
+        let full = || Cell::styled(WARN, format!("{text}, so further workers are refused"));
+        rows.push(("Joins", if used >= limit { full() } else { (&text).into() }));
+    }
     let mut parts: Vec<String> = report.tally().map(|(standing, n)| format!("{n} {}", standing.as_str())).collect();
     parts.extend((!report.refused_joins.is_empty()).then(|| format!("{} refused", report.refused_joins.len())));
     rows.push(("Nodes", if parts.is_empty() { "none seen".into() } else { parts.join(", ").into() }));
@@ -84,12 +96,20 @@ fn summary(page: &mut Page, report: &Status) {
 
 fn apiservers(page: &mut Page, report: &Status, Detail { wide, .. }: Detail) {
     let rows = report.apiservers.iter().map(|row| {
-        let last =
-            row.seconds_since_answer.map_or("never".to_owned(), |s| format!("{} ago", age(Duration::from_secs(s))));
-        let state = if row.error.is_some() { Cell::styled(WARN, row.state) } else { row.state.into() };
+        // The address answers, but not with a version that is on its way out.
+        let answered = row.seconds_since_answer.map(|seconds| format!("{} ago", age(Duration::from_secs(seconds))));
+        let never = if row.version.is_some() { "-" } else { "never" };
+        let last = answered.filter(|_| row.seconds_left.is_none()).unwrap_or(never.to_owned());
+        let left = row.seconds_left.map(|seconds| format!(" for about {}", age(Duration::from_secs(seconds))));
+        let state = format!("{}{}", row.state, left.unwrap_or_default());
+        let state = if row.error.is_some() { Cell::styled(WARN, state) } else { state.into() };
         [(&row.address).into(), (&row.label).into(), last.into(), state, or_dash(row.error.as_deref())]
     });
-    page.table_without(if wide { &[] } else { &["ERROR"] }, ["APISERVER", "VERSION", "LAST ANSWER", "STATE", "ERROR"], rows);
+    page.table_without(
+        if wide { &[] } else { &["ERROR"] },
+        ["APISERVER", "VERSION", "LAST ANSWER", "STATE", "ERROR"],
+        rows,
+    );
     if report.apiservers_too_far_apart {
         page.line(Cell::styled(BAD, "These apiservers are more than one minor apart, which the skew policy forbids."));
     }
@@ -177,6 +197,27 @@ fn refusals(page: &mut Page, report: &Status, Detail { all, .. }: Detail) {
     }
 }
 
+fn audited(page: &mut Page, report: &Status, Detail { all, .. }: Detail) {
+    let shown = if all { usize::MAX } else { ROWS_IN_FULL };
+    let rows = report.audited_machines.iter().take(shown).map(|machine| {
+        let when = format!("{} ago", age(report.plane.since(machine.last_seen)));
+        [Cell::styled(WARN, &machine.name), when.into(), (&machine.message).into()]
+    });
+    page.table(Some(["AUDITED", "WHEN", "WHAT ENFORCEMENT WOULD HAVE DONE"]), rows);
+    if let Some(more) = report.audited_machines.len().checked_sub(shown).filter(|more| *more > 0) {
+        page.line(format!("Use --all to list the other {}.", count(more, "machine")));
+    }
+}
+
+fn risks(page: &mut Page, report: &Status) {
+    for risk in &report.risks {
+        page.gap();
+        page.line(Cell::styled(BAD, format!("Risk: {}", risk.what)));
+        page.indented(2, &risk.remedy.text);
+        risk.remedy.commands.iter().for_each(|command| page.indented(4, command));
+    }
+}
+
 /// A cloud-controller-manager is among the notes.
 fn components(page: &mut Page, report: &Status, Detail { all, .. }: Detail) {
     let rows: Vec<_> = report.components.iter().filter(|row| !row.inside && !row.component.is_only_a_note()).collect();
@@ -207,8 +248,9 @@ mod tests {
             fixtures::{component_pod, control_plane, refusal, survey},
         },
         policy::{
+            address::Fading,
             components::{Kind, Pod},
-            fixtures::{marked, worker},
+            fixtures::{marked, server, worker},
             node::{HoldKind, Node, Role},
             suggest::Suggest,
         },
@@ -220,7 +262,7 @@ mod tests {
     }
 
     fn status(plane: ControlPlane, nodes: Vec<Node>, pods: Vec<Pod>, refusals: Vec<Refusal>) -> Status {
-        Status::new(&survey(plane, nodes, pods), refusals, Strict { strict: false }, &Suggest::default())
+        Status::new(&survey(plane, nodes, pods), refusals, vec![], Strict { strict: false }, &Suggest::default())
     }
 
     fn mid_upgrade() -> Status {
@@ -255,6 +297,27 @@ mod tests {
         insta::assert_snapshot!(render(&report, Detail::default()).plain());
         let rows = |all, wide| render(&report, Detail { all, wide }).plain().matches("\nnode-").count();
         assert_eq!([rows(false, true), rows(true, false), rows(true, true)], [6, 4000, 5000]);
+    }
+
+    #[test]
+    fn an_apiserver_that_has_just_been_upgraded_is_not_shown_as_answering_with_its_old_version() {
+        let mut plane = control_plane(&[34]);
+        plane.addresses[0].versions.insert(0, server(33));
+        plane.addresses[0].fading = vec![Fading { version: server(33), seconds_left: 12, grace_seconds: 30 }];
+        let text = render(&status(plane, vec![], vec![], vec![]), Detail::default()).plain();
+        let rows = text.lines().filter(|line| line.starts_with("192.0.2.1"));
+        let rows: Vec<String> = rows.map(|row| row.split_whitespace().skip(1).collect::<Vec<_>>().join(" ")).collect();
+        assert_eq!(rows, ["v1.33 - no longer seen, and still counted for about 12s", "v1.34 0s ago answering"]);
+    }
+
+    #[test]
+    fn the_limit_on_join_holds_and_each_risk() {
+        let mut plane = control_plane(&[33]);
+        plane.policy.taint_prefix = Some("example.com".into());
+        let good = (1..=4).map(|n| named(&format!("good-{n}"), "a", worker(33)));
+        let held = |n| Node { karpenter_initialized: n == 1, ..marked(34, HoldKind::Join) };
+        let nodes = good.chain((1..=4).map(|n| named(&format!("held-{n}"), "b", held(n)))).collect();
+        insta::assert_snapshot!(render(&status(plane, nodes, vec![], vec![]), Detail::default()).plain());
     }
 
     #[test]

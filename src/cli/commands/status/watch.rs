@@ -15,7 +15,7 @@ use crate::cli::{
 
 const INTERVAL: Duration = Duration::from_secs(2);
 /// Fields that move on while nothing happens.
-const CLOCKS: [&str; 5] = ["secondsSinceAnswer", "secondsLeft", "lastSeen", "attempts", "lapsesWithin"];
+const CLOCKS: [&str; 4] = ["secondsSinceAnswer", "secondsLeft", "lastSeen", "attempts"];
 
 /// Rides out an outage. It ends when nobody reads it any more, with the last answer.
 pub async fn run(cluster: &Cluster, flags: &Flags) -> Result<Answer> {

@@ -214,7 +214,11 @@ mod tests {
         assert_says(&beside_a_new_one(worker(33)), "Awaiting", "kubelet 1.34 on 1 node: other");
         assert_says(&beside_a_new_one(Node { minor: None, ..worker(34) }), "Awaiting", "other");
         assert_says(&beside_a_new_one(Node { role: Role::Virtual, ..worker(19) }), "Reached", "runs 1.34 or later");
-        assert_says(&beside_a_new_one(Node { health: Health::Silent, ..worker(33) }), "Reached", "heartbeating (other)");
+        assert_says(
+            &beside_a_new_one(Node { health: Health::Silent, ..worker(33) }),
+            "Reached",
+            "heartbeating (other)",
+        );
         assert_says(&state(&goal, &survey(control_plane(&[34]), [], vec![]), &[], false), "Awaiting", "a live node");
     }
 
