@@ -14,6 +14,7 @@ pub mod nodes;
 pub mod pki;
 pub mod pods;
 pub mod process;
+pub mod stand_ins;
 pub mod wait;
 
 use std::{

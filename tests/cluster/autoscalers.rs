@@ -1,1 +1,0 @@
-//! The guard beside stand-ins for autoscalers and rollout tools.
