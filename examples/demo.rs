@@ -1,4 +1,4 @@
-//! A too-new node is held, the control plane is upgraded, and the node is released. Run it with scripts/demo.sh.
+//! A rollout to a too-new image stalls, the control plane catches up, and the rollout ends. Run it with scripts/demo.sh.
 
 #[expect(dead_code, reason = "the tests use the rest")]
 #[path = "../tests/lab/mod.rs"]
@@ -12,15 +12,23 @@ use std::{
         unix::net::{UnixListener, UnixStream},
     },
     path::Path,
-    process::{self, ExitCode},
+    process::{self, Command, ExitCode},
     thread,
 };
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use lab::{
-    BALANCER, Lab, isolation,
+    BALANCER, Lab,
+    guard::{Guard, binary},
+    isolation,
     nodes::taints,
-    wait::{eventually, until},
+    stand_ins::{
+        cloud::Cloud,
+        replacer::Replacer,
+        signs::Provisioner,
+        workload::{add_pods, pending_pods},
+    },
+    wait::until,
 };
 use serde_json::{Value, json};
 use tokio::signal::unix::{SignalKind, signal};
@@ -43,33 +51,64 @@ fn main() -> ExitCode {
 }
 
 fn story(afterwards: impl FnOnce(&Lab)) {
+    const POOL: &str = "workers";
+    const WORKERS: usize = 10;
+    const PODS: usize = 6;
     let say = |text: &str| println!("\n==> {text}");
-    say("Starting etcd, two 1.33 apiservers behind haproxy, a scheduler and the guard (with --grace 3s).");
+    say("Starting a control plane in mid-upgrade: etcd, a 1.34 and a 1.33 apiserver behind haproxy, and a scheduler.");
     let lab = Lab::new();
-    let (mut first, mut second) = (lab.apiserver(1, "1.33"), lab.apiserver(2, "1.33"));
-    let _others = (lab.scheduler("1.33"), lab.guard(&[]));
+    let (_first, mut second) = (lab.apiserver(1, "1.34"), lab.apiserver(2, "1.33"));
+    let _scheduler = lab.scheduler("1.33");
     let show = |command: &str| println!("\n$ kube-skew-guard {command}\n{}", lab.cli(command).stdout.trim_end());
+    let count = |cloud: &Cloud| {
+        let (placed, in_service) = (PODS - pending_pods(&lab.api).len(), cloud.in_service().len());
+        let (held, refused) = (lab.api.marked_nodes().len(), cloud.waiting().len());
+        println!(
+            "{in_service} workers in service, {held} held, {refused} refused; {placed} of {PODS} pods have a node"
+        );
+    };
 
-    say("The upgrade begins: one apiserver goes to 1.34.");
-    first.restart_as("1.34");
-    until("the guard has seen it", || lab.published_address("192.0.2.1:6443")["versions"][0]["serves"] == "1.34");
+    say("Ten 1.33 workers join. The machines and the rollout are stand-ins that act as kops and its kubelets do.");
+    let mut cloud = Cloud::new(&lab.api, Provisioner::Kops, "v1.33.4");
+    cloud.set_image(POOL, "v1.33.4");
+    cloud.launch(POOL, WORKERS);
+    cloud.step();
+    add_pods(&lab.api, POOL, PODS);
+    count(&cloud);
 
-    say(
-        "An autoscaler starts worker-1 from the 1.34 image. (It registers as a kubelet does; no machine is behind it.)",
-    );
-    println!("It is stored with the taint {}", taints(&lab.api.join("worker-1", "v1.34.3"))[0]);
-    lab.api.create_pod("web");
-    let condition = || lab.api.pod("web")["status"]["conditions"][0]["message"].as_str().map(str::to_owned);
-    let verdict = eventually("the scheduler has tried", || condition().filter(|message| message.contains("taint")));
-    println!("The pod web waits: {}", verdict.split(" no new claims").next().unwrap_or_default());
+    say("Starting the guard with its default settings. Its view of the apiservers takes 30 s to settle.");
+    lab.install();
+    let guard = Guard::start_with_default_grace(&mut Command::new(binary()), 1, &[]);
+    guard.wait_until_ready();
+    lab.wait_until_called(&guard);
+    guard.wait_until_settled();
+
+    say("Too soon, a rollout begins to replace the workers with 1.34 ones. The first is held.");
+    cloud.set_image(POOL, "v1.34.3");
+    let rollout = Replacer { pool: POOL, size: WORKERS, surge: 1 };
+    rollout.step(&mut cloud);
+    let first = cloud.machines.last().unwrap().name.clone();
+    println!("{first} is stored with the taint {}", taints(&lab.api.node(&first))[0]);
+    count(&cloud);
+    show(&format!("explain {first}"));
+
+    say("The rollout takes a held node for a good one and goes on, until the guard refuses a machine.");
+    while rollout.step(&mut cloud) {
+        count(&cloud);
+    }
+    let refused = cloud.waiting().first().expect("the rollout should have stalled").name.clone();
+    until("the refusal is on record", || !lab.events(&refused, "JoinRefused").is_empty());
     show("status");
-    show("explain worker-1");
 
-    say("The other apiserver goes to 1.34. No one touches the node.");
+    say("The other apiserver goes to 1.34. No one touches a node.");
     second.restart_as("1.34");
     show("wait --version 1.34 --released");
-    let node = eventually("the pod is placed", || lab.api.placements().pop());
-    say(&format!("Released: the pod web is now bound to {node}."));
+    count(&cloud);
+
+    say("The refused machine gets in at its next try, and the rollout finishes.");
+    rollout.run(&mut cloud);
+    count(&cloud);
+    assert_eq!((cloud.in_service().len(), cloud.outdated().len()), (WORKERS, 0));
     afterwards(&lab);
 }
 
@@ -100,7 +139,7 @@ fn stay(lab: &Lab, directory: &Path, port: &str) {
     println!("\nThe cluster stays up until Ctrl-C. In another terminal:\n");
     println!("  export KUBECONFIG={}/kubeconfig", directory.display());
     println!("  {} get nodes", lab::process::tool("bin/kubectl").display());
-    println!("  {} status", lab::guard::binary().display());
+    println!("  {} status", binary().display());
     listener.incoming().flatten().for_each(|client| join(&client, TcpStream::connect((BALANCER, 6443))));
 }
 

@@ -158,10 +158,14 @@ impl Lab {
 impl Guard {
     /// `command` runs the binary, perhaps through a wrapper. The lab's settings go in variables, so `flags` override them.
     pub fn start(command: &mut Command, number: u8, flags: &[&str]) -> Self {
+        Self::start_with_default_grace(command.env("SKEW_GUARD_GRACE", format!("{}s", GRACE.as_secs())), number, flags)
+    }
+
+    pub fn start_with_default_grace(command: &mut Command, number: u8, flags: &[&str]) -> Self {
         let admin = format!("127.0.0.1:{}", admin_port(number));
         command.arg("serve").args(flags).current_dir(path("")).env("KUBECONFIG", path("guard.kubeconfig"));
         command.env("SKEW_GUARD_LISTEN", webhook_address(number)).env("SKEW_GUARD_ADMIN_LISTEN", &admin);
-        command.env("SKEW_GUARD_GRACE", format!("{}s", GRACE.as_secs())).env("SKEW_GUARD_SHUTDOWN_DELAY", "0s");
+        command.env("SKEW_GUARD_SHUTDOWN_DELAY", "0s");
         let process = Process::start(&format!("guard-{number}"), command.env("HOSTNAME", format!("guard-{number}")));
         Self { process, number, admin: Api::plain(&admin), webhook: Api::unverified(&webhook_address(number)) }
     }
