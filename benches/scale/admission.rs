@@ -17,10 +17,11 @@ use crate::{
     load::latencies,
     peers,
     results::{
-        Results, Samples,
+        Results,
         Target::{AtLeast, AtMost},
-        interleaved,
     },
+    samples::{Samples, interleaved, rounds},
+    size::sized,
 };
 
 const CONTENDERS: [&str; 4] = ["none", "floor", "guard", "policy"];
@@ -28,7 +29,6 @@ const TITLES: [&str; 4] = ["no admission", "floor", "guard", "ValidatingAdmissio
 const POLICIES: &str = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolic";
 /// Each contender follows each once. Turns by the request share out the apiserver's garbage collections evenly.
 const TURNS: [usize; 16] = [0, 0, 1, 0, 2, 0, 3, 1, 1, 2, 1, 3, 2, 2, 3, 3];
-const BINDS_A_ROUND: usize = 16_000;
 const PODS_A_ROUND: usize = 100;
 /// No such Node exists, or the scheduler would keep choosing it.
 const HELD_BY_POLICY: &str = "held-by-policy";
@@ -92,14 +92,14 @@ fn admission_policy(bench: &Bench, namespaces: Value) {
         .assert_ok();
 }
 
-pub fn latency(bench: &mut Bench, results: &mut Results) {
+pub fn latency(bench: &mut Bench, results: &Results) {
     let _servers = set_up(bench);
     let body = lab::write("binding.json", binding("p", SUBJECT).to_string());
     let urls = TURNS.map(|contender| format!("https://{}{}/p/binding?dryRun=All", address(1), pods(contender)));
     let mut samples: [[Samples; 2]; 4] = Default::default();
-    for _round in 0..7 {
+    for _round in rounds(70) {
         let mut times: [Samples; 4] = Default::default();
-        for (contender, time) in TURNS.iter().cycle().zip(latencies(&urls, &body, BINDS_A_ROUND)) {
+        for (contender, time) in TURNS.iter().cycle().zip(latencies(&urls, &body, sized(8000, 160))) {
             times[*contender].0.push(time);
         }
         for ([p50, p99], times) in samples.iter_mut().zip(times) {
@@ -119,7 +119,9 @@ pub fn latency(bench: &mut Bench, results: &mut Results) {
     }
 }
 
-pub fn scheduler(bench: &mut Bench, results: &mut Results) {
+/// In a small cluster. There a bind is a larger share of the scheduler's work, and the garbage collections of a large
+/// heap, each as long as a round, do not drown a difference of a few percent.
+pub fn scheduler(bench: &mut Bench, results: &Results) {
     let _servers = set_up(bench);
     let scheduler = bench.lab.scheduler("1.33");
     let round = |contender: usize| {
@@ -139,11 +141,12 @@ pub fn scheduler(bench: &mut Bench, results: &mut Results) {
     };
     // The first round also fills the scheduler's caches.
     round(0);
-    let samples: [_; 4] = interleaved(101, round);
-    for (title, [samples]) in TITLES.iter().zip(&samples) {
-        results.figure(&format!("Scheduler, {title}, pods a second"), samples);
+    let all: [_; 4] = interleaved(30, round);
+    for (title, [samples]) in TITLES.iter().zip(&all) {
+        results.figure(&format!("Scheduler with {} Nodes, {title}, pods a second", bench.nodes), samples);
     }
-    let [[none], [floor], [guard], _] = &samples;
-    results.against("Scheduler, guard ÷ floor", &guard.over(floor), AtLeast(0.95));
-    results.figure("Scheduler, guard ÷ no admission", &guard.over(none));
+    results.figure("Scheduler, guard ÷ no admission", &all[2][0].over(&all[0][0]));
+    // Most of the time goes to the pair that has a target.
+    let [[floor], [guard]] = interleaved(150, |contender| round(contender + 1));
+    results.against_with_interval("Scheduler, guard ÷ floor", &guard.over(&floor), AtLeast(0.95));
 }

@@ -1,4 +1,4 @@
-//! The cluster that every part measures: a real apiserver with 5,000 Nodes of realistic size.
+//! The cluster that every part measures: a real apiserver with Nodes of realistic size.
 
 use std::{ops::Range, process::Command, thread, time::Duration};
 
@@ -12,12 +12,12 @@ use crate::lab::{
     nodes::{node, with},
 };
 
-pub const NODES: usize = 5000;
 /// The Node that the reviews are about.
 pub const SUBJECT: &str = "worker-a";
 
 pub struct Bench {
     pub lab: Lab,
+    pub nodes: usize,
     pub apiserver: Apiserver,
     /// Straight to the apiserver, keeping its connections.
     pub api: Api,
@@ -92,14 +92,14 @@ pub fn start_guard(number: u8, flags: &[&str]) -> Guard {
 }
 
 impl Bench {
-    pub fn new() -> Self {
-        eprintln!("==> making {NODES} Nodes");
+    pub fn new(nodes: usize) -> Self {
+        eprintln!("==> making {nodes} Nodes");
         let lab = Lab::new();
         let apiserver = lab.apiserver(1, "1.33");
         let api = Api::pooled(&address(1)).with_token(ADMIN_TOKEN);
-        in_parallel(8, 0..NODES, |number| assert!(api.register(&realistic(number, 50)).is_ok()));
+        in_parallel(8, 0..nodes, |number| assert!(api.register(&realistic(number, 50)).is_ok()));
         lab.install_from(&lab.cli(&format!("manifests --url https://{}", webhook_address(1))).stdout);
-        Self { lab, apiserver, api }
+        Self { lab, nodes, apiserver, api }
     }
 
     /// The leader, with a settled view.

@@ -35,9 +35,9 @@ pub fn cpu_per_review(
     let is_right = response["uid"] == request["request"]["uid"] && response["allowed"] == true;
     assert!(is_right && response["patch"].is_string() == patched, "{address}{route} answered {response}");
 
-    let before = server.cpu_seconds();
+    let before = server.thread_seconds();
     let received = h2load(&[format!("https://{address}{route}")], body, requests, &["-c", "16"]);
-    let spent = server.cpu_seconds() - before;
+    let spent = server.thread_seconds() - before;
     assert_eq!(received, length * requests, "some answers under load differed from the checked one");
     spent * 1e6 / requests as f64
 }

@@ -5,7 +5,7 @@ use std::{env, fs, path::PathBuf, process::Command};
 use serde_json::{Value, json};
 
 use crate::{
-    fleet::{Bench, NODES, SUBJECT, name, realistic},
+    fleet::{Bench, SUBJECT, name, realistic},
     lab::{
         self,
         api::Api,
@@ -58,8 +58,8 @@ pub fn floor() -> Process {
     own_server(FLOOR, &["--floor"])
 }
 
-pub fn opa() -> Process {
-    let nodes: Value = (0..NODES).map(|number| (name(number), json!({ "minor": 33 }))).collect();
+pub fn opa(nodes: usize) -> Process {
+    let nodes: Value = (0..nodes).map(|number| (name(number), json!({ "minor": 33 }))).collect();
     let data = lab::write("opa/data.json", json!({ "nodes": nodes, "window": { "min": 30, "max": 33 } }).to_string());
     let mut command = Command::new(tool("bin/opa"));
     command
@@ -96,7 +96,7 @@ impl Bench {
             REVIEWS.iter().all(|name| fs::metadata(lab::path(name)).is_ok_and(|file| file.len() > 0))
         });
         self.api.delete(&format!("{PODS}/recorded")).assert_ok();
-        copies.iter().for_each(|copy| drop(self.api.delete(copy).json()));
+        copies.iter().for_each(|copy| self.api.delete(copy).assert_ok());
     }
 }
 

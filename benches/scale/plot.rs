@@ -1,6 +1,6 @@
 //! A bar chart, as SVG.
 
-use crate::results::Samples;
+use crate::samples::Samples;
 
 const LEFT: f64 = 190.0;
 const WIDTH: f64 = 470.0;

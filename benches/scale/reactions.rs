@@ -13,10 +13,10 @@ use crate::{
         guard::NAMESPACE,
         nodes::{marks, name_of, node_path},
     },
-    results::{Results, Samples, Target::AtMost, interleaved},
+    results::{Results, Target::AtMost},
+    samples::{Samples, interleaved},
+    size::sized,
 };
-
-const HELD: usize = 1000;
 
 fn set_pause(bench: &Bench, paused: bool) {
     let annotations = json!({ "kube-skew-guard/paused-until": paused.then_some("2999-01-01T00:00:00Z") });
@@ -29,7 +29,7 @@ fn set_pause(bench: &Bench, paused: bool) {
         .assert_ok();
 }
 
-pub fn hold(bench: &mut Bench, results: &mut Results) {
+pub fn hold(bench: &mut Bench, results: &Results) {
     let guards = [bench.guard(), Running(start_guard(2, &[]))];
     let mut changes = bench.watch("/api/v1/nodes", "");
     for (title, version, wanted, limit) in [("held", "1.34", 3, 1000.0), ("released", "v1.33.4", 0, 2000.0)] {
@@ -39,10 +39,10 @@ pub fn hold(bench: &mut Bench, results: &mut Results) {
             changes.find(|node| name_of(node) == name && marks(node) == wanted).unwrap();
             started.elapsed().as_secs_f64() * 1000.0
         };
-        let times = Samples((1..=500).map(time).collect());
+        let times = Samples((1..=sized(500, 10)).map(time).collect());
         results.figure(&format!("A running node {title}, from its version change, ms"), &times);
         results.against(
-            &format!("A running node {title}, p99 of 500, ms"),
+            &format!("A running node {title}, p99 of {}, ms", times.0.len()),
             &times.quantile(0.99).into(),
             AtMost(limit),
         );
@@ -61,25 +61,26 @@ pub fn hold(bench: &mut Bench, results: &mut Results) {
     results.against("Pause or resume on both replicas, slowest of 20, ms", &slowest.into(), AtMost(2000.0));
 }
 
-pub fn release(bench: &mut Bench, results: &mut Results) {
+pub fn release(bench: &mut Bench, results: &Results) {
+    let held = bench.nodes / 5;
     let patch_all = |patch: Value| {
-        in_parallel(32, 1..HELD + 1, |number| assert!(bench.api.patch(&node_path(&name(number)), &patch).is_ok()))
+        in_parallel(32, 1..held + 1, |number| assert!(bench.api.patch(&node_path(&name(number)), &patch).is_ok()))
     };
     let until_all_are = |reason: &str, paused: bool| {
         let mut events = bench.watch("/api/v1/namespaces/default/events", &format!("fieldSelector=reason={reason}"));
         let started = Instant::now();
         set_pause(bench, paused);
-        events.nth(HELD - 1).unwrap();
+        events.nth(held - 1).unwrap();
         started.elapsed().as_secs_f64()
     };
     {
         let _guard = bench.guard();
         set_pause(bench, true);
     }
-    in_parallel(8, 1..HELD + 1, |number| bench.api.change_kubelet(&name(number), "1.34"));
+    in_parallel(8, 1..held + 1, |number| bench.api.change_kubelet(&name(number), "1.34"));
 
     // A guard watches in both cases, and is new each time, so that its budget of Events is full.
-    let [[bare], [guarded]] = interleaved(5, |contender| {
+    let [[bare], [guarded]] = interleaved(90, |contender| {
         let _guard = bench.guard();
         if contender == 1 {
             until_all_are("SkewHeld", false);
@@ -94,9 +95,9 @@ pub fn release(bench: &mut Bench, results: &mut Results) {
         [started.elapsed().as_secs_f64()]
     });
     assert_eq!(bench.api.marked_nodes(), [""; 0]);
-    in_parallel(8, 1..HELD + 1, |number| bench.api.change_kubelet(&name(number), "v1.33.4"));
+    in_parallel(8, 1..held + 1, |number| bench.api.change_kubelet(&name(number), "v1.33.4"));
     set_pause(bench, false);
-    results.figure("1,000 bare patches, 32 at a time, s", &bare);
-    results.figure("1,000 nodes released, with Events, s", &guarded);
+    results.figure(&format!("{held} bare patches, 32 at a time, s"), &bare);
+    results.figure(&format!("{held} nodes released, with Events, s"), &guarded);
     results.against("Release ÷ bare patches", &guarded.over(&bare), AtMost(2.0));
 }

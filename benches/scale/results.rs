@@ -1,89 +1,86 @@
-//! Samples, and the table that they come to.
+//! The table of results. Each row is printed and saved as soon as it is known.
 
-use std::fmt;
+use std::{
+    fmt,
+    fs::{self, File},
+    io::Write,
+    path::PathBuf,
+};
 
-/// One figure from each round.
-#[derive(Clone, Default)]
-pub struct Samples(pub Vec<f64>);
+use crate::{output, samples::Samples, size::sized};
 
-#[derive(Default)]
-pub struct Results(Vec<String>);
+pub struct Results(PathBuf);
 
+#[derive(Clone, Copy)]
 pub enum Target {
     AtMost(f64),
     AtLeast(f64),
 }
 
-impl Samples {
-    pub fn quantile(&self, share: f64) -> f64 {
-        let mut sorted = self.0.clone();
-        sorted.sort_by(f64::total_cmp);
-        sorted[((sorted.len() - 1) as f64 * share).round() as usize]
-    }
-
-    pub fn median(&self) -> f64 {
-        self.quantile(0.5)
-    }
-
-    /// Round by round, so that a slow minute on the machine cancels out.
-    pub fn over(&self, other: &Self) -> Self {
-        Self(self.0.iter().zip(&other.0).map(|(a, b)| a / b).collect())
+impl Target {
+    fn is_met_by(self, value: f64) -> bool {
+        match self {
+            Self::AtMost(limit) => value <= limit,
+            Self::AtLeast(limit) => value >= limit,
+        }
     }
 }
 
-impl From<f64> for Samples {
-    fn from(value: f64) -> Self {
-        Self(vec![value])
-    }
-}
-
-impl fmt::Display for Samples {
+impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let median = self.median();
-        let digits = [100.0, 10.0, 1.0].iter().filter(|step| median.abs() < **step).count();
-        write!(f, "{median:.digits$}")?;
-        if self.0.len() > 1 {
-            write!(f, " ({:.digits$}–{:.digits$})", self.quantile(0.0), self.quantile(1.0))?;
-        }
-        Ok(())
-    }
-}
-
-/// Measures each of `N` contenders once a round, and starts each round with the next of them.
-pub fn interleaved<const N: usize, const M: usize>(
-    rounds: usize,
-    mut measure: impl FnMut(usize) -> [f64; M],
-) -> [[Samples; M]; N] {
-    let mut samples: [[Samples; M]; N] = std::array::from_fn(|_| std::array::from_fn(|_| Samples::default()));
-    for round in 0..rounds {
-        for contender in (0..N).map(|turn| (round + turn) % N) {
-            for (series, value) in samples[contender].iter_mut().zip(measure(contender)) {
-                series.0.push(value);
-            }
+        match self {
+            Self::AtMost(limit) => write!(f, "≤ {limit}"),
+            Self::AtLeast(limit) => write!(f, "≥ {limit}"),
         }
     }
-    samples
 }
 
 impl Results {
-    pub fn figure(&mut self, name: &str, samples: &Samples) {
+    pub fn new() -> Self {
+        let (results, caution) = (Self::resume(), sized("", "A small run: these figures mean nothing.\n\n"));
+        let heading = "| Figure | Median (least–most; rounds) | Target | |\n|---|---|---|---|\n";
+        fs::write(&results.0, format!("{caution}{heading}")).unwrap();
+        results
+    }
+
+    /// The table that another process began.
+    pub fn resume() -> Self {
+        Self(output("results.md"))
+    }
+
+    pub fn figure(&self, name: &str, samples: &Samples) {
         self.row(format!("| {name} | {samples} | | |"));
     }
 
-    pub fn against(&mut self, name: &str, samples: &Samples, target: Target) {
-        let (bound, met) = match target {
-            Target::AtMost(limit) => (format!("≤ {limit}"), samples.median() <= limit),
-            Target::AtLeast(limit) => (format!("≥ {limit}"), samples.median() >= limit),
+    pub fn against(&self, name: &str, samples: &Samples, target: Target) {
+        let verdict = if target.is_met_by(samples.median()) { "met" } else { "**missed**" };
+        self.row(format!("| **{name}** | **{samples}** | {target} | {verdict} |"));
+    }
+
+    /// For a figure whose rounds spread wider than the target's margin: all of the interval must be on one side.
+    pub fn against_with_interval(&self, name: &str, samples: &Samples, target: Target) {
+        let interval = samples.interval();
+        let verdict = match interval.map(|(low, high)| (target.is_met_by(low), target.is_met_by(high))) {
+            Some((true, true)) => "met",
+            Some((false, false)) => "**missed**",
+            _ => "**could not be told**",
         };
-        self.row(format!("| **{name}** | **{samples}** | {bound} | {} |", if met { "met" } else { "**missed**" }));
+        let interval = interval.map_or("too few rounds for an interval".to_owned(), |(low, high)| {
+            format!("95% interval of the median {low:.3}–{high:.3}")
+        });
+        self.row(format!("| **{name}** | **{samples}**, {interval} | {target} | {verdict} |"));
+    }
+
+    pub fn failed(&self, part: &str) {
+        self.row(format!("| **The part `{part}`** | | | **failed** |"));
     }
 
     pub fn table(&self) -> String {
-        format!("| Figure | Median (least–most) | Target | |\n|---|---|---|---|\n{}\n", self.0.join("\n"))
+        fs::read_to_string(&self.0).unwrap()
     }
 
-    fn row(&mut self, row: String) {
+    fn row(&self, row: String) {
         eprintln!("{row}");
-        self.0.push(row);
+        writeln!(File::options().append(true).open(&self.0).unwrap(), "{row}").unwrap();
     }
 }

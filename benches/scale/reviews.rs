@@ -8,32 +8,36 @@ use crate::{
     load::cpu_per_review,
     peers::{self, OPA},
     plot,
-    results::{Results, Target::AtMost, interleaved},
+    results::{Results, Target::AtMost},
+    samples::interleaved,
     servers::FLOOR,
+    size::sized,
 };
 
-pub const REQUESTS: usize = 100_000;
-pub const ROUNDS: usize = 9;
+/// In a round. Short rounds keep the contenders of one round close in time.
+pub fn requests() -> usize {
+    sized(20_000, 320)
+}
 
-pub fn cpu(bench: &mut Bench, results: &mut Results) {
+pub fn cpu(bench: &mut Bench, results: &Results) {
     let [bind, node] = peers::reviews();
     let mut too_new: serde_json::Value = serde_json::from_slice(&fs::read(&node).unwrap()).unwrap();
     too_new["request"]["object"]["status"]["nodeInfo"]["kubeletVersion"] = "v1.34.3".into();
     let too_new = lab::write("too-new.json", too_new.to_string());
-    let (guard, floor, opa) = (bench.guard(), peers::floor(), peers::opa());
+    let (guard, floor, opa) = (bench.guard(), peers::floor(), peers::opa(bench.nodes));
 
     let mut bars = Vec::new();
     for (kind, route, body, limit) in [
-        ("bind", "/binds", &bind, Some(1.3)),
-        ("Node", "/nodes", &node, Some(1.6)),
+        ("bind", "/binds", &bind, Some(1.15)),
+        ("Node", "/nodes", &node, Some(1.5)),
         ("too-new Node", "/nodes", &too_new, None),
     ] {
         let patched = limit.is_none();
-        let [[of_floor], [of_guard], [of_opa]] = interleaved(ROUNDS, |contender| {
+        let [[of_floor], [of_guard], [of_opa]] = interleaved(if patched { 12 } else { 28 }, |contender| {
             [match contender {
-                0 => cpu_per_review(&floor, FLOOR, route, body, false, REQUESTS),
-                1 => cpu_per_review(&guard.0, &webhook_address(1), route, body, patched, REQUESTS),
-                _ => cpu_per_review(&opa, OPA, "/", body, patched, REQUESTS / 10),
+                0 => cpu_per_review(&floor, FLOOR, route, body, false, requests()),
+                1 => cpu_per_review(&guard.0, &webhook_address(1), route, body, patched, requests()),
+                _ => cpu_per_review(&opa, OPA, "/", body, patched, requests() / 10),
             }]
         });
         let size = fs::metadata(body).unwrap().len();

@@ -24,7 +24,6 @@ use crate::{
 };
 
 pub const FLOOR: &str = "127.0.0.1:9500";
-pub const STAND_IN: &str = "127.0.0.1:9501";
 
 fn serve(address: &str, router: Router) {
     _ = Arc::unwrap_or_clone(crypto()).install_default();
@@ -69,7 +68,7 @@ pub fn floor() {
 }
 
 /// Just enough of an apiserver to hand out more Nodes than a real one would hold on this machine.
-pub fn stand_in(count: usize) {
+pub fn stand_in(address: &str, count: usize) {
     let nodes: Arc<Vec<String>> = Arc::new((0..count).map(|number| realistic(number, 50).to_string()).collect());
     let list = async move |uri: Uri| {
         let query: HashMap<_, _> = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).collect();
@@ -87,5 +86,5 @@ pub fn stand_in(count: usize) {
         let metadata = json!({ "resourceVersion": "1", "continue": (end < all.len()).then(|| end.to_string()) });
         format!(r#"{{"metadata":{metadata},"items":[{}]}}"#, all[start..end].join(",")).into_response()
     };
-    serve(STAND_IN, Router::new().route("/version", get(async || r#"{"gitVersion":"v1.33.4"}"#)).fallback(list));
+    serve(address, Router::new().route("/version", get(async || r#"{"gitVersion":"v1.33.4"}"#)).fallback(list));
 }

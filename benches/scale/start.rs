@@ -3,9 +3,10 @@
 use std::time::Instant;
 
 use crate::{
-    fleet::{Bench, NODES, Running, name, start_guard},
+    fleet::{Bench, Running, name, start_guard},
     lab::{ADMIN_TOKEN, BALANCER, api::Api, wait::until},
-    results::{Results, Samples, Target::AtMost, interleaved},
+    results::{Results, Target::AtMost},
+    samples::{Samples, interleaved, rounds},
 };
 
 /// In pages of 500, as kubectl does, through the same balancer as the guard, and parsing nothing.
@@ -20,9 +21,9 @@ fn bare_list() -> usize {
     }
 }
 
-pub fn time_and_memory(bench: &mut Bench, results: &mut Results) {
-    results.figure("A Node's JSON, KiB", &(bare_list() as f64 / NODES as f64 / 1024.0).into());
-    let [[list], [start]] = interleaved(9, |contender| {
+pub fn time_and_memory(bench: &mut Bench, results: &Results) {
+    results.figure("A Node's JSON, KiB", &(bare_list() as f64 / bench.nodes as f64 / 1024.0).into());
+    let [[list], [start]] = interleaved(22, |contender| {
         let started = Instant::now();
         let _guard = if contender == 0 { (bare_list(), None).1 } else { Some(Running(start_guard(1, &[]))) };
         [started.elapsed().as_secs_f64()]
@@ -32,7 +33,7 @@ pub fn time_and_memory(bench: &mut Bench, results: &mut Results) {
     results.against("Start to ready ÷ bare list", &start.over(&list), AtMost(1.5));
 
     let mut peaks = Samples::default();
-    for round in 0..3 {
+    for round in rounds(30) {
         let guard = bench.guard();
         assert!(!guard.0.log().contains("blind"), "a long first list is no cause for a warning");
         // A restarted apiserver cannot resume a watch from before a change that the guard missed.
@@ -44,7 +45,7 @@ pub fn time_and_memory(bench: &mut Bench, results: &mut Results) {
         let before = lists();
         guard.0.thaw();
         until("the guard has listed again", || lists() > before);
-        guard.0.wait_for_metric("nodes{standing=\"ok\"}", NODES as u32);
+        guard.0.wait_for_metric("nodes{standing=\"ok\"}", bench.nodes as u32);
         peaks.0.push(guard.0.peak_memory());
     }
     results.against("Peak resident memory, with a relist, MiB", &peaks, AtMost(32.0));
