@@ -326,7 +326,7 @@ spec:
             - "--namespace=kube-skew-guard"
             - "--listen=0.0.0.0:8443"
             - "--admin-listen=0.0.0.0:8080"
-            - "--mode=taint"
+            - "--mode=auto"
           ports:
             - {name: webhook, containerPort: 8443, protocol: TCP}
             - {name: admin, containerPort: 8080, protocol: TCP}

@@ -11,19 +11,25 @@ image:
 
 # The policy. Each value is the `serve` flag of the same name; an empty one leaves the flag's default.
 
-# What to do with a node outside the window: taint, reject or audit.
-mode: taint
+# What to do with a new node whose kubelet is outside the allowed versions:
+#   auto    hold (taint) a few workers and refuse the rest; refuse Karpenter's; hold what may be the control plane
+#   taint   hold every one, which can make an autoscaler halt or run away
+#   reject  refuse every one that does not register as the control plane
+#   audit   only report
+mode: auto
+# In mode auto, how many workers may be held at join: a count, or a share of the good workers like 10% (3).
+maxJoinHolds: null
 # The same for a kubelet that is too old. Empty follows `mode`.
 tooOldMode: ""
-# Label selector for pools whose new nodes are refused rather than tainted.
+# Label selector for pools whose new nodes are refused rather than held.
 rejectSelector: ""
 # Label selector for nodes to leave alone.
 exemptSelector: ""
 # Minors a kubelet may lag, to be stricter than upstream.
 maxLag: null
-# While more than this share of the fleet is outside the window, no running node is newly held (50).
+# While more than this share of the workers is outside the allowed versions, no running node is newly held (50).
 maxHoldPercent: null
-# Replaces the autoscaler prefixes in the taint's key, PREFIX/kubelet-version-skew.
+# Replaces the autoscaler prefixes in the taint's key, PREFIX/kubelet-version-skew. Unsafe beside an autoscaler.
 taintPrefix: ""
 # How long an address must answer without a version before that version is forgotten (30s).
 grace: ""

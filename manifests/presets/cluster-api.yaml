@@ -1,9 +1,11 @@
-# Cluster API takes a new machine for good as soon as its Node is Ready, whatever its taints, so
-# workers should be refused: the rollout then stops with the old machines in place. A
-# MachineHealthCheck replaces a machine that has no Node after 10 minutes.
+# The default mode already knows Cluster API's workers, by a taint that they register with, and never
+# refuses a control-plane machine. It holds the first few workers, though, and Cluster API takes a held
+# Node for a good one and removes an old machine. With 0, a rollout to a wrong image stops with every
+# old machine in place. A MachineHealthCheck replaces a machine that has no Node after 10 minutes.
 #
-# Not `mode: reject`: kubeadm labels a control-plane node only after it has registered, so it would
-# be taken for a worker. Have the workers' kubelets register with this label instead, through
-# `node-labels` in their KubeadmConfigTemplate's joinConfiguration.nodeRegistration.kubeletExtraArgs.
-# Labels that Cluster API copies from the Machine come too late. Workers without it are tainted.
+# If cluster-autoscaler should fall back to another pool, leave this line out: held nodes make it do so.
+maxJoinHolds: 0
+
+# No label is needed. Workers that do register with this one are refused, as they always were, also in
+# `mode: taint` and where the bootstrap provider leaves out Cluster API's taint.
 rejectSelector: on-version-skew=reject

@@ -1,5 +1,13 @@
-# Karpenter waits on a held node indefinitely, even after its image is fixed, but replaces a machine
-# that has not registered in 15 minutes. So its pools are refused, and node groups are tainted.
+# For EKS with Karpenter, node groups, or both.
+#
+# The default mode already refuses Karpenter's machines, and knows node groups by their label. It holds
+# the first few of a group, though, and an update takes a held Node for a good one and drains an old one.
+# With 0, an update to a wrong image fails with every old node in place.
+#
+# If cluster-autoscaler should fall back to another group, leave this line out: held nodes make it do so.
+maxJoinHolds: 0
+
+# Keeps Karpenter's machines refused in `mode: taint` too.
 rejectSelector: karpenter.sh/nodepool
 
 # With an overlay network in place of the VPC CNI, the control plane cannot reach pod addresses:

@@ -134,11 +134,54 @@ fn the_replicas_are_spread_and_keep_off_a_held_node() {
 }
 
 #[test]
+fn each_preset_refuses_the_first_wrong_worker_and_admits_the_control_plane() {
+    isolated(|| {
+        let lab = Lab::new();
+        let _apiserver = lab.apiserver(1, "1.33");
+        lab.install();
+        lab.api.join_fleet(6, "1.33");
+        let tainted = |key: &str| {
+            with(node("new", "1.34"), json!({ "spec": { "taints": [{ "key": key, "effect": "NoSchedule" }] } }))
+        };
+        let label = |key: &str, value: &str| labelled(node("new", "1.34"), key, value);
+        let role = "node-role.kubernetes.io/control-plane";
+        lab.api
+            .post("/api/v1/nodes", &labelled(labelled(node("cp", "1.33"), role, ""), "kops.k8s.io/instancegroup", "cp"))
+            .assert_ok();
+        for (preset, workers, control_plane) in [
+            ("kops", vec![tainted("node.cloudprovider.kubernetes.io/uninitialized")], tainted(role)),
+            (
+                "cluster-api",
+                vec![tainted("node.cluster.x-k8s.io/uninitialized"), label("on-version-skew", "reject")],
+                // kubeadm gives it its role only later.
+                node("new", "1.34"),
+            ),
+            (
+                "eks-karpenter",
+                vec![label("eks.amazonaws.com/nodegroup", "a"), tainted("karpenter.sh/unregistered")],
+                tainted(role),
+            ),
+        ] {
+            let options = format!("-f manifests/presets/{preset}.yaml --show-only templates/deployment.yaml");
+            let rendered = template(&options).expect(0, &[]).stdout;
+            assert_eq!(rendered.contains("system-cluster-critical"), preset != "kops");
+            let flags = rendered.lines().filter_map(|line| line.trim().strip_prefix("- \"")?.strip_suffix('"'));
+            let guard = lab.replica(1, &flags.filter(|flag| !flag.contains("listen=")).collect::<Vec<_>>());
+            for worker in workers {
+                until_equal(|| guard.review("/nodes", &worker)["allowed"].take(), false);
+            }
+            assert_eq!(guard.review("/nodes", &control_plane)["allowed"], true, "{preset}");
+        }
+    });
+}
+
+#[test]
 fn values_work_as_people_type_them_or_are_refused_by_name() {
     isolated(|| {
         template("--set-string mode=Reject,maxLag=2,maxHoldPercent=25%,grace=1M30s")
             .expect(0, &["--mode=Reject", "--max-lag=2", "--max-hold-percent=25%", "--grace=1M30s"]);
-        template("--set maxLag=0").expect(0, &["--max-lag=0"]);
+        template("--set maxLag=0,maxJoinHolds=0").expect(0, &["--mode=auto", "--max-lag=0", "--max-join-holds=0"]);
+        template("--set maxJoinHolds=10%").expect(0, &["--max-join-holds=10%"]);
         template("--set flowSchema.priorityLevel=system").expect(0, &["kind: FlowSchema", "name: \"system\""]);
         let bare = template("--set flowSchema.enabled=false,prometheusRule.enabled=true").expect(0, &[]).stdout;
         for absent in ["kind: FlowSchema", "runbook_url", "runAsUser:", "runAsGroup:"] {
@@ -150,6 +193,8 @@ fn values_work_as_people_type_them_or_are_refused_by_name() {
             ("--set mode=evict", "mode must be"),
             ("--set tooOldMode=evict", "tooOldMode must be"),
             ("--set webhook.timeout=2", "timeout"),
+            ("--set maxJoinHolds=-1", "maxJoinHolds"),
+            ("--set maxJoinHolds=150%", "maxJoinHolds"),
             ("--set grace=500ms", "grace"),
             ("--set silentLimit=0s", "silentLimit"),
             ("--set-string maxHoldPercent=150", "maxHoldPercent"),

@@ -4,8 +4,8 @@
 {{- fail "The guard needs a namespace of its own: binds there are not checked, and it may create Secrets there. Add --namespace kube-skew-guard --create-namespace." }}
 {{- end }}
 {{- range $key := list "mode" "tooOldMode" }}
-{{- if not (has (index $.Values $key | default "" | trim | lower) (list "" "taint" "reject" "audit")) }}
-{{- fail (printf "%s must be taint, reject or audit." $key) }}
+{{- if not (has (index $.Values $key | default "" | trim | lower) (list "" "auto" "taint" "reject" "audit")) }}
+{{- fail (printf "%s must be auto, taint, reject or audit." $key) }}
 {{- end }}
 {{- end }}
 {{- if eq (int .Values.port) (int .Values.adminPort) }}

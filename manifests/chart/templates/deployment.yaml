@@ -49,7 +49,7 @@ spec:
             - "--namespace={{ .Release.Namespace }}"
             - "--listen=0.0.0.0:{{ .Values.port }}"
             - "--admin-listen=0.0.0.0:{{ .Values.adminPort }}"
-            {{- range $key := list "mode" "tooOldMode" "rejectSelector" "exemptSelector" "maxLag" "maxHoldPercent" "taintPrefix" "grace" "silentLimit" }}
+            {{- range $key := list "mode" "maxJoinHolds" "tooOldMode" "rejectSelector" "exemptSelector" "maxLag" "maxHoldPercent" "taintPrefix" "grace" "silentLimit" }}
             {{- $value := index $.Values $key }}
             {{- /* Not `with`: 0 is a value. */}}
             {{- if not (or (kindIs "invalid" $value) (eq (toString $value | trim) "")) }}

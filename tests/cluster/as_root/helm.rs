@@ -71,7 +71,7 @@ fn helm_installs_upgrades_and_uninstalls_the_built_image() {
         lab.api.wait_until_released("early");
 
         // Every node is held now, so the new replicas and the hook have to start on a held one.
-        helm(&["upgrade"], ",mode=Reject,maxLag=0,maxHoldPercent=100%,networkPolicy.enabled=true");
+        helm(&["upgrade"], ",mode=Reject,maxJoinHolds=10%,maxLag=0,maxHoldPercent=100%,networkPolicy.enabled=true");
         lab.api.wait_until_held(NAME);
         until_equal(|| dry_run("1.35").status, 400);
         lab.kubectl(&["-n", "kube-skew-guard", "delete", "pods", "--all"]);
