@@ -249,3 +249,105 @@ tests:
       - expr: count_over_time(ALERTS{alertname="KubeSkewGuardCertificateExpiring", alertstate="firing"}[30m])
         eval_time: 30m
         exp_samples: []
+
+  - name: one replica whose view stays unsettled warns
+    interval: 1m
+    input_series:
+      - {series: 'kube_skew_guard_view{state="settled", pod="a"}', values: 1x9 0x29 1x20}
+      - {series: 'kube_skew_guard_view{state="blind", pod="a"}', values: 0x60}
+      - {series: 'kube_skew_guard_view{state="settled", pod="b"}', values: 1x60}
+      - {series: 'kube_skew_guard_view{state="blind", pod="b"}', values: 0x60}
+    promql_expr_test:
+      - expr: ALERTS{alertname="KubeSkewGuardViewUnsettled", alertstate="firing"}
+        eval_time: 23m
+        exp_samples: []
+      - expr: ALERTS{alertname="KubeSkewGuardViewUnsettled", alertstate="firing"}
+        eval_time: 25m
+        exp_samples:
+          - {labels: 'ALERTS{alertname="KubeSkewGuardViewUnsettled", alertstate="firing", severity="warning"}', value: 1}
+      - expr: ALERTS{alertname="KubeSkewGuardViewUnsettled", alertstate="firing"}
+        eval_time: 46m
+        exp_samples: []
+
+  - name: a view that settles one minute in four, and is never blind for long, warns
+    interval: 1m
+    input_series:
+      - {series: 'kube_skew_guard_view{state="settled", pod="a"}', values: 1x9 0 0 0 1 0 0 0 1 0 0 0 1 0 0 0 1 0 0 0 1 0 0 0 1 0 0 0 1 0 0 0 1 }
+      - {series: 'kube_skew_guard_view{state="blind", pod="a"}', values: 0x9 1 0 0 0 1 0 0 0 1 0 0 0 1 0 0 0 1 0 0 0 1 0 0 0 1 0 0 0 1 0 0 0 }
+      - {series: 'kube_skew_guard_view{state="settled", pod="b"}', values: 1x60}
+      - {series: 'kube_skew_guard_view{state="blind", pod="b"}', values: 0x60}
+    promql_expr_test:
+      - expr: ALERTS{alertname="KubeSkewGuardViewUnsettled", alertstate="firing"}
+        eval_time: 20m
+        exp_samples: []
+      - expr: ALERTS{alertname="KubeSkewGuardViewUnsettled", alertstate="firing"}
+        eval_time: 30m
+        exp_samples:
+          - {labels: 'ALERTS{alertname="KubeSkewGuardViewUnsettled", alertstate="firing", severity="warning"}', value: 1}
+      - expr: ALERTS{alertname="KubeSkewGuardViewUnsettled", alertstate="firing"}
+        eval_time: 37m
+        exp_samples:
+          - {labels: 'ALERTS{alertname="KubeSkewGuardViewUnsettled", alertstate="firing", severity="warning"}', value: 1}
+
+  - name: an outage of eight minutes is not an unsettled view
+    interval: 1m
+    input_series:
+      - {series: 'kube_skew_guard_view{state="settled", pod="a"}', values: 1x9 0x8 1x41}
+      - {series: 'kube_skew_guard_view{state="blind", pod="a"}', values: 0x9 1x7 0x42}
+      - {series: 'kube_skew_guard_view{state="settled", pod="b"}', values: 1x60}
+      - {series: 'kube_skew_guard_view{state="blind", pod="b"}', values: 0x60}
+    promql_expr_test:
+      - expr: count_over_time(ALERTS{alertname="KubeSkewGuardViewUnsettled", alertstate="firing"}[60m])
+        eval_time: 60m
+        exp_samples: []
+
+  - name: a replica that stays blind gives only that alert
+    interval: 1m
+    input_series:
+      - {series: 'kube_skew_guard_view{state="settled", pod="a"}', values: 1x9 0x30 1x19}
+      - {series: 'kube_skew_guard_view{state="blind", pod="a"}', values: 0x9 1x29 0x20}
+      - {series: 'kube_skew_guard_view{state="settled", pod="b"}', values: 1x60}
+      - {series: 'kube_skew_guard_view{state="blind", pod="b"}', values: 0x60}
+    promql_expr_test:
+      - expr: count_over_time(ALERTS{alertname="KubeSkewGuardViewUnsettled", alertstate="firing"}[60m])
+        eval_time: 60m
+        exp_samples: []
+
+  - name: a replica that was replaced before it settled is silent
+    interval: 1m
+    input_series:
+      - {series: 'kube_skew_guard_view{state="settled", pod="a"}', values: _x10 0 0 stale}
+      - {series: 'kube_skew_guard_view{state="blind", pod="a"}', values: _x10 0 0 stale}
+      - {series: 'kube_skew_guard_view{state="settled", pod="b"}', values: 1x60}
+      - {series: 'kube_skew_guard_view{state="blind", pod="b"}', values: 0x60}
+    promql_expr_test:
+      - expr: count_over_time(ALERTS{alertname="KubeSkewGuardViewUnsettled", alertstate="firing"}[60m])
+        eval_time: 60m
+        exp_samples: []
+
+  - name: a fight over the taint warns, though a replica restarts
+    interval: 1m
+    input_series:
+      - {series: 'kube_skew_guard_contested_holds{pod="a"}', values: 0x9 3x2 0x2 3x11 0x12}
+      - {series: 'kube_skew_guard_contested_holds{pod="b"}', values: 0x9 3x17 0x12}
+    promql_expr_test:
+      - expr: ALERTS{alertname="KubeSkewGuardHoldsContested", alertstate="firing"}
+        eval_time: 19m
+        exp_samples: []
+      - expr: ALERTS{alertname="KubeSkewGuardHoldsContested", alertstate="firing"}
+        eval_time: 20m
+        exp_samples:
+          - {labels: 'ALERTS{alertname="KubeSkewGuardHoldsContested", alertstate="firing", severity="warning"}', value: 1}
+      - expr: ALERTS{alertname="KubeSkewGuardHoldsContested", alertstate="firing"}
+        eval_time: 28m
+        exp_samples: []
+
+  - name: a fight of two minutes, remembered for five more, is silent
+    interval: 1m
+    input_series:
+      - {series: 'kube_skew_guard_contested_holds{pod="a"}', values: 0x9 1x6 0x43}
+      - {series: 'kube_skew_guard_contested_holds{pod="b"}', values: 0x60}
+    promql_expr_test:
+      - expr: count_over_time(ALERTS{alertname="KubeSkewGuardHoldsContested", alertstate="firing"}[60m])
+        eval_time: 60m
+        exp_samples: []

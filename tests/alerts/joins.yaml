@@ -121,3 +121,21 @@ tests:
         eval_time: 5m
         exp_samples:
           - {labels: 'ALERTS{alertname="KubeSkewGuardJoinsRejected", alertstate="firing", severity="warning", cluster="east"}', value: 1}
+
+  - name: refusals are silent while the control plane rolls, and warn if they outlast it
+    interval: 1m
+    input_series:
+      - {series: 'kube_skew_guard_rejected_joins_total{pod="a"}', values: 0x9 4+4x50}
+      - {series: 'kube_skew_guard_rejected_joins_total{pod="b"}', values: 0x9 4+4x50}
+      - {series: 'kube_skew_guard_refused_machines{pod="a"}', values: 0x9 1x50}
+      - {series: 'kube_skew_guard_refused_machines{pod="b"}', values: 0x9 1x50}
+      - {series: 'kube_skew_guard_upgrade_in_progress{pod="a"}', values: 0x4 1x24 0x30}
+      - {series: 'kube_skew_guard_upgrade_in_progress{pod="b"}', values: 0x4 1x24 0x30}
+    promql_expr_test:
+      - expr: count_over_time(ALERTS{alertname="KubeSkewGuardJoinsRejected", alertstate="firing"}[33m])
+        eval_time: 33m
+        exp_samples: []
+      - expr: ALERTS{alertname="KubeSkewGuardJoinsRejected", alertstate="firing"}
+        eval_time: 35m
+        exp_samples:
+          - {labels: 'ALERTS{alertname="KubeSkewGuardJoinsRejected", alertstate="firing", severity="warning"}', value: 1}

@@ -19,6 +19,8 @@ tests:
       - {series: 'kube_skew_guard_rejected_joins_total{pod="b"}', values: 0x9 4+4x45 184x34}
       - {series: 'kube_skew_guard_refused_machines{pod="a"}', values: 0x9 1x45 0x34}
       - {series: 'kube_skew_guard_refused_machines{pod="b"}', values: 0x9 1x45 0x34}
+      - {series: 'kube_skew_guard_components_outside{component="kube-scheduler", pod="a"}', values: 0x36 1 1 0x13 1 1 0x34}
+      - {series: 'kube_skew_guard_view{state="settled", pod="b"}', values: 1x29 0x3 1x56}
       - {series: 'kube_skew_guard_apiservers_unreachable{pod="a"}', values: 0x14 1x4 0x11 1x4 0x12 1x4 0x35}
       - {series: 'kube_skew_guard_apiservers_unreachable{pod="b"}', values: 0x14 1x4 0x11 1x4 0x12 1x4 0x35}
       - {series: 'kube_skew_guard_leader{pod="a"}', values: 0x30 1x59}
@@ -35,6 +37,10 @@ tests:
         eval_time: 90m
         exp_samples:
           - {labels: '{alertname="KubeSkewGuardJoinsRejected", severity="warning"}', value: 1}
+      # That was for the machine that came before the roll began.
+      - expr: count_over_time(ALERTS{alertstate="firing"}[69m])
+        eval_time: 90m
+        exp_samples: []
 
   - name: a lone apiserver is replaced after nodes came early, and nothing fires
     interval: 1m
@@ -49,6 +55,8 @@ tests:
       - {series: 'kube_skew_guard_workers{state="good", pod="b"}', values: 3x60}
       - {series: 'kube_skew_guard_view{state="blind", pod="a"}', values: 0x29 1x3 0x26}
       - {series: 'kube_skew_guard_view{state="blind", pod="b"}', values: 0x29 1x3 0x26}
+      - {series: 'kube_skew_guard_view{state="settled", pod="a"}', values: 1x29 0x4 1x25}
+      - {series: 'kube_skew_guard_view{state="settled", pod="b"}', values: 1x29 0x4 1x25}
       - {series: 'kube_skew_guard_canary_ok{pod="a"}', values: 1x27 0x5 1x26}
       - {series: 'kube_skew_guard_canary_ok{pod="b"}', values: 1x27 0x5 1x26}
       - {series: 'kube_skew_guard_leader{pod="a"}', values: 1x27 0x5 1x26}

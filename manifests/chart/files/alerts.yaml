@@ -7,6 +7,7 @@ groups:
       - alert: KubeSkewGuardJoinsRejected
         # increase() cannot see a refusal from before a replica's first scrape, hence the `unless ... offset`.
         # The gauge ends the alert when the machine joins, and is per replica, hence "at least".
+        # Refusals are usual while the control plane rolls, and machines need a few minutes after it to retry.
         expr: |
           max by (cluster) (
             kube_skew_guard_refused_machines > 0
@@ -15,6 +16,7 @@ groups:
               or (kube_skew_guard_rejected_joins_total > 0 unless kube_skew_guard_rejected_joins_total offset 5m)
             )
           )
+          unless max by (cluster) (max_over_time(kube_skew_guard_upgrade_in_progress[5m])) == 1
         labels:
           severity: warning
         annotations:
@@ -106,6 +108,45 @@ groups:
             or paused. `kube-skew-guard status` lists them.
           runbook: docs/runbook.md#kubeskewguardwouldhold
 
+  - name: kube-skew-guard.autoscalers
+    rules:
+      - alert: KubeSkewGuardJoinHoldsPastLimit
+        # cluster-autoscaler halts about 18 minutes after the nodes join, upgrade or not.
+        expr: max by (cluster) (kube_skew_guard_join_holds_past_limit) > 0
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: So many new nodes are held that cluster-autoscaler may stop scaling every pool.
+          description: >-
+            {{ $value }} node(s) are held past the limit. If this cluster has cluster-autoscaler, you have about
+            15 minutes to correct the pool's image and remove them. `kube-skew-guard status` lists them.
+          runbook: docs/runbook.md#kubeskewguardjoinholdspastlimit
+
+      - alert: KubeSkewGuardKarpenterIgnoresHold
+        # No `for`: Karpenter can launch another batch each time that machines boot.
+        expr: max by (cluster) (kube_skew_guard_held_karpenter_initialized) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: Karpenter takes held nodes for working ones.
+          description: >-
+            Karpenter has marked {{ $value }} held node(s) as initialized. It may launch machines without end, and
+            drain working nodes. `kube-skew-guard explain NODE` prints the commands that stop it.
+          runbook: docs/runbook.md#kubeskewguardkarpenterignoreshold
+
+      - alert: KubeSkewGuardCustomTaintPrefix
+        expr: max by (cluster) (kube_skew_guard_custom_taint_prefix) == 1
+        for: 15m
+        labels:
+          severity: info
+        annotations:
+          summary: The guard's taint has a prefix that autoscalers do not know.
+          description: >-
+            Once a node is held, cluster-autoscaler may launch machines without end and then give up on that pool.
+            Unset taintPrefix, or silence this if the cluster has no autoscaler.
+          runbook: docs/runbook.md#kubeskewguardcustomtaintprefix
+
   - name: kube-skew-guard.control-plane
     rules:
       - alert: KubeSkewGuardUpgradeStalled
@@ -132,6 +173,30 @@ groups:
             `kube-skew-guard status` shows which.
           runbook: docs/runbook.md#kubeskewguardapiserverunreachable
 
+      - alert: KubeSkewGuardComponentSkew
+        # `for` outlasts the minutes in which kubeadm replaces one node's components, one after another.
+        # Installers pin the cloud-controller-manager apart from Kubernetes, so it often lags for good.
+        expr: max by (cluster, component) (kube_skew_guard_components_outside{component!="cloud-controller-manager"}) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: A Kubernetes component is outside its allowed versions.
+          description: >-
+            {{ $value }} {{ $labels.component }} pod(s) break the version skew policy. A scheduler that is too new
+            may schedule nothing. `kube-skew-guard status` and the ComponentSkew Events say more.
+          runbook: docs/runbook.md#kubeskewguardcomponentskew
+
+      - alert: KubeSkewGuardComponentsUnwatched
+        expr: max by (cluster) (kube_skew_guard_components_watched) == 0 and max by (cluster) (kube_skew_guard_leader) == 1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: The guard cannot read the pods in kube-system.
+          description: Nodes are still guarded, but skew in the scheduler, controller-manager or kube-proxy goes unseen.
+          runbook: docs/runbook.md#kubeskewguardcomponentsunwatched
+
   - name: kube-skew-guard.health
     rules:
       - alert: KubeSkewGuardBlind
@@ -146,6 +211,25 @@ groups:
             A replica has no live apiserver version, an empty window, or a stale Node cache. It denies nothing,
             and if it leads, no node is held or released.
           runbook: docs/runbook.md#kubeskewguardblind
+
+      - alert: KubeSkewGuardViewUnsettled
+        # An average, because on a busy apiserver the view settles now and then. The `and` leaves out replicas that
+        # are gone, and the `unless` those that KubeSkewGuardBlind covers.
+        expr: |
+          min by (cluster) (
+            avg_over_time(kube_skew_guard_view{state="settled"}[10m]) < 0.5
+            and kube_skew_guard_view{state="settled"}
+            unless ignoring (state) min_over_time(kube_skew_guard_view{state="blind"}[10m]) == 1
+          )
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Releases are stalled: a replica keeps losing contact with the apiservers."
+          description: >-
+            Its view was settled for only {{ $value | humanizePercentage }} of the last 10 minutes, and nodes are
+            released only on a settled view. Look for an overloaded apiserver.
+          runbook: docs/runbook.md#kubeskewguardviewunsettled
 
       - alert: KubeSkewGuardCanaryFailing
         # An average, because with one replica or apiserver cut off the canary fails only now and then.
@@ -181,6 +265,19 @@ groups:
           description: >-
             {{ $value }} node(s) are due to be held, but the taint has not come, so pods are allowed onto them.
           runbook: docs/runbook.md#kubeskewguardholdsoverdue
+
+      - alert: KubeSkewGuardHoldsContested
+        # The gauge remembers a removal for 5 minutes, so someone who tries a few times by hand stays under `for`.
+        expr: max by (cluster) (kube_skew_guard_contested_holds) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Not guarding: something keeps removing the guard's taint."
+          description: >-
+            The guard puts the taint back on {{ $value }} node(s), but pods can land on them
+            in between. Cordon them, then find the controller that removes it.
+          runbook: docs/runbook.md#kubeskewguardholdscontested
 
       - alert: KubeSkewGuardNoLeader
         expr: max by (cluster) (kube_skew_guard_leader) == 0
