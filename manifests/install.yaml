@@ -93,29 +93,20 @@ metadata:
   namespace: "kube-skew-guard"
   labels:
     app.kubernetes.io/name: kube-skew-guard
-# RBAC cannot limit create to a name, hence the separate rules.
+# The guard creates these by server-side apply, which needs patch too and, unlike a POST, is authorised by name.
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [create]
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
     resourceNames: [kube-skew-guard]
-    verbs: [get, list, watch, update]
-  - apiGroups: [""]
-    resources: [configmaps]
-    verbs: [create]
+    verbs: [get, list, watch, create, update, patch]
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [kube-skew-guard-status]
-    verbs: [get, list, watch, patch]
-  - apiGroups: [""]
-    resources: [secrets]
-    verbs: [create]
+    verbs: [get, list, watch, create, patch]
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [kube-skew-guard-tls]
-    verbs: [get, list, watch, update]
+    verbs: [get, list, watch, create, update, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

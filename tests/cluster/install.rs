@@ -1,7 +1,7 @@
 //! What is installed, what it may do, and taking it out again.
 
 use crate::{
-    lab::guard::{NAMESPACE, WEBHOOKS},
+    lab::guard::{LEASE, NAMESPACE, WEBHOOKS},
     prelude::*,
 };
 
@@ -58,6 +58,17 @@ fn the_guards_account_is_confined_to_its_own_marks_and_the_ca_bundle() {
             guard.get(other_lease),
         ] {
             assert_eq!(denied.status, 403, "{denied:?}");
+        }
+        let leases = LEASE.rsplit_once('/').unwrap().0;
+        for (collection, version, kind) in [
+            (format!("{NAMESPACE}/secrets"), "v1", "Secret"),
+            (format!("{NAMESPACE}/configmaps"), "v1", "ConfigMap"),
+            (leases.to_owned(), "coordination.k8s.io/v1", "Lease"),
+        ] {
+            let other = json!({ "apiVersion": version, "kind": kind, "metadata": { "name": "other" } });
+            guard.post(&collection, &other).assert_refused(403, "cannot create");
+            let (path, body) = (format!("{collection}/other?fieldManager=test"), other.to_string());
+            guard.send("PATCH", &path, "application/apply-patch+yaml", body.as_bytes()).assert_refused(403, "cannot");
         }
     });
 }

@@ -1,7 +1,7 @@
 {{- /* Settings that would install but not work. Renders nothing. */ -}}
 {{- $tls := .Values.tls }}
 {{- if has .Release.Namespace (list "default" "kube-system") }}
-{{- fail "The guard needs a namespace of its own: binds there are not checked, and it may create Secrets there. Add --namespace kube-skew-guard --create-namespace." }}
+{{- fail "The guard needs a namespace of its own: binds there are not checked. Add --namespace kube-skew-guard --create-namespace." }}
 {{- end }}
 {{- range $key := list "mode" "tooOldMode" }}
 {{- if not (has (index $.Values $key | default "" | trim | lower) (list "" "auto" "taint" "reject" "audit")) }}

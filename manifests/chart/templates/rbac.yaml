@@ -46,30 +46,21 @@ metadata:
   namespace: {{ quote .Release.Namespace }}
   labels:
     {{- include "guard.labels" . | nindent 4 }}
-# RBAC cannot limit create to a name, hence the separate rules.
+# The guard creates these by server-side apply, which needs patch too and, unlike a POST, is authorised by name.
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [create]
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
     resourceNames: [kube-skew-guard]
-    verbs: [get, list, watch, update]
-  - apiGroups: [""]
-    resources: [configmaps]
-    verbs: [create]
+    verbs: [get, list, watch, create, update, patch]
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [kube-skew-guard-status]
-    verbs: [get, list, watch, patch]
+    verbs: [get, list, watch, create, patch]
   {{- if $selfIssued }}
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [create]
-  - apiGroups: [""]
-    resources: [secrets]
     resourceNames: [kube-skew-guard-tls]
-    verbs: [get, list, watch, update]
+    verbs: [get, list, watch, create, update, patch]
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
