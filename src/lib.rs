@@ -8,6 +8,8 @@ pub mod cli;
 mod observe;
 mod policy;
 mod serve;
+#[cfg(test)]
+mod simulation;
 mod stored;
 mod text;
 

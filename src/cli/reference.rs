@@ -67,6 +67,7 @@ fn generate(cli: &Command) -> String {
         slice_unreadable: false,
         refused_machines: 0,
         cache_age: None,
+        at_rest: false,
         leader: false,
         canary_ok: false,
         certificate_expiry: None,

@@ -10,18 +10,28 @@ use std::{
 use futures::{StreamExt, stream::FuturesUnordered};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use tokio::{
-    sync::watch,
+    sync::{Notify, watch},
     time::{Instant, MissedTickBehavior},
 };
 
 use super::probe;
 use crate::{
-    api::{Client, Error, follow::follow_one, names::DEFAULT_NAMESPACE},
+    api::{
+        Client, Error,
+        follow::{Query, follow_one, hold},
+        names::DEFAULT_NAMESPACE,
+    },
     policy::roster::{LastProbe, Origin, Roster, Timing},
     stored::status::Stored,
 };
 
+const SLICE: &str = "kubernetes";
 const PROBE_INTERVAL: Duration = Duration::from_millis(500);
+/// At rest, for the guard's own server: only new connections show what a balancer hides. Short enough that the view
+/// stays settled.
+const SAMPLE_INTERVAL_AT_REST: Duration = Duration::from_secs(3);
+/// At rest, how long each connection is kept. An address is asked whenever it gets a new one.
+const CONNECTION_LENGTH: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug)]
 pub struct Discovery {
@@ -94,9 +104,29 @@ impl Apiservers {
         self.known.subscribe()
     }
 
+    /// Goes back to asking twice a second.
+    pub fn wake(&self) {
+        self.change_pace(Roster::wake);
+    }
+
+    pub fn rest_if_calm(&self, nodes_are_calm: bool, after: Duration) {
+        self.change_pace(|roster, now| roster.rest_if_calm(nodes_are_calm, after, now));
+    }
+
+    fn change_pace(&self, change: impl FnOnce(&mut Roster, std::time::Instant)) {
+        self.known.send_if_modified(|Known { roster, .. }| {
+            let was_resting = roster.is_resting();
+            change(roster, Instant::now().into_std());
+            roster.is_resting() != was_resting
+        });
+    }
+
+    async fn until_resting_is(&self, resting: bool) {
+        _ = self.subscribe().wait_for(|known| known.roster.is_resting() == resting).await;
+    }
+
     pub async fn run(self) {
-        let discover =
-            follow_one(self.own.clone(), Some(DEFAULT_NAMESPACE), "kubernetes", |slice| self.take_slice(slice));
+        let discover = follow_one(self.own.clone(), Some(DEFAULT_NAMESPACE), SLICE, |slice| self.take_slice(slice));
         tokio::join!(discover, self.probe_all());
     }
 
@@ -109,7 +139,7 @@ impl Apiservers {
                 let changed = writes.map(|time| time.0).max().filter(|_| slice.metadata.generation > Some(1));
                 known.slice = Slice::Read(changed);
             }
-            Err(_) if matches!(known.slice, Slice::Read(_)) => {}
+            Err(_) if matches!(known.slice, Slice::Read(_)) => known.roster.wake(Instant::now().into_std()),
             Err(error) => known.slice = Slice::Unreadable(error),
         });
     }
@@ -137,17 +167,55 @@ impl Apiservers {
 
     async fn probe_until_dropped(&self, address: String, epoch: Instant) -> String {
         let client = if address == self.own.server() { Ok(self.own.clone()) } else { self.own.unpooled_at(&address) };
+        let ask_now = Notify::new();
+        tokio::select! {
+            () = self.probe(&address, &client, epoch, &ask_now) => {}
+            () = self.keep_connection(&address, &client, &ask_now) => {}
+        }
+        address
+    }
+
+    /// At rest, a watch on each apiserver's own address tells of a restart at once. Never returns.
+    async fn keep_connection(&self, address: &str, client: &Result<Client, Error>, ask_now: &Notify) {
+        let query = Query::all::<EndpointSlice>(Some(DEFAULT_NAMESPACE)).named(SLICE);
+        loop {
+            self.until_resting_is(true).await;
+            let is_direct = self.known().roster.records().get(address).is_some_and(|r| r.origin.is_direct(r.listed));
+            let keep = async {
+                let client = client.as_ref().map_err(Error::clone)?;
+                let ended = hold(client, &query, CONNECTION_LENGTH).await?;
+                // Only now, so that no restart can fall between the answer and the connection.
+                ask_now.notify_one();
+                ended.await
+            };
+            tokio::select! {
+                () = self.until_resting_is(false) => {}
+                ended = keep, if is_direct => ended.unwrap_or_else(|error| {
+                    tracing::info!(address, %error, "an apiserver may be restarting");
+                    self.wake();
+                }),
+            }
+        }
+    }
+
+    /// Returns once the address has been dropped.
+    async fn probe(&self, address: &str, client: &Result<Client, Error>, epoch: Instant, ask_now: &Notify) {
         // All loops keep to one beat, since waking up is much of what an idle guard spends.
         let mut ticks = tokio::time::interval_at(epoch, PROBE_INTERVAL);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
         loop {
             ticks.tick().await;
-            let Some(before) = self.known().roster.records().get(&address).map(|record| record.last_probe.clone())
+            tokio::select! {
+                () = self.until_resting_is(false) => {}
+                () = ask_now.notified() => {}
+                () = tokio::time::sleep(SAMPLE_INTERVAL_AT_REST), if address == self.own.server() => {}
+            }
+            let Some(before) = self.known().roster.records().get(address).map(|record| record.last_probe.clone())
             else {
-                return address;
+                return;
             };
-            let first_contact = self.known().roster.is_first_contact(&address, Instant::now().into_std());
-            let samples = match &client {
+            let first_contact = self.known().roster.is_first_contact(address, Instant::now().into_std());
+            let samples = match client {
                 Ok(client) => probe::sample(client, first_contact).await,
                 Err(error) => Err(error.clone()),
             };
@@ -159,9 +227,9 @@ impl Apiservers {
             self.known.send_modify(|known| {
                 let now = Instant::now().into_std();
                 match samples {
-                    Ok(samples) => known.roster.answered(&address, &samples, now),
-                    Err(error @ Error::Refused { .. }) => known.roster.refused(&address, error.to_string(), now),
-                    Err(error) => known.roster.failed(&address, error.to_string()),
+                    Ok(samples) => known.roster.answered(address, &samples, now),
+                    Err(error @ Error::Refused { .. }) => known.roster.refused(address, error.to_string(), now),
+                    Err(error) => known.roster.failed(address, error.to_string(), now),
                 }
                 known.roster.prune(now);
             });

@@ -30,11 +30,14 @@ use crate::{
 /// Limits run out between probes too.
 const TICK: Duration = Duration::from_millis(500);
 
+const REST_AFTER: Duration = Duration::from_secs(120);
+
 pub struct Observer {
     pub policy: Arc<Policy>,
     pub apiservers: Apiservers,
     updates: broadcast::Sender<Update>,
     watcher: Client,
+    rest_after: Duration,
     snapshot: RwLock<Snapshot>,
     inputs: Mutex<Inputs>,
 }
@@ -55,10 +58,15 @@ impl Observer {
             apiservers: Apiservers::new(client, discovery, None)?,
             updates: broadcast::Sender::new(1024),
             watcher: client.unpooled()?,
+            rest_after: REST_AFTER,
             snapshot: RwLock::new(Snapshot::new(policy.clone())),
             inputs: Mutex::default(),
             policy,
         })
+    }
+
+    pub fn resting_after(self, rest_after: Duration) -> Self {
+        Self { rest_after, ..self }
     }
 
     pub fn snapshot(&self) -> RwLockReadGuard<'_, Snapshot> {
@@ -167,8 +175,19 @@ impl Observer {
 
     async fn keep_looking(&self) {
         let mut probes = self.apiservers.subscribe();
+        let mut was_resting = false;
         loop {
             self.look();
+            let nodes_are_calm = self.snapshot().is_calm();
+            self.apiservers.rest_if_calm(nodes_are_calm, self.rest_after);
+            let resting = self.apiservers.known().roster.is_resting();
+            match (std::mem::replace(&mut was_resting, resting), resting) {
+                (false, true) => tracing::info!("the cluster is at rest; asking the apiservers rarely"),
+                (true, false) => {
+                    tracing::info!("the cluster is no longer at rest; asking the apiservers twice a second")
+                }
+                _ => {}
+            }
             _ = tokio::time::timeout(TICK, probes.changed()).await;
         }
     }

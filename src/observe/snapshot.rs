@@ -144,6 +144,10 @@ impl Snapshot {
         &self.fleet
     }
 
+    pub fn is_calm(&self) -> bool {
+        matches!(&self.circumstances.view, View::Settled(window) if self.fleet.is_calm(window))
+    }
+
     pub fn join_holds(&self) -> JoinHolds {
         JoinHolds::in_cluster(&self.fleet, &self.circumstances.policy)
     }

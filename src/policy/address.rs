@@ -47,10 +47,7 @@ impl Address {
             listed: record.listed,
             versions: roster.versions(record, now).cloned().collect(),
             seconds_since_answer: record.last_answer.map(|at| now.saturating_duration_since(at).as_secs()),
-            seconds_since_sign_of_life: record
-                .last_answer
-                .filter(|at| *at < record.last_sign)
-                .map(|_| record.silent_for(now).as_secs()),
+            seconds_since_sign_of_life: roster.since_other_sign(record, now).map(|time| time.as_secs()),
             fading: roster.fading(record).collect(),
             error: match &record.last_probe {
                 LastProbe::Failed(error) => Some(error.clone()),

@@ -20,8 +20,7 @@ impl Breaker {
         let is_open = |least: Capacity| {
             let (mut lost, mut all) = (0, 0);
             for (kind, count) in fleet.running().filter(|(kind, _)| kind.capacity >= least) {
-                // A node that is back inside but not yet released is still out of service.
-                if kind.held || kind.minor.is_some_and(|minor| window.skew(minor).is_some()) {
+                if kind.is_lost(window) {
                     lost += count;
                 }
                 all += count;

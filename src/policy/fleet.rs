@@ -7,6 +7,7 @@ use super::{
     platforms::Provisioner,
     version::Minor,
     view::View,
+    window::Window,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -63,6 +64,11 @@ impl Fleet {
         self.running.iter().map(|(kind, count)| (*kind, *count))
     }
 
+    /// No worker is held or outside the window.
+    pub fn is_calm(&self, window: &Window) -> bool {
+        self.cluster.held_at_join == 0 && !self.running.keys().any(|kind| kind.is_lost(window))
+    }
+
     pub fn pool(&self, name: &str) -> Workers {
         self.pools.get(name).copied().unwrap_or_default()
     }
@@ -98,6 +104,13 @@ impl Fleet {
                 self.running.remove(&kind);
             }
         }
+    }
+}
+
+impl Kind {
+    /// A node that is back inside but not yet released is still out of service.
+    pub fn is_lost(self, window: &Window) -> bool {
+        self.held || self.minor.is_some_and(|minor| window.skew(minor).is_some())
     }
 }
 

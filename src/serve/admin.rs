@@ -56,6 +56,7 @@ fn render(admin: &Admin) -> prometheus::Result<String> {
     let addresses = Address::all(&admin.observer.apiservers.known().roster, Instant::now().into_std());
     let slice_unreadable = admin.observer.apiservers.known().slice_error().is_some();
     let refused_machines = admin.refusals.waiting(&admin.observer.snapshot());
+    let at_rest = admin.observer.apiservers.known().roster.is_resting();
     let cache_age = admin.observer.cache_age();
     let mut families = gauges::gather(&gauges::State {
         snapshot: &admin.observer.snapshot(),
@@ -63,6 +64,7 @@ fn render(admin: &Admin) -> prometheus::Result<String> {
         slice_unreadable,
         refused_machines,
         cache_age,
+        at_rest,
         leader: admin.leadership.is_held(),
         canary_ok: *admin.canary.borrow() == Canary::Reached,
         certificate_expiry: admin.certificate.expiry(),

@@ -8,6 +8,8 @@ mod http;
 pub mod logging;
 pub mod metrics;
 mod rate_limit;
+#[cfg(test)]
+mod tests;
 pub mod tls;
 pub mod webhook;
 
@@ -167,7 +169,8 @@ fn observe(
              use --mode auto, or --reject-selector to refuse worker pools only"
         );
     }
-    let observer = Arc::new(Observer::new(client, policy, &flags.discovery.clone().into())?);
+    let observer =
+        Arc::new(Observer::new(client, policy, &flags.discovery.clone().into())?.resting_after(flags.rest_after));
     tasks.spawn(observer.clone().run(namespace.to_owned()));
     Ok(observer)
 }

@@ -97,6 +97,18 @@ pub struct Stored {
 }
 
 impl Published {
+    /// Without what changes by the second, and so is not worth a write of its own.
+    pub fn without_times(mut self) -> Self {
+        (self.published_at, self.refused_machines) = (Timestamp::UNIX_EPOCH, self.refused_machines.min(1));
+        for address in &mut self.apiservers {
+            address.seconds_since_answer = address.seconds_since_answer.and(Some(0));
+            address.seconds_since_sign_of_life = None;
+            address.error = address.error.take().and(Some(String::new()));
+            address.fading.iter_mut().for_each(|fading| fading.seconds_left = 0);
+        }
+        self
+    }
+
     pub fn view(&self) -> View {
         match (self.blind, Window::seen(&self.apiservers, self.policy.max_lag)) {
             (None, Some(window)) if self.settled => View::Settled(window),

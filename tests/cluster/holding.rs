@@ -30,6 +30,12 @@ fn in_place_changes_are_held_and_released_and_audit_mode_releases_everything() {
         lab.api.create_pod("p");
         assert!(lab.api.bind("p", "watched").is_ok());
         guard.wait_for_metric("nodes{standing=\"audited\"}", 3);
+        lab.api.delete(&node_path("watched")).assert_ok();
+        for (name, outcome) in [("watched", "would have been held at join ("), ("good-1", "would have been held (")] {
+            let record = eventually("it has its Event", || lab.events(name, "SkewAudited").pop());
+            assert!(record.contains(outcome), "{record}");
+            until("it is logged", || guard.log().contains(&record));
+        }
         assert_eq!(guard.metric("would_deny_total{webhook=\"nodes\"}"), 1.0);
         assert_eq!(guard.metric("would_deny_total{webhook=\"binds\"}"), 1.0);
     });
@@ -55,6 +61,53 @@ fn a_control_plane_rollback_opens_the_breaker() {
 
         lab.api.change_kubelet("w0", "1.33");
         lab.api.wait_until_held("w1");
+    });
+}
+
+#[test]
+fn cordoned_workers_do_not_keep_the_breaker_closed() {
+    isolated(|| {
+        let lab = Lab::new();
+        let _new = lab.apiserver(1, "1.34");
+        let guard = lab.guard(&[]);
+        let _scheduler = lab.scheduler("1.33");
+        let join = |name: String, version| lab.api.join(&name, version);
+        let working: Vec<Value> = (0..5).map(|n| join(format!("working-{n}"), "1.34")).collect();
+        (0..5).for_each(|n| _ = lab.kubectl(&["cordon", name_of(&join(format!("cordoned-{n}"), "1.33"))]));
+        guard.wait_for_metric("workers{state=\"good\"}", 5);
+
+        let _old = lab.apiserver(2, "1.33");
+        guard.wait_for_metric("nodes{standing=\"spared\"}", 5);
+        lab.api.create_pod("p");
+        until_equal(|| lab.api.placements().len(), 1);
+        assert!(working.iter().all(|node| lab.api.is_untouched(node)));
+    });
+}
+
+#[test]
+fn a_fight_over_the_taint_starves_no_pod_and_is_reported() {
+    isolated(|| {
+        let lab = Lab::new();
+        let _apiserver = lab.apiserver(1, "1.33");
+        let guard = lab.guard(&[]);
+        let _scheduler = lab.scheduler("1.33");
+        lab.api.join_fleet(2, "1.33");
+        let names = ["early-1", "early-2", "early-3"];
+        names.iter().for_each(|name| _ = lab.api.join(name, "1.34"));
+        let remove_taints = |_| {
+            for node in names.map(|name| lab.api.node(name)).iter().filter(|node| !taints(node).is_empty()) {
+                assert_eq!(taints(node), [JOIN_TAINT]);
+                lab.api.patch(&node_path(name_of(node)), &json!({ "spec": { "taints": null } })).assert_ok();
+            }
+        };
+        meanwhile(Duration::from_millis(50), remove_taints, || {
+            (0..20).for_each(|n| lab.api.create_pod(&format!("p{n}")));
+            guard.wait_for_metric("contested_holds", 3);
+            guard.wait_for_metric("overdue_holds", 3);
+            until_equal(|| lab.api.placements().len(), 20);
+        });
+        assert!(guard.metric("node_writes_total{result=\"ok\"}") < 40.0);
+        assert_eq!(lab.events("early-1", "SkewHeld").len(), 1);
     });
 }
 

@@ -5,6 +5,7 @@ mod lab;
 
 mod alerting;
 mod as_root;
+mod at_rest;
 mod autoscalers;
 mod bad_input;
 mod binds;

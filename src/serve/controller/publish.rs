@@ -37,7 +37,7 @@ impl Publisher {
             // A guard that has only just started knows less than the view that it would overwrite.
             if self.observer.has_stored_view() && self.observer.apiservers.known().first_round_done() {
                 let view = self.view();
-                let without_times = without_times(view.clone());
+                let without_times = view.clone().without_times();
                 if last.as_ref().is_none_or(|(last, at)| *last != without_times || at.elapsed() >= HEARTBEAT) {
                     let result = self.write(&view).await;
                     match &result {
@@ -83,17 +83,4 @@ impl Publisher {
             refused_machines: (self.refused_machines)(),
         }
     }
-}
-
-/// The view without what changes by the second.
-fn without_times(mut view: Published) -> Published {
-    view.published_at = Timestamp::UNIX_EPOCH;
-    view.refused_machines = view.refused_machines.min(1);
-    for address in &mut view.apiservers {
-        address.seconds_since_sign_of_life = address.seconds_since_sign_of_life.and(Some(0));
-        address.fading.iter_mut().for_each(|fading| fading.seconds_left = 0);
-        address.seconds_since_answer = address.seconds_since_answer.and(Some(0));
-        address.error = address.error.take().and(Some(String::new()));
-    }
-    view
 }

@@ -32,6 +32,10 @@ pub struct ServeFlags {
     #[command(flatten)]
     pub discovery: DiscoveryFlags,
 
+    /// Ask the apiservers rarely once they have been level for this long, with nothing held, refused or failing
+    #[arg(long, env = "SKEW_GUARD_REST_AFTER", value_name = "DURATION", default_value = "2m", value_parser = values::at_least::<1>)]
+    pub rest_after: Duration,
+
     /// Serve this PEM chain, reloaded when it changes, instead of a self-issued certificate
     #[arg(long, env = "SKEW_GUARD_TLS_CERT", value_name = "FILE", requires = "tls_key")]
     pub tls_cert: Option<PathBuf>,

@@ -30,6 +30,7 @@ pub struct State<'a> {
     pub slice_unreadable: bool,
     pub refused_machines: usize,
     pub cache_age: Option<Duration>,
+    pub at_rest: bool,
     pub leader: bool,
     pub canary_ok: bool,
     pub certificate_expiry: Option<Timestamp>,
@@ -81,6 +82,7 @@ pub fn gather(state: &State<'_>) -> Result<Vec<MetricFamily>> {
     view_gauges(&gauges, state)?;
     let help = "Machines that this replica refused in the last minute and that still have no Node.";
     gauges.one("refused_machines", help, state.refused_machines)?;
+    gauges.one("at_rest", "1 while nothing is changing, so that the apiservers are asked rarely.", state.at_rest)?;
     gauges.one("leader", "1 on the replica that holds the Lease.", state.leader)?;
     gauges.one("canary_ok", "1 when the last dry run through the apiserver reached a webhook.", state.canary_ok)?;
     let expiry = state.certificate_expiry.map_or(0, Timestamp::as_second);

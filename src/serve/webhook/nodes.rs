@@ -43,6 +43,9 @@ pub async fn review(webhook: &Webhook, request: &Request<'_>, object: NodeObject
     let node = &record.node;
     let decision = observer.snapshot().decide(&record, Phase::Registering);
     let Some(reason) = &decision.reason else { return admit(&record, decision) };
+    if !request.dry_run {
+        observer.apiservers.wake();
+    }
     // A restarted kubelet registers again, and if refused it stops heartbeating.
     let is_new = observer.snapshot().get(&node.name).is_none();
     if decision.standing == Standing::Held && is_new {

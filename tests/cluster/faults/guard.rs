@@ -1,11 +1,11 @@
 //! The guard dies, freezes or cannot be reached.
 
-use std::{net::TcpListener, thread};
+use std::{net::TcpListener, process::Command, thread};
 
 use crate::{
     lab::{
         self, balancer,
-        guard::{LEASE, NAMESPACE, WEBHOOKS},
+        guard::{LEASE, NAMESPACE, WEBHOOKS, binary},
     },
     prelude::*,
 };
@@ -139,9 +139,15 @@ fn a_new_leader_still_counts_an_apiserver_that_drains_outside_the_slice() {
 
         assert!(first.stop().success());
         assert_eq!(lab.api.read(LEASE)["spec"]["holderIdentity"], Value::Null, "the Lease must be handed over");
-        let second = lab.replica(2, &[]);
+        // Its first requests fail, as they may when the apiservers are in mid-roll.
+        lab::kubeconfig("guard", "127.0.0.1:7443", json!({ "tokenFile": lab::path("guard.token") }));
+        let second = Guard::start(&mut Command::new(binary()), 2, &[]);
+        until("it has failed to read the stored view", || second.log().contains("cannot read the status ConfigMap"));
+        until("it serves its metrics", || second.admin.get("/livez").is_ok());
+        let _relay = balancer::relay("127.0.0.1:7443", &address(2));
         second.wait_for_metric("leader", 1);
         second.wait_until_settled();
         throughout(GRACE * 2, "it is held", || marks(&held) == 3 && new.api.is_untouched(&held));
+        assert_eq!(second.review("/nodes", &node("later", "1.34"))["auditAnnotations"]["decision"], "held");
     });
 }

@@ -1,0 +1,124 @@
+use super::*;
+
+const OLD: &str = "192.0.2.1:6443 /version";
+
+/// A guard has published that a 1.33 apiserver, now out of the slice, holds a node beside one of 1.34.
+async fn draining() -> (Scripted, Guard) {
+    let server = cluster(2);
+    server.always("/version", version(34));
+    server.always(OLD, version(33));
+    list_apiservers(&server, &[1, 2]);
+    put(&server, &node("early", 34));
+    let guard = Guard::start(&server).await;
+    list_apiservers(&server, &[2]);
+    sleep(seconds(40)).await;
+    assert_eq!(hold(&server, "early"), "running");
+    (server, guard)
+}
+
+/// Three level apiservers.
+async fn at_rest() -> (Scripted, Guard) {
+    let server = cluster(2);
+    server.always("/version", version(34));
+    list_apiservers(&server, &[1, 2, 3]);
+    let guard = Guard::start(&server).await;
+    sleep(seconds(160)).await;
+    assert!(is_resting(&guard));
+    (server, guard)
+}
+
+fn is_resting(guard: &Guard) -> bool {
+    guard.observer.apiservers.known().roster.is_resting()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_guard_that_cannot_read_the_stored_view_is_not_ready_and_neither_releases_nor_publishes() {
+    let (server, first) = draining().await;
+    drop(first);
+    let published = server.object(STATUS);
+    server.always(&format!("GET {STATUS}"), Answer::status(500));
+    let guard = Guard::start(&server).await;
+    sleep(seconds(300)).await;
+    assert_eq!(guard.observer.awaited(), Some("the status ConfigMap has not been read"));
+    assert_eq!((hold(&server, "early"), server.object(STATUS)), ("running".into(), published));
+
+    server.forget(&format!("GET {STATUS}"));
+    sleep(seconds(1)).await;
+    assert_eq!((guard.observer.awaited(), guard.join(&node("new", 34)).await), (None, "held".into()));
+    sleep(seconds(300)).await;
+    assert_eq!(hold(&server, "early"), "running");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_apiserver_that_has_long_answered_401_still_counts_after_a_restart() {
+    let (server, first) = draining().await;
+    server.always(OLD, Answer::status(401));
+    sleep(seconds(300)).await;
+    drop(first);
+    let guard = Guard::start(&server).await;
+    sleep(seconds(300)).await;
+    assert_eq!((guard.newest_kubelet(), hold(&server, "early")), (Some(33), "running".into()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn at_rest_a_replica_asks_for_versions_26_times_a_minute_and_stays_settled_and_fresh() {
+    let (server, guard) = at_rest().await;
+    let counts = || ["/version".to_owned(), format!("PATCH {STATUS}")].map(|pattern| server.requests(&pattern).len());
+    let before = counts();
+    for _ in 0..600 {
+        sleep(seconds(1)).await;
+        assert!(guard.observer.look().is_settled() && is_resting(&guard));
+    }
+    let [versions, publications] = [0, 1].map(|index| (counts()[index] - before[index]) / 10);
+    assert!((25..=26).contains(&versions) && (5..=6).contains(&publications), "{versions}, {publications}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn from_rest_an_older_apiserver_is_seen_at_once_if_it_is_listed_or_restarts_and_soon_if_it_is_hidden() {
+    let listed: fn(&Scripted) = |server| {
+        server.always("192.0.2.4:6443 /version", version(33));
+        list_apiservers(server, &[1, 2, 3, 4]);
+    };
+    let restarted = |server: &Scripted| {
+        server.always(OLD, version(33));
+        server.interrupt("192.0.2.1:6443", Fault::Break);
+    };
+    let hidden = |server: &Scripted| server.always("192.0.2.100:6443 /version", version(33));
+    for (change, within) in [(listed, MOMENT), (restarted, MOMENT * 6), (hidden, seconds(3) + MOMENT)] {
+        let (server, guard) = at_rest().await;
+        change(&server);
+        sleep(within).await;
+        assert_eq!((guard.newest_kubelet(), is_resting(&guard)), (Some(33), false));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_or_a_registration_outside_the_window_ends_the_rest() {
+    let (_, guard) = at_rest().await;
+    assert_eq!(guard.join(&labelled(node("early", 35), "karpenter.sh/nodepool")).await, "denied");
+    assert!(!is_resting(&guard));
+
+    let (server, guard) = at_rest().await;
+    put(&server, &node("good-0", 35));
+    sleep(seconds(300)).await;
+    assert!(!is_resting(&guard));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_apiserver_that_freezes_at_rest_is_noticed_and_then_counts_for_the_whole_silent_limit() {
+    let (server, guard) = at_rest().await;
+    server.always("192.0.2.1:6443", Answer::hang());
+    server.interrupt("192.0.2.1:6443", Fault::Freeze);
+    let frozen = server.elapsed();
+    while is_resting(&guard) {
+        assert!(server.elapsed() - frozen <= seconds(33));
+        sleep(MOMENT).await;
+    }
+    server.always("192.0.2.2:6443 /version", version(35));
+    server.always("192.0.2.3:6443 /version", version(35));
+    server.always("192.0.2.100:6443 /version", version(35));
+    sleep(seconds(119)).await;
+    assert_eq!(guard.newest_kubelet(), Some(34));
+    sleep(seconds(2)).await;
+    assert_eq!(guard.newest_kubelet(), Some(35));
+}

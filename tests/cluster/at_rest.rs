@@ -1,0 +1,28 @@
+//! A cluster in which nothing changes, and what ends that. The benchmark has the rates and the times.
+
+use crate::prelude::*;
+
+#[test]
+fn both_replicas_come_to_rest_and_see_an_older_apiserver_that_is_listed_or_restarts() {
+    isolated(|| {
+        let lab = Lab::new();
+        let mut first = lab.apiserver(1, "1.34");
+        let guards = lab.two_guards(&["--rest-after=2s"]);
+        let all = |series: &str, value| guards.iter().for_each(|guard| guard.wait_for_metric(series, value));
+        lab.api.join_fleet(2, "1.33");
+        all("at_rest", 1);
+        lab.cli("status").expect(0, &["as published by the running guard"]);
+
+        first.kill();
+        first.restart_as("1.33");
+        all("window_max_minor", 33);
+        first.restart_as("1.34");
+        all("window_max_minor", 34);
+        all("at_rest", 1);
+
+        let _second = lab.apiserver(2, "1.33");
+        all("window_max_minor", 33);
+        all("at_rest", 0);
+        assert_eq!(taints(&lab.api.join("early", "1.34")), [JOIN_TAINT]);
+    });
+}
