@@ -5,6 +5,8 @@
 mod api;
 #[doc(hidden)]
 pub mod cli;
+#[cfg(test)]
+mod layers;
 mod observe;
 mod policy;
 mod serve;

@@ -15,6 +15,9 @@ pub fn is_dns_subdomain(name: &str) -> bool {
 
 /// At most `limit` characters on one line, with none that a terminal would act on.
 pub fn printable(text: &str, limit: usize) -> String {
+    if text.len() <= limit && text.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return text.to_owned();
+    }
     let is_bidi_control = |c: char| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let shown = |c: char| match c {
         c if c.is_whitespace() => ' ',

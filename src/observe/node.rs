@@ -87,8 +87,20 @@ struct Status {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 struct Condition {
-    r#type: String,
-    status: String,
+    r#type: Word,
+    status: Word,
+}
+
+/// The words of a condition that matter, which so need no allocation.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(field_identifier)]
+enum Word {
+    Ready,
+    True,
+    Unknown,
+    #[default]
+    #[serde(other)]
+    Other,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -181,9 +193,9 @@ impl Record {
 }
 
 fn health(conditions: &[Condition]) -> Health {
-    match conditions.iter().find(|condition| condition.r#type == "Ready").map(|ready| ready.status.as_str()) {
-        Some("True") => Health::Ready,
-        Some("Unknown") => Health::Silent,
+    match conditions.iter().find(|condition| condition.r#type == Word::Ready).map(|ready| ready.status) {
+        Some(Word::True) => Health::Ready,
+        Some(Word::Unknown) => Health::Silent,
         _ => Health::NotReady,
     }
 }
