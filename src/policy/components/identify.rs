@@ -116,6 +116,19 @@ mod tests {
     }
 
     #[test]
+    fn a_tag_is_read_past_ports_digests_and_vendors_suffixes() {
+        let manager = Program::Component(Kind::KubeControllerManager);
+        for (image, program, minor) in [
+            ("example.com:5000/kube-scheduler:v1.33.4@sha256:ab", SCHEDULER, 33),
+            ("example.com/eks/kube-proxy:v1.30.0-minimal-eksbuild.3", PROXY, 30),
+            ("kube-controller-manager-amd64:v1.33.6_vmware.1", manager, 33),
+            ("example.com/cloud-controller-manager:v1.32.1", CLOUD, 32),
+        ] {
+            assert_eq!(found(&[("main", image)], ""), Some((program, Some(minor))), "{image}");
+        }
+    }
+
+    #[test]
     fn a_sidecar_does_not_lend_its_version() {
         let pod = [("healthcheck", "kube-apiserver-healthcheck:1.31.0"), ("kube-apiserver", "hyperkube:v1.33.4")];
         assert_eq!(found(&pod, "kube-apiserver"), Some((Program::Apiserver, Some(33))));

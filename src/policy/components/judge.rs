@@ -5,7 +5,6 @@ use std::{fmt, slice};
 
 use super::{Component, Kind, Program};
 use crate::policy::{
-    address::Address,
     node::{Node, same_host},
     version::{Minor, ServerVersion},
     window::{Apiserver, Skew, oldest_kubelet},
@@ -60,10 +59,7 @@ impl Pod {
     /// Whether a Lease's holder with this host name is this pod. On the host's network, a pod has its machine's name.
     pub fn is_holder(&self, host: &str, node: &Node) -> bool {
         let on_host_network = self.is_static || self.program == Program::Component(Kind::CloudControllerManager);
-        let is_short_for =
-            |short: &str, full: &str| full.split('.').next().is_some_and(|first| same_host(first, short));
-        let is_host = |name: &String| same_host(name, host) || is_short_for(host, name) || is_short_for(name, host);
-        host == &*self.name || (on_host_network && node.addresses.iter().chain([&node.name]).any(is_host))
+        host == &*self.name || (on_host_network && has_host_name(node, host))
     }
 
     /// What an apiserver's pod says of it. Its Node's name stands for the address.
@@ -84,15 +80,11 @@ impl Judged<'_> {
     }
 }
 
-/// The apiservers that a component can reach. An apiserver's own address keeps its old version for `--grace` after an
-/// upgrade, which is right for releasing nodes, but would blame the kube-proxy that kubeadm upgrades next.
-pub fn serving_now(addresses: &[Address]) -> Vec<Apiserver> {
-    let mut live = Address::live(addresses);
-    live.retain(|server| {
-        let own = addresses.iter().find(|address| address.address == server.address && address.is_direct());
-        own.is_none_or(|address| address.versions.last() == Some(&server.version))
-    });
-    live
+/// A Node's name may be its machine's host name, with or without the domain. If not, one of its addresses is.
+pub fn has_host_name(node: &Node, host: &str) -> bool {
+    let is_short_for = |short: &str, full: &str| full.split('.').next().is_some_and(|first| same_host(first, short));
+    let is_host = |name: &String| same_host(name, host) || is_short_for(host, name) || is_short_for(name, host);
+    node.addresses.iter().chain([&node.name]).any(is_host)
 }
 
 /// The kube-apiserver pods on live Nodes. `node` finds a Node by its name.

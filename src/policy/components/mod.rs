@@ -6,7 +6,7 @@ mod judge;
 use serde::Serialize;
 
 pub use identify::{Container, Identity, Program, identify};
-pub use judge::{Breach, Judged, Pod, Verdict, apiserver_pods, judge, serving_now};
+pub use judge::{Breach, Judged, Pod, Verdict, apiserver_pods, has_host_name, judge};
 
 use super::{
     version::Minor,
@@ -58,11 +58,6 @@ impl Kind {
 }
 
 impl Component {
-    pub fn from_image(image: &str) -> Option<Self> {
-        let Identity { program, minor, .. } = identify(&[Container { image, ..Container::default() }], &[])?;
-        Some(Self { kind: program.component()?, minor: minor? })
-    }
-
     pub fn suits(self, apiservers: &[Apiserver]) -> bool {
         self.kind.range(apiservers).is_none_or(|(min, max)| (min..=max).contains(&self.minor))
     }
@@ -82,23 +77,6 @@ pub fn upgrade_in_progress(apiservers: &[Apiserver]) -> bool {
 mod tests {
     use super::*;
     use crate::policy::fixtures::apiservers;
-
-    #[test]
-    fn images_give_their_component_or_nothing() {
-        for (image, expected) in [
-            ("example.com:5000/kube-scheduler:v1.33.4@sha256:ab", Some((Kind::KubeScheduler, 33))),
-            ("example.com/eks/kube-proxy:v1.30.0-minimal-eksbuild.3", Some((Kind::KubeProxy, 30))),
-            ("kube-controller-manager-amd64:v1.33.6_vmware.1", Some((Kind::KubeControllerManager, 33))),
-            ("example.com/cloud-controller-manager:v1.32.1", Some((Kind::CloudControllerManager, 32))),
-            ("example.com/cloud-controller-manager:v30.0.0", None),
-            ("example.com/hcloud-cloud-controller-manager:v1.20.0", None),
-            ("example.com:5000/kube-proxy@sha256:ab", None),
-            ("example.com/kube-proxy:latest", None),
-        ] {
-            let found = Component::from_image(image).map(|component| (component.kind, component.minor.minor));
-            assert_eq!(found, expected, "{image}");
-        }
-    }
 
     #[test]
     fn a_scheduler_may_lag_by_one_and_kube_proxy_by_three() {

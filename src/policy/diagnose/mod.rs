@@ -9,19 +9,21 @@ use serde::Serialize;
 
 use super::{
     components::{Judged, Kind},
-    decide::Decision,
+    decide::{Decision, Enforcement},
     node::{Node, Role},
     suggest::Suggest,
     view::View,
     window::Apiserver,
 };
-pub use own_apiserver::OwnApiserver;
+pub use own_apiserver::{OwnApiserver, Signs};
 
 /// What is known of the cluster around a machine or a pod.
 #[derive(Clone, Copy, Debug)]
 pub struct Surroundings<'a> {
     pub view: &'a View,
+    /// Without a version that has just been replaced.
     pub apiservers: &'a [Apiserver],
+    pub enforcement: Enforcement,
     /// The components' pods that are outside the policy.
     pub components: &'a [Judged<'a>],
     pub suggest: &'a Suggest,
@@ -32,6 +34,8 @@ pub struct Surroundings<'a> {
 pub struct Evidence<'a> {
     pub registered: Option<Registered<'a>>,
     pub refused: Option<Refused<'a>>,
+    /// What audit mode recorded of a machine whose Node is gone.
+    pub audited: Option<&'a str>,
     pub pending_csrs: Vec<Csr>,
     /// Of other machines, when none has the name that was given.
     pub similar_names: &'a [String],
@@ -59,6 +63,8 @@ pub struct Refused<'a> {
     /// As it last tried to register.
     pub machine: &'a Node,
     pub still_trying: bool,
+    /// How much of the limit on join holds was used, if that is why it was not held.
+    pub past_limit: Option<&'a str>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -68,11 +74,13 @@ pub enum Cause {
     HeldWithNoUpgrade,
     RefusedDuringUpgrade,
     RefusedWithNoUpgrade,
+    JoinHoldLimit,
     RefusalLifted,
     StoppedTrying,
     AwaitingTaint,
     AwaitingRelease,
     OutsideButNotHeld,
+    AuditedAndGone,
     ComponentOutside,
     NoRegistration,
     PendingCsr,
@@ -149,12 +157,13 @@ pub fn diagnose(evidence: &Evidence<'_>, around: Surroundings<'_>) -> Vec<Findin
     findings.extend(evidence.registered.as_ref().and_then(|registered| health::silence(registered.node)));
     findings.extend(machine.and_then(|machine| health::missing_apiserver(machine, around.suggest)));
     findings.extend(machine.into_iter().flat_map(|machine| skew::of_node(machine, around)));
-    findings.extend(evidence.refused.map(|refused| skew::of_refused(refused, around)));
+    findings.extend(evidence.refused.into_iter().flat_map(|refused| skew::of_refused(refused, around)));
+    findings.extend(evidence.audited.map(skew::of_audited));
     if awaits_certificate || lacks_pod_cidr {
         let job = if awaits_certificate { "approves kubelets' certificate requests" } else { "gives out pod CIDRs" };
         findings.extend(skew::of_component(Kind::KubeControllerManager, job, around));
     }
-    if evidence.registered.is_none() && evidence.refused.is_none() {
+    if evidence.registered.is_none() && evidence.refused.is_none() && evidence.audited.is_none() {
         findings.push(health::no_registration(evidence.similar_names, awaits_certificate));
     }
     findings.extend(evidence.registered.as_ref().and_then(health::not_ready));

@@ -2,7 +2,7 @@
 
 use crate::policy::{
     address::Address,
-    components::{Pod, Program},
+    components::{Pod, Program, has_host_name},
     node::{Node, Role},
 };
 
@@ -17,16 +17,28 @@ pub enum OwnApiserver {
     Unknown,
 }
 
+/// What the whole cluster shows of its apiservers.
+#[derive(Clone, Copy, Debug)]
+pub struct Signs<'a> {
+    pub nodes: &'a [&'a Node],
+    pub addresses: &'a [Address],
+    pub pods: &'a [Pod],
+    /// The host names of the apiservers that are renewing their identity Leases.
+    pub renewing: &'a [String],
+}
+
 impl OwnApiserver {
-    /// `nodes` are all the cluster's, and `pods` those of its components.
-    pub fn of(node: &Node, nodes: &[&Node], addresses: &[Address], pods: &[Pod]) -> Self {
+    pub fn of(node: &Node, Signs { nodes, addresses, pods, renewing }: Signs<'_>) -> Self {
         let apiservers: Vec<&Pod> = pods.iter().filter(|pod| pod.program == Program::Apiserver).collect();
         let pod_on = |node: &Node| apiservers.iter().copied().find(|pod| *pod.node == node.name);
         let is_at = |node: &Node, address: &Address| node.is_at_any([&address.address]);
+        let direct = || addresses.iter().filter(|address| address.is_direct());
         let answering = || addresses.iter().filter(|address| address.is_answering());
-        // kubeadm gives a node its role only once its apiserver is up, so until then the pod is the only sign.
+        // kubeadm gives a node its role only once its apiserver is up, so until then it takes other signs.
         let is_expected = |node: &Node| {
-            (node.role == Role::ControlPlane && !node.etcd_only) || pod_on(node).is_some_and(|pod| pod.is_static)
+            (node.role == Role::ControlPlane && !node.etcd_only)
+                || pod_on(node).is_some_and(|pod| pod.is_static)
+                || direct().any(|address| address.listed && is_at(node, address))
         };
         if !is_expected(node) {
             return Self::NotExpected;
@@ -36,19 +48,25 @@ impl OwnApiserver {
         }
         let pod = pod_on(node);
         let missing = Self::Missing { pod: pod.map(|pod| pod.name.to_string()) };
-        let can_ask = answering().any(Address::is_direct);
-        let is_silent = can_ask && addresses.iter().any(|address| address.is_direct() && is_at(node, address));
-        if is_silent || pod.is_some_and(|pod| !pod.running) {
+        let can_ask = direct().any(Address::is_answering);
+        if can_ask && direct().any(|address| is_at(node, address)) {
+            return missing;
+        }
+        if renewing.iter().any(|host| has_host_name(node, host)) {
+            return Self::Serving;
+        }
+        let is_another_nodes = |host: &String| nodes.iter().any(|node| has_host_name(node, host));
+        if pod.is_some_and(|pod| !pod.running) || (!renewing.is_empty() && renewing.iter().all(is_another_nodes)) {
             return missing;
         }
         if !can_ask {
             return if pod.is_some() { Self::Serving } else { Self::Unknown };
         }
-        // One of these may be its other interface, if the version fits: a node's apiserver is upgraded before its kubelet.
-        let least = pod.map_or(node.minor, |pod| pod.minor);
-        let unclaimed: Vec<&Address> = answering()
-            .filter(|address| address.is_direct() && !nodes.iter().any(|node| is_at(node, address)))
+        // One of these may be its other interface, if the version fits: an apiserver is upgraded before its kubelet.
+        let unclaimed: Vec<&Address> = direct()
+            .filter(|address| address.is_answering() && !nodes.iter().any(|node| is_at(node, address)))
             .collect();
+        let least = pod.map_or(node.minor, |pod| pod.minor);
         if !unclaimed.iter().flat_map(|address| &address.versions).any(|version| Some(version.serves) >= least) {
             return missing;
         }
@@ -91,7 +109,14 @@ mod tests {
     }
 
     fn of_first(nodes: &[Node], addresses: &[Address], pods: &[Pod]) -> OwnApiserver {
-        OwnApiserver::of(&nodes[0], &nodes.iter().collect::<Vec<_>>(), addresses, pods)
+        OwnApiserver::of(&nodes[0], Signs { nodes: &nodes.iter().collect::<Vec<_>>(), addresses, pods, renewing: &[] })
+    }
+
+    #[test]
+    fn an_identity_lease_tells_which_of_two_nodes_has_the_apiserver() {
+        let (a, b) = (node("a.example.com", 51, 33), node("b", 52, 33));
+        let signs = Signs { nodes: &[&a, &b], addresses: &[address(1, true)], pods: &[], renewing: &["a".into()] };
+        assert_eq!([OwnApiserver::of(&a, signs), OwnApiserver::of(&b, signs)], [Serving, Missing { pod: None }]);
     }
 
     #[test]
@@ -113,7 +138,7 @@ mod tests {
 
     #[test]
     fn from_a_laptop_only_its_pod_tells_even_before_it_has_its_role() {
-        let (joining, unreachable) = ([Node { role: Role::Worker, ..node("a", 2, 34) }], [address(2, false)]);
+        let (joining, unreachable) = ([Node { role: Role::Worker, ..node("a", 2, 34) }], [address(1, false)]);
         assert_eq!(of_first(&joining, &unreachable, &[pod(34, false)]), Missing { pod: Some("p".into()) });
         assert_eq!(of_first(&joining, &unreachable, &[pod(34, true)]), Serving);
         assert_eq!(of_first(&joining, &unreachable, &[]), NotExpected);

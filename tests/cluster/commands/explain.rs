@@ -150,6 +150,7 @@ fn explain_gives_the_true_cause_first() {
         run_static_pod(&lab, "kube-controller-manager", "cp-1", "1.34");
         assert_eq!(causes(&lab, "worker-8"), ["component-outside", "no-registration", "pending-csr"]);
         assert_eq!(lab.cli("explain worker-8 -o json").json()["skewIsTheCause"], true);
+        lab.cli("explain worker-7 --strict").expect(1, &["--strict fails on", "kube-controller-manager 1.34"]);
         lab.cli("explain worker-7")
             .expect(0, &["note: kube-controller-manager 1.34 (pod kube-controller-manager-cp-1"]);
     });
@@ -225,5 +226,43 @@ fn explain_says_whether_a_pod_is_pending_because_of_the_guard() {
             .assert_ok();
         assert_eq!(verdict("denied"), ("bind-denied".into(), json!(true)));
         lab.cli("explain pod/default/denied").expect(1, &["The scheduler chose early,"]);
+    });
+}
+
+#[test]
+fn explain_reads_the_audit_record_names_risks_and_says_when_a_release_will_come() {
+    isolated(|| {
+        let lab = Lab::new();
+        let mut apiserver = lab.apiserver(1, "1.33");
+        let mut guard = lab.guard(&["--mode=audit"]);
+        lab.api.join_fleet(2, "1.33");
+        lab.api.register(&at(node("brief", "1.34"), "192.0.2.61", "i-0aaa")).assert_ok();
+        until("it has been recorded", || !lab.events("brief", "SkewAudited").is_empty());
+        lab.cli("explain brief").expect(1, &["the guard is in audit mode", "would have been held at join"]);
+        lab.api.delete(&node_path("brief")).assert_ok();
+        assert_eq!(causes(&lab, "i-0aaa"), ["audited-and-gone"]);
+
+        guard.stop();
+        let guard = lab.replica(1, &["--taint-prefix=example.com", "--grace=100s"]);
+        lab.wait_until_called(&guard);
+        until_equal(|| lab.published_view()["policy"]["taintPrefix"].take(), "example.com");
+        let in_group = |name| labelled(node(name, "1.34"), "eks.amazonaws.com/nodegroup", "web");
+        lab.api.register(&in_group("held")).assert_ok();
+        assert_eq!(lab.api.register(&in_group("past-limit")).status, 400);
+        assert_eq!(lab.api.register(&labelled(node("karpenters", "1.34"), "karpenter.sh/nodepool", "gpu")).status, 400);
+        until_equal(|| causes(&lab, "past-limit"), ["refused-with-no-upgrade", "join-hold-limit"]);
+        until_equal(|| causes(&lab, "karpenters"), ["refused-with-no-upgrade"]);
+        lab.cli("explain karpenters --context lab").expect(
+            1,
+            &["kubectl patch nodepool gpu", "kubectl delete nodeclaims", "karpenter.sh/nodepool=gpu", " --context lab"],
+        );
+        lab.cli("explain held")
+            .expect(1, &["Put the node group web back", "does not know the taint prefix example.com"]);
+
+        apiserver.restart_as("1.34");
+        let page = eventually("explain sees the upgrade", || {
+            Some(lab.cli("explain held").stdout).filter(|page| page.contains("has just been replaced"))
+        });
+        assert!(page.contains("released by itself within 100s") && !page.contains("Finish the upgrade"), "{page}");
     });
 }

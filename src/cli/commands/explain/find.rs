@@ -12,6 +12,7 @@ use crate::{
 const MAX_SIMILAR: usize = 3;
 
 /// Addresses are reused, so a live Node comes first, then a machine being refused now, then what is left of earlier ones.
+/// `refusals` has audit mode's records too, and the latest first.
 pub fn find<'a>(
     wanted: &str,
     records: &'a [Record],

@@ -6,24 +6,22 @@ mod machine;
 mod pod;
 mod reads;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 
 use crate::{
     cli::{
         Answer, Cluster,
+        caveats::{Caveats, Strict},
+        cluster::PoolFlags,
         output::{BAD, Cell, Format, Page},
     },
-    observe::{
-        self,
-        node::Record,
-        survey::{ControlPlane, inventory},
-    },
+    observe::survey::Survey,
     policy::{
-        components::{self, Judged, judge, serving_now},
-        diagnose::Finding,
+        components::Judged,
+        diagnose::{Finding, Surroundings},
+        suggest::Suggest,
     },
     serve::flags::DiscoveryFlags,
-    stored::refusals::Refusal,
     text::is_dns_subdomain,
 };
 
@@ -43,7 +41,13 @@ pub struct Flags {
     subject: String,
 
     #[command(flatten)]
+    strict: Strict,
+
+    #[command(flatten)]
     format: Format,
+
+    #[command(flatten)]
+    pools: PoolFlags,
 
     #[command(flatten)]
     discovery: DiscoveryFlags,
@@ -55,30 +59,15 @@ enum Subject {
     Pod { namespace: String, name: String },
 }
 
-/// What is read of the cluster, whatever the subject.
-struct Seen {
-    records: Vec<Record>,
-    refusals: Vec<Refusal>,
-    pods: Vec<components::Pod>,
-}
-
-pub async fn run(cluster: &Cluster, Flags { subject, format, discovery }: Flags) -> Result<Answer> {
+pub async fn run(cluster: &Cluster, Flags { subject, strict, format, pools, discovery }: Flags) -> Result<Answer> {
     let subject = Subject::parse(&subject)?;
-    let client = &cluster.client;
-    let mut plane = cluster.surveyor(discovery).look().await?;
-    let (records, refusals, pods) = tokio::join!(
-        inventory::nodes(client, &plane.policy),
-        inventory::refusals(client),
-        observe::components::list(client)
-    );
-    let seen = Seen {
-        records: records.context("cannot tell without the Nodes")?,
-        refusals: plane.or_note(refusals, "refused joins"),
-        pods: plane.or_note(pods, "the other components"),
-    };
+    let mut surveyor = cluster.surveyor(discovery);
+    surveyor.pool_label = pools.pool_label;
+    let survey = surveyor.survey().await?;
+    survey.ensure_nodes()?;
     match subject {
-        Subject::Machine(wanted) => machine::explain(cluster, &wanted, &seen, plane, format).await,
-        Subject::Pod { namespace, name } => pod::explain(cluster, (&namespace, &name), &seen, plane, format).await,
+        Subject::Machine(wanted) => machine::explain(cluster, &wanted, survey, strict, format).await,
+        Subject::Pod { namespace, name } => pod::explain(cluster, (&namespace, &name), survey, strict, format).await,
     }
 }
 
@@ -102,16 +91,25 @@ impl Subject {
     }
 }
 
-impl Seen {
-    /// The records are in order of name.
-    fn record(&self, name: &str) -> Option<&Record> {
-        self.records.binary_search_by(|record| record.node.name.as_str().cmp(name)).ok().map(|at| &self.records[at])
-    }
+fn diagnose_in(
+    survey: &Survey,
+    suggest: &Suggest,
+    diagnose: impl FnOnce(Surroundings<'_>) -> Vec<Finding>,
+) -> Vec<Finding> {
+    let components: Vec<Judged<'_>> = survey.components().into_iter().filter(Judged::is_outside).collect();
+    diagnose(Surroundings {
+        view: &survey.plane.view,
+        apiservers: &survey.plane.serving_now(),
+        enforcement: survey.plane.snapshot([]).context().enforcement,
+        components: &components,
+        suggest,
+    })
+}
 
-    fn components_outside(&self, plane: &ControlPlane) -> Vec<Judged<'_>> {
-        let apiservers = serving_now(&plane.addresses);
-        judge(&self.pods, &apiservers, |name| Some(&self.record(name)?.node)).filter(Judged::is_outside).collect()
-    }
+fn answer(survey: &Survey, findings: &[Finding], caveats: &Caveats) -> Result<Answer> {
+    survey.plane.trusted_window()?;
+    survey.plane.ensure_no_read_failed()?;
+    Ok(Answer::yes_if(findings.is_empty() && caveats.failures().is_empty()))
 }
 
 fn show_findings(page: &mut Page, findings: &[Finding]) {

@@ -6,7 +6,7 @@ use kube::ResourceExt;
 use serde::Serialize;
 
 use super::{
-    Seen,
+    answer, diagnose_in,
     fit::{Fit, fit},
     reads::why_waiting,
     show_findings,
@@ -19,15 +19,17 @@ use crate::{
     },
     cli::{
         Answer, Cluster,
+        caveats::{Caveats, Strict},
         output::{BOLD, Cell, Format, GOOD, Page},
     },
-    observe::survey::{ControlPlane, Source},
+    observe::survey::{Source, Survey, inventory},
     policy::{
         diagnose::{
-            Finding, Surroundings,
+            Finding,
             pod::{State, Unbound, diagnose, guard_is_the_cause},
         },
         node::Role,
+        platforms::{Meaning, meaning_of_label},
         reason::Reason,
     },
 };
@@ -47,36 +49,34 @@ struct PodExplanation {
     held_nodes: Vec<String>,
     findings: Vec<Finding>,
     source: Source,
-    notes: Vec<String>,
+    #[serde(flatten)]
+    caveats: Caveats,
 }
 
 pub async fn explain(
     cluster: &Cluster,
     (namespace, name): (&str, &str),
-    seen: &Seen,
-    mut plane: ControlPlane,
+    mut survey: Survey,
+    strict: Strict,
     format: Format,
 ) -> Result<Answer> {
     let pod = cluster.client.get::<core::Pod>(&names::object::<core::Pod>(Some(namespace), name)).await.or_absent()?;
     let pod = pod.with_context(|| format!("there is no pod {name} in namespace {namespace}"))?;
     let spec = pod.spec.clone().unwrap_or_default();
     let node = spec.node_name.clone().filter(|node| !node.is_empty());
-    let record = node.as_ref().and_then(|node| seen.record(node)).filter(|record| record.node.role != Role::Virtual);
-    let skew = record.and_then(|record| Reason::of(&record.node, plane.view.window()?));
+    let machine = node.as_ref().and_then(|node| survey.node(node)).filter(|machine| machine.role != Role::Virtual);
+    let skew = machine.and_then(|machine| Reason::of(machine, survey.plane.view.window()?));
     let gates: Vec<String> = spec.scheduling_gates.iter().flatten().map(|gate| gate.name.clone()).collect();
     let state = match (why_waiting(&pod), node.clone()) {
         (None, node) => {
-            plane.notes.extend(node.zip(skew).map(|(node, reason)| format!("on its node {node}, {reason}")));
+            survey.plane.notes.extend(node.zip(skew).map(|(node, reason)| format!("on its node {node}, {reason}")));
             State::Started
         }
         (Some(waiting), Some(node)) => State::Bound { node, waiting, skew },
         (Some(_), None) if !gates.is_empty() => State::Gated(gates),
-        (Some(_), None) => State::Unbound(unbound(&cluster.client, &pod, &spec, seen, &plane).await?),
+        (Some(_), None) => State::Unbound(unbound(&cluster.client, &pod, &spec, &mut survey).await?),
     };
-    let (apiservers, components) = (plane.live(), seen.components_outside(&plane));
-    let around =
-        Surroundings { view: &plane.view, apiservers: &apiservers, components: &components, suggest: &cluster.suggest };
-    let findings = diagnose(namespace, name, &state, around);
+    let findings = diagnose_in(&survey, &cluster.suggest, |around| diagnose(namespace, name, &state, around));
     let Unbound { verdict, held, .. } = if let State::Unbound(unbound) = state { unbound } else { Unbound::default() };
     let report = PodExplanation {
         namespace: namespace.to_owned(),
@@ -88,21 +88,14 @@ pub async fn explain(
         skew_is_the_cause: findings.iter().any(|finding| finding.cause.is_skew()),
         held_nodes: held,
         findings,
-        source: plane.source,
-        notes: plane.notes.clone(),
+        source: survey.plane.source,
+        caveats: Caveats::of(&survey, strict),
     };
-    let can_tell = plane.trusted_window().and(plane.ensure_no_read_failed());
-    let answer = can_tell.map(|()| Answer::yes_if(report.findings.is_empty()));
-    format.conclude(cluster, report, answer.map_err(Into::into), render)
+    let answer = answer(&survey, &report.findings, &report.caveats);
+    format.conclude(cluster, report, answer, render)
 }
 
-async fn unbound(
-    client: &Client,
-    pod: &core::Pod,
-    spec: &core::PodSpec,
-    seen: &Seen,
-    plane: &ControlPlane,
-) -> Result<Unbound> {
+async fn unbound(client: &Client, pod: &core::Pod, spec: &core::PodSpec, survey: &mut Survey) -> Result<Unbound> {
     let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
     let failure = conditions.find(|condition| condition.type_ == "PodScheduled" && condition.status == "False");
     let verdict = failure.map(|failure| failure.message.clone().unwrap_or_default());
@@ -110,13 +103,15 @@ async fn unbound(
         .await
         .context("cannot tell without the Nodes")?;
     // The pool is the only label that is known of a refused machine.
-    let pools: Vec<&String> = (spec.node_selector.iter().flatten())
-        .filter(|(key, _)| key.ends_with("pool") || key.ends_with("group"))
-        .map(|(_, pool)| pool)
-        .collect();
-    let refused = seen.refusals.iter().filter(|refusal| {
-        let may_suit = refusal.pool.as_ref().is_none_or(|pool| pools.is_empty() || pools.contains(&pool));
-        may_suit && plane.is_still_trying(refusal) && seen.record(&refusal.name).is_none()
+    let names_a_pool = |(key, value): &(&String, &String)| {
+        survey.plane.policy.pool_label.as_ref() == Some(key)
+            || matches!(meaning_of_label(key, value), Some(Meaning::WorkerOf(_) | Meaning::PoolOf(_) | Meaning::Pool))
+    };
+    let pools: Vec<&String> = spec.node_selector.iter().flatten().filter(names_a_pool).map(|(_, pool)| pool).collect();
+    let refusals = survey.plane.or_note(inventory::refusals(client).await, "refused joins");
+    let refused = refusals.iter().filter(|refusal| {
+        survey.is_still_refused(refusal)
+            && refusal.pool.as_ref().is_none_or(|pool| pools.is_empty() || pools.contains(&pool))
     });
     Ok(Unbound {
         denied_on: verdict.as_deref().and_then(denied_node),
@@ -138,7 +133,7 @@ fn render(report: &PodExplanation) -> Page {
     let place = report.node.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
     let mut page = Page::of(Cell::styled(BOLD, format!("pod {}/{} ({phase}{place})", report.namespace, report.name)));
     page.line(match (report.guard_is_the_cause, report.skew_is_the_cause) {
-        _ if report.findings.is_empty() => Cell::styled(GOOD, "Nothing is wrong: it is not waiting."),
+        _ if report.findings.is_empty() => Cell::styled(GOOD, "It is not waiting for a node, or to start."),
         (Some(true), _) => "Yes, the guard is keeping it Pending.".into(),
         (None, _) => "The guard may be keeping it Pending.".into(),
         (Some(false), true) => "The guard is not the cause, but version skew may be.".into(),
@@ -151,6 +146,6 @@ fn render(report: &PodExplanation) -> Page {
     }
     page.gap();
     page.line(format!("Seen {}.", report.source.describe()));
-    page.notes(&report.notes);
+    report.caveats.render(&mut page, &[]);
     page
 }

@@ -13,13 +13,10 @@ use crate::{
         Answer, Cluster,
         output::{Cell, Format, Page, WARN, some_of},
     },
-    observe::{
-        self,
-        apiservers::Discovery,
-        survey::{Surveyor, inventory},
-    },
+    observe::{self, apiservers::Discovery, survey::Surveyor},
     policy::{
         decide::{Phase, Standing},
+        node::Role,
         roster::Timing,
     },
     text::count,
@@ -67,23 +64,24 @@ pub async fn resume(cluster: &Cluster, format: Format) -> Result<Answer> {
 }
 
 async fn await_holds(cluster: &Cluster, report: &mut ResumeResult) -> Result<()> {
-    // One round of probes at most, in which no limit can run out.
+    // Probes are needed only with no guard, and then for one round, in which no limit can run out.
     let discovery = Discovery { timing: Timing { grace: PATIENCE, silent_limit: PATIENCE }, named: Vec::new() };
-    let plane = Surveyor::new(&cluster.client, &cluster.namespace, discovery).look().await?;
-    if plane.guard.is_none() {
-        report.notes.push("no guard is running, so no node will be held".to_owned());
-    }
-    plane.trusted_window()?;
+    let mut surveyor = Surveyor::new(&cluster.client, &cluster.namespace, discovery);
     let mut progress = Progress::new(PATIENCE);
     loop {
-        let records = inventory::nodes(&cluster.client, &plane.policy).await?;
-        let snapshot = plane.snapshot(records.iter().cloned());
+        let survey = surveyor.survey_again().await?;
+        survey.ensure_nodes()?;
+        survey.plane.trusted_window()?;
+        if survey.plane.guard.is_none() {
+            report.notes.push("no guard is running, so no node will be held".to_owned());
+        }
+        let snapshot = survey.snapshot();
         let (mut held, mut unheld) = (Vec::new(), Vec::new());
-        for record in &records {
+        for record in &survey.records {
             let (decision, name) = (snapshot.decide(record, Phase::Running), record.node.name.clone());
             if record.node.is_tainted() {
                 held.push(name);
-            } else if decision.reason.is_some() {
+            } else if decision.reason.is_some() && record.node.role != Role::Virtual {
                 unheld.push(Unheld { name, standing: decision.standing });
             }
         }

@@ -22,7 +22,7 @@ use crate::{
     },
     policy::{
         address::Address,
-        components::{Kind, judge, serving_now},
+        components::{Kind, judge},
         window::Apiserver,
     },
     serve::Error,
@@ -115,8 +115,8 @@ impl ComponentWatch {
         let (mut judged_at, mut judged_against) = (Instant::now(), Vec::new());
         loop {
             sleep(TICK).await;
-            let addresses = Address::all(&self.observer.apiservers.known().roster, std::time::Instant::now());
-            let apiservers = serving_now(&addresses);
+            let addresses = Address::all(&self.observer.apiservers.known().roster, Instant::now().into_std());
+            let apiservers = Address::current(&addresses);
             let changed = std::mem::take(&mut pods.lock().changed) || apiservers != judged_against;
             if !changed && judged_at.elapsed() < REFRESH {
                 continue;
