@@ -1,6 +1,6 @@
 //! Several clusters at once: asked side by side, one row each, and the worst exit status.
 
-use std::time::Duration;
+use std::{env, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use futures::{StreamExt, stream};
@@ -91,6 +91,14 @@ impl Summary {
 impl<'a> Fleet<'a> {
     /// `None` when the flags name one cluster.
     pub fn named_by(flags: &'a ClusterFlags, fleet: FleetFlags, discovery: &DiscoveryFlags) -> Result<Option<Self>> {
+        // Of a flag that stands both before and after the command's name, clap keeps only the later values.
+        let typed = env::args_os().filter(|word| word.to_string_lossy().split('=').next() == Some("--context")).count();
+        if typed > flags.context.len() {
+            bail!("give every --context on the same side of the command's name");
+        }
+        if typed > 0 && fleet.all_contexts {
+            bail!("give --context or --all-contexts, not both");
+        }
         if !fleet.all_contexts && flags.context.len() < 2 {
             return Ok(None);
         }

@@ -8,9 +8,9 @@ mod output;
 #[cfg(test)]
 mod reference;
 
-use std::{env, ffi::OsString, path::Path, process::ExitCode};
+use std::{env, path::Path, process::ExitCode};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind};
 
 use crate::{
@@ -117,7 +117,7 @@ fn program() -> Vec<String> {
 fn parse() -> Result<Cli> {
     let program = program().join(" ");
     let command = Cli::command().bin_name(program.rsplit('/').next().unwrap_or(GUARD));
-    let cli = command.try_get_matches().and_then(|matches| Cli::from_arg_matches(&matches)).map_err(|error| {
+    command.try_get_matches().and_then(|matches| Cli::from_arg_matches(&matches)).map_err(|error| {
         if !error.use_stderr() || (error.kind() != ErrorKind::ValueValidation && !format_asked_for().is_data()) {
             error.exit();
         }
@@ -125,14 +125,7 @@ fn parse() -> Result<Cli> {
         let message = error.to_string();
         let message = message.rsplit_once("\n\n").map_or(message.as_str(), |(message, _hint)| message);
         anyhow!("{}", message.split("\n\nUsage:").next().unwrap_or(message).trim_start_matches("error: "))
-    })?;
-    // Of a flag that stands both before and after the command, clap keeps only the later values.
-    let is_context = |word: &OsString| word.to_string_lossy().split('=').next() == Some("--context");
-    let given = env::args_os().filter(is_context).count();
-    if matches!(cli.command, Command::Status(_) | Command::Check(_)) && given > cli.cluster.context.len() {
-        bail!("give every --context on the same side of the command's name");
-    }
-    Ok(cli)
+    })
 }
 
 /// Read apart from the rest of the line, which may be what is wrong.

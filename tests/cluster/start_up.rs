@@ -55,6 +55,7 @@ fn a_wrong_setting_stops_start_up_and_is_named() {
             ("serve --request-timeout 1s", "serve takes no --request-timeout"),
             ("uninstall --context a --context b", "only status and check"),
             ("--context a status --context b", "on the same side"),
+            ("status --all-contexts --context=lab", "not both"),
             ("status --all-contexts --watch", "one cluster"),
             ("check --all-contexts --apiserver 127.0.0.1:1", "one cluster"),
         ] {

@@ -52,7 +52,10 @@ fn narrow_view(plane: &mut ControlPlane) {
         let seen = Address::live(&plane.addresses);
         let is_missed = |pod: &&Apiserver| seen.iter().all(|server| server.version.serves != pod.version.serves);
         let missed = plane.known_from_pods.iter().filter(is_missed);
-        plane.notes.extend(missed.map(|server| format!("the guard cannot ask {server}, and holds no node for it")));
+        for note in missed.map(|server| format!("the guard cannot ask {server}, and holds no node for it")) {
+            plane.notes.push(note.clone());
+            plane.unproven.get_or_insert(note);
+        }
         return;
     }
     let pods = plane.known_from_pods.iter().cloned();
@@ -133,7 +136,7 @@ mod tests {
 
         let plane = weighed(control_plane(&[34]), &[apiserver_pod("cp2", 33)], &nodes());
         assert_eq!((top(&plane), plane.live()[1].version.serves), (Minor::v1(34), Minor::v1(33)));
-        assert!(plane.notes[0].starts_with("the guard cannot ask kube-apiserver v1.33.4 at pod/"), "{:?}", plane.notes);
+        assert!(plane.unproven.unwrap().starts_with("the guard cannot ask kube-apiserver v1.33.4 at pod/"));
     }
 
     #[test]

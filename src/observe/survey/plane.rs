@@ -57,7 +57,7 @@ pub struct ControlPlane {
     pub pause: Option<Pause>,
     /// By the server's clock.
     pub now: Timestamp,
-    /// Says so, if more apiservers are running than have shown their versions.
+    /// Why `view` may leave an apiserver out.
     pub unproven: Option<String>,
     /// An apiserver left the EndpointSlice before the first look, and is still running.
     pub unseen_drain: bool,

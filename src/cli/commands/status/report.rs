@@ -27,7 +27,7 @@ use crate::{
         settings::{Mode, Policy},
         suggest::Suggest,
         version::{Minor, ServerVersion},
-        window::Apiserver,
+        window::{Apiserver, Window},
     },
     stored::{refusals::Refusal, status::Canary},
     text::count,
@@ -218,7 +218,15 @@ impl Status {
         let nodes = nodes.map(|(standing, nodes)| format!("{} {}", count(nodes, "node"), standing.as_str()));
         let refused = Some(self.refused_joins.len()).filter(|machines| *machines > 0);
         let refused = refused.map(|machines| format!("{} refused", count(machines, "machine")));
-        guard.map(str::to_owned).into_iter().chain(nodes).chain(refused).collect()
+        guard.map(str::to_owned).into_iter().chain(nodes).chain(refused).chain(self.missed_by_the_guard()).collect()
+    }
+
+    /// Nodes that are ok by the guard's view, but not beside an apiserver that only its pod shows.
+    pub fn missed_by_the_guard(&self) -> Option<String> {
+        let window = Window::of(&self.plane.known_from_pods, None)?;
+        let ok = self.nodes.iter().filter(|node| node.standing == Standing::Ok);
+        let missed = ok.filter(|node| node.minor.is_some_and(|minor| window.skew(minor).is_some())).count();
+        (missed > 0).then(|| format!("{} outside the skew policy for an apiserver that the guard cannot ask", count(missed, "node")))
     }
 }
 

@@ -53,7 +53,7 @@ fn summary(page: &mut Page, report: &Status) {
     let mut rows = vec![("Window", window), ("Seen", report.source.describe().into())];
     match &report.guard {
         None if report.guard_state == GuardState::Down => {
-            rows.push(("Guard", Cell::styled(BAD, "installed, but not running: no node is being held or released")));
+            rows.push(("Guard", Cell::styled(BAD, "installed, but not running: no replica has reported lately")));
         }
         None if report.guard_state == GuardState::NotInstalled => {
             rows.push(("Guard", Cell::styled(WARN, "not installed")))
@@ -91,6 +91,7 @@ fn summary(page: &mut Page, report: &Status) {
     let mut parts: Vec<String> = report.tally().map(|(standing, n)| format!("{n} {}", standing.as_str())).collect();
     parts.extend((!report.refused_joins.is_empty()).then(|| format!("{} refused", report.refused_joins.len())));
     rows.push(("Nodes", if parts.is_empty() { "none seen".into() } else { parts.join(", ").into() }));
+    rows.extend(report.missed_by_the_guard().map(|missed| ("Missed", Cell::styled(BAD, missed))));
     page.table(None, rows.into_iter().map(|(title, value)| [Cell::styled(BOLD, format!("{title}:")), value]));
 }
 
@@ -245,7 +246,7 @@ mod tests {
         cli::caveats::Strict,
         observe::survey::{
             ControlPlane,
-            fixtures::{component_pod, control_plane, refusal, survey},
+            fixtures::{apiserver_pod, component_pod, control_plane, refusal, survey},
         },
         policy::{
             address::Fading,
@@ -308,6 +309,16 @@ mod tests {
         let rows = text.lines().filter(|line| line.starts_with("192.0.2.1"));
         let rows: Vec<String> = rows.map(|row| row.split_whitespace().skip(1).collect::<Vec<_>>().join(" ")).collect();
         assert_eq!(rows, ["v1.33 - no longer seen, and still counted for about 12s", "v1.34 0s ago answering"]);
+    }
+
+    #[test]
+    fn a_node_that_is_too_new_for_an_apiserver_that_the_guard_cannot_ask_is_a_problem() {
+        let beside_a_standby = |minor| {
+            let nodes = vec![named("cp3", "cp", worker(33)), worker(minor)];
+            status(control_plane(&[34]), nodes, vec![apiserver_pod("cp3", 33)], vec![])
+        };
+        assert!(beside_a_standby(33).is_fine() && !beside_a_standby(34).is_fine());
+        assert!(render(&beside_a_standby(34), Detail::default()).plain().contains("Missed:   1 node outside"));
     }
 
     #[test]
