@@ -83,7 +83,7 @@ impl<'a> Surveyor<'a> {
     }
 
     /// The guard and the apiservers that can be asked, without the evidence of their pods.
-    pub async fn look(&mut self) -> Result<ControlPlane, Error> {
+    async fn look(&mut self) -> Result<ControlPlane, Error> {
         let client = self.client.within(DEADLINE);
         let now = client.fetch("/version").await?.date().unwrap_or_else(Timestamp::now);
         let installation = installation::find(&client, self.namespace).await?;

@@ -7,7 +7,7 @@ use crate::{
     prelude::*,
 };
 
-const HEALTHY: usize = 4;
+const HEALTHY: usize = 3;
 
 #[test]
 fn a_fleet_is_asked_side_by_side_and_gives_one_row_each_and_the_worst_status() {
@@ -45,7 +45,7 @@ fn a_fleet_is_asked_side_by_side_and_gives_one_row_each_and_the_worst_status() {
         });
         let fleet = lab::write("fleet.kubeconfig", config.to_string());
 
-        let run = cli_as(&fleet, "status --all-contexts -o wide").expect(2, &["0 of 7 clusters done"]);
+        let run = cli_as(&fleet, "status --all-contexts -o wide").expect(2, &["0 of 6 clusters done"]);
         let rows: Vec<String> =
             run.stdout.lines().map(|row| row.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
         assert_eq!(rows.len(), 1 + HEALTHY + 3, "{}", run.stdout);

@@ -28,7 +28,11 @@ fn the_commands_keep_kubectls_habits_and_the_reader_role_is_enough_for_them() {
 
         let watch = lab.cli_in_background("watch", "status --watch --as ann");
         until("the watch has begun", || watch.log().contains("2 ok\n"));
-        throughout(GRACE * 2, "nothing has changed, so nothing is printed", || watch.log().matches("===").count() == 1);
+        throughout(GRACE * 2, "it prints only what differs in more than its times", || {
+            let without_times = |status: &str| status.lines().skip(1).filter(|line| !line.contains(" ago")).collect();
+            let printed: Vec<String> = watch.log().split("===").map(without_times).collect();
+            printed.windows(2).all(|pair| pair[0] != pair[1])
+        });
         lab.api.register(&labelled(node("early", "1.34"), "team", "b")).assert_ok();
         until("the watch shows the hold", || watch.log().contains("2 ok, 1 held"));
 

@@ -226,7 +226,9 @@ impl Status {
         let window = Window::of(&self.plane.known_from_pods, None)?;
         let ok = self.nodes.iter().filter(|node| node.standing == Standing::Ok);
         let missed = ok.filter(|node| node.minor.is_some_and(|minor| window.skew(minor).is_some())).count();
-        (missed > 0).then(|| format!("{} outside the skew policy for an apiserver that the guard cannot ask", count(missed, "node")))
+        (missed > 0).then(|| {
+            format!("{} outside the skew policy for an apiserver that the guard cannot ask", count(missed, "node"))
+        })
     }
 }
 
