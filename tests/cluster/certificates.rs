@@ -8,7 +8,7 @@ use crate::{
     lab::{
         self, BALANCER,
         api::Api,
-        guard::{NAMESPACE, WEBHOOKS, binary, webhook_address},
+        guard::{LEASE, NAMESPACE, WEBHOOKS, binary, webhook_address},
         process::{output_of, tool},
     },
     prelude::*,
@@ -122,6 +122,12 @@ fn three_replicas_started_at_once_agree_on_one_ca_and_a_wiped_bundle_heals() {
         until("it guards again", || {
             marks(&lab.api.post("/api/v1/nodes?dryRun=All", &node("early", "1.34")).json()) == 3
         });
+
+        lab.api
+            .patch(LEASE, &json!({ "spec": { "holderIdentity": "stranger", "leaseDurationSeconds": 86_400 } }))
+            .assert_ok();
+        let names_it = |line: &str| ["WARN", "stranger", "86400", "30 s"].iter().all(|word| line.contains(word));
+        until("each replica warns of the holder", || guards.iter().all(|guard| guard.log().lines().any(names_it)));
     });
 }
 
@@ -197,5 +203,49 @@ fn files_of_every_usual_kind_are_reloaded_and_a_bad_pair_keeps_the_last_good_one
                 assert_eq!(expiry(), last_good);
             }
         });
+    });
+}
+
+/// The race itself is played out in process, over a stand-in that answers as these apiservers are shown to here.
+#[test]
+fn the_guard_creates_its_own_objects_and_no_others_and_a_late_create_overwrites_nothing() {
+    isolated(|| {
+        let lab = Lab::new();
+        let mut apiserver = lab.apiserver(1, "1.29");
+        lab.install();
+        let as_guard = lab.api.with_token(&lab.guard_token(json!({})));
+        let secret = format!("{NAMESPACE}/secrets/kube-skew-guard-tls");
+        let status = format!("{NAMESPACE}/configmaps/kube-skew-guard-status");
+        let objects = [secret.as_str(), &status, LEASE];
+        for minor in ["1.29", "1.34"] {
+            if minor != "1.29" {
+                apiserver.restart_as(minor);
+            }
+            let guards = [1, 2].map(|number| Guard::start(&mut Command::new(binary()), number, &[]));
+            guards.iter().for_each(Guard::wait_until_ready);
+            objects.iter().for_each(|path| _ = lab.api.read(path));
+            assert_eq!(pem::parse_many(decoded(&bundles(&lab)[0])).unwrap().len(), if minor == "1.29" { 1 } else { 2 });
+            until_equal(|| guards.iter().map(|guard| guard.metric("leader")).sum::<f64>(), 1.0);
+            drop(guards);
+
+            for path in objects {
+                let (stored, (collection, own_name)) = (lab.api.read(path), path.rsplit_once('/').unwrap());
+                let object = |metadata| json!({ "apiVersion": stored["apiVersion"], "kind": stored["kind"], "metadata": metadata });
+                let apply = |name: &str| {
+                    let body = object(json!({ "name": name, "resourceVersion": i64::MAX.to_string() })).to_string();
+                    let path = format!("{collection}/{name}?fieldManager=kube-skew-guard");
+                    as_guard.send("PATCH", &path, "application/apply-patch+yaml", body.as_bytes()).status
+                };
+                assert_eq!((apply(own_name), apply("other")), (409, 403), "{path} on {minor}");
+                assert_eq!(as_guard.post(collection, &object(json!({ "name": "other" }))).status, 403, "{path}");
+                lab.api.delete(path).assert_ok();
+                let mut outcomes: Vec<u16> = std::thread::scope(|scope| {
+                    [(); 8].map(|()| scope.spawn(|| apply(own_name))).map(|racer| racer.join().unwrap()).into()
+                });
+                outcomes.sort_unstable();
+                assert_eq!(outcomes, [201, 409, 409, 409, 409, 409, 409, 409], "{path} on {minor}");
+                lab.api.delete(path).assert_ok();
+            }
+        }
     });
 }
