@@ -47,10 +47,6 @@ pub enum Patch<'a> {
 }
 
 impl Client {
-    pub fn new(config: Config) -> Result<Self, Error> {
-        Self::connect(config, Proxies::new(None, |name| std::env::var(name).ok()))
-    }
-
     /// Blocks while a credential plugin runs.
     pub(super) fn connect(config: Config, proxies: Proxies) -> Result<Self, Error> {
         Transport::new(config, proxies, Box::new(kube::Client::try_from)).map(Self::over)

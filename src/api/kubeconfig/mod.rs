@@ -47,10 +47,6 @@ pub struct Connection {
     pub server: String,
 }
 
-pub async fn load(explicit: Option<PathBuf>, context: Option<String>) -> Result<Config, Error> {
-    Ok(Source::read(explicit)?.config(context.as_deref())?.0)
-}
-
 impl Source {
     pub fn read(explicit: Option<PathBuf>) -> Result<Self, Error> {
         let paths = explicit.map_or_else(default_paths, |path| vec![path]);
