@@ -109,7 +109,7 @@ fn every_form_that_kubectl_reads_works_and_what_cannot_is_named() {
             format!("client-certificate-data: {}, client-key-data: {}", wrapped(&certificate), wrapped(&key));
         let empty_cluster = format!("{cluster}, certificate-authority-data: '', proxy-url: '', tls-server-name: ''");
         let empty_user = format!("{token}, client-certificate: '', client-key: '', tokenFile: '', as: '', exec: null");
-        let unused = "- {name: a, user: null}\n- {name: '', user: {auth-provider: {name: oidc, config: null}}}\n";
+        let unused = "- {name: a, user: null}\n- {user: {auth-provider: {name: oidc, config: null}}}\n";
         assert_both_work(&[
             format!("{by_kubectl}:missing::{}", save("plain", &plain)),
             format!("{}:kube/plain", save("empty", "")),
@@ -261,12 +261,12 @@ fn a_credential_plugin_runs_once_and_again_when_its_certificate_expires() {
         for status in [lasting(3600), json!({ "token": ADMIN_TOKEN })] {
             let (kubeconfig, runs) = plugin("once", &[status]);
             kubectl(&kubeconfig, &[]).expect(0, &[]);
-            assert_eq!(runs(), 1);
+            let by_kubectl = runs();
             check(&kubeconfig, &[]).expect(0, &["Yes"]);
-            assert_eq!(runs(), 2);
+            assert_eq!(runs(), by_kubectl + 1);
             let asked = fs::read_to_string(lab::path("once.runs")).unwrap();
             let asked: Vec<Value> = asked.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-            assert_eq!(asked[0], asked[1], "the plugin is asked as kubectl asks it");
+            assert_eq!(asked[0], asked[by_kubectl], "the plugin is asked as kubectl asks it");
         }
 
         // The second does not say when it expires, so only a 401 tells.

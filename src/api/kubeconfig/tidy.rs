@@ -8,8 +8,7 @@ use serde_json::Value;
 use crate::text::first_line;
 
 const PATHS: [&str; 4] = ["certificate-authority", "client-certificate", "client-key", "tokenFile"];
-/// kube needs these even when they are empty.
-const REQUIRED: [&str; 2] = ["name", "value"];
+const NAMED_LISTS: [&str; 4] = ["clusters", "contexts", "extensions", "users"];
 
 /// What `merged` has already takes precedence.
 pub fn merge_file(mut merged: Kubeconfig, path: &Path) -> Result<Kubeconfig, String> {
@@ -29,9 +28,8 @@ fn tidy(value: &mut Value, directory: &Path) {
         items.iter_mut().for_each(|item| tidy(item, directory));
     }
     let Value::Object(fields) = value else { return };
-    fields.retain(|key, value| {
-        key == "extension" || !(value.is_null() || (value == "" && !REQUIRED.contains(&key.as_str())))
-    });
+    // A plugin's variable may be set to nothing, and an extension is not ours to read.
+    fields.retain(|key, value| key == "extension" || !(value.is_null() || (value == "" && key != "value")));
     for (key, value) in fields.iter_mut().filter(|(key, _)| *key != "extension") {
         tidy(value, directory);
         match value {
@@ -39,9 +37,19 @@ fn tidy(value: &mut Value, directory: &Path) {
             Value::String(text) if PATHS.contains(&key.as_str()) || (key == "command" && text.contains('/')) => {
                 *text = directory.join(&*text).to_string_lossy().into_owned();
             }
-            Value::Object(context) if key == "context" => _ = context.entry("cluster").or_insert("".into()),
+            Value::Array(list) if NAMED_LISTS.contains(&key.as_str()) => {
+                list.iter_mut().for_each(|e| require(e, "name"))
+            }
+            context if key == "context" => require(context, "cluster"),
             _ => {}
         }
+    }
+}
+
+/// kube needs some fields even when they are empty.
+fn require(object: &mut Value, field: &str) {
+    if let Value::Object(fields) = object {
+        fields.entry(field).or_insert("".into());
     }
 }
 
