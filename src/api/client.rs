@@ -240,3 +240,32 @@ impl Reply {
         jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(date).ok()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        io::{BufRead, BufReader, Write},
+        net::TcpListener,
+    };
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_watch_whose_connection_is_closed_in_mid_event_ends_without_a_failure() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let mut config = Config::new(format!("http://{}", listener.local_addr().unwrap()).parse().unwrap());
+        config.root_cert = Some(Vec::new());
+        let server = std::thread::spawn(move || {
+            let (mut connection, _) = listener.accept().unwrap();
+            let head = BufReader::new(&connection).lines().map(Result::unwrap).take_while(|line| !line.is_empty());
+            let head: Vec<String> = head.collect();
+            let start = "HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\nff\r\n";
+            write!(connection, "{start}{{\"type\":\"ADDED\",\"object\":1}}\n{{\"type\":").unwrap();
+            head
+        });
+        let client = Client::connect(config, Proxies::default()).unwrap().for_commands(None);
+        let events: Vec<_> = client.watch::<u8>("/").await.unwrap().collect().await;
+        assert!(matches!(events[..], [Ok(WatchEvent::Added(1))]), "{events:?}");
+        assert!(server.join().unwrap().contains(&"accept-encoding: identity".to_owned()));
+    }
+}

@@ -176,6 +176,13 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
+    async fn the_daemon_declines_compression() {
+        let server = Scripted::new();
+        server.client().unpooled().unwrap().stream("/api/v1/nodes", |_| Ok(())).await.unwrap();
+        assert_eq!(server.requests("LIST")[0].headers[header::ACCEPT_ENCODING], "identity");
+    }
+
+    #[tokio::test(start_paused = true)]
     async fn every_request_is_counted_by_verb_and_result_whichever_client_made_it() {
         let (server, registry) = (Scripted::new(), prometheus::Registry::new());
         let client = server.client().for_commands(None);

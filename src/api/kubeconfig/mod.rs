@@ -41,10 +41,6 @@ pub struct Options {
 
 pub struct Connection {
     pub client: Client,
-    /// None in a pod.
-    pub context: Option<String>,
-    /// A URL.
-    pub server: String,
 }
 
 impl Source {
@@ -70,8 +66,12 @@ impl Source {
         (self.context_name(context).map(str::to_owned), server.or_else(written))
     }
 
-    /// A credential plugin runs on a thread of its own, for as long as it takes.
     pub async fn connect(&self, options: &Options) -> Result<Connection, Error> {
+        Ok(Connection { client: self.client(options).await? })
+    }
+
+    /// A credential plugin runs on a thread of its own, for as long as it takes.
+    pub async fn client(&self, options: &Options) -> Result<Client, Error> {
         let (mut config, proxies) = self.config(options.context.as_deref())?;
         let user = &mut config.auth_info;
         user.impersonate = options.as_user.clone().or(user.impersonate.take());
@@ -79,10 +79,7 @@ impl Source {
             user.impersonate.as_ref().ok_or(Error::GroupsWithoutUser)?;
             user.impersonate_groups = Some(options.as_groups.clone());
         }
-        let (context, server) = (self.context_name(options.context.as_deref()), shown(&config.cluster_url));
-        let client =
-            tokio::task::spawn_blocking(|| Client::connect(config, proxies)).await.map_err(super::Error::setup)??;
-        Ok(Connection { client, context: context.map(str::to_owned), server })
+        Ok(tokio::task::spawn_blocking(|| Client::connect(config, proxies)).await.map_err(super::Error::setup)??)
     }
 
     fn config(&self, context: Option<&str>) -> Result<(Config, Proxies), Error> {
