@@ -12,7 +12,7 @@ fn none_of_a_thousand_machines_that_boot_within_ten_seconds_gets_in() {
     isolated(|| {
         let lab = Lab::new();
         let _apiserver = lab.apiserver(1, "1.33");
-        let _guard = lab.guard(FLAGS);
+        let guard = lab.guard(FLAGS);
         lab.fail_closed();
         lab.api.join("restarted", "1.33");
 
@@ -31,6 +31,14 @@ fn none_of_a_thousand_machines_that_boot_within_ten_seconds_gets_in() {
         let events = lab.api.items("/api/v1/namespaces/default/events?fieldSelector=reason=JoinRefused").len();
         let limit = 100 + 10 * (started.elapsed().as_secs() as usize + 1);
         assert!((1..=limit).contains(&events), "{events} Events, where the limit is {limit}");
+
+        // By default the first few of a node group are held, and a crowd at the door must not make them more.
+        let guard = restart_with_defaults(&lab, guard);
+        fresh_cloud(&lab, &guard, Provisioner::EksNodeGroup, 10, "1.33");
+        let storm = Storm { machines: 200, boot_within: Duration::ZERO, tries: 2, ..storm };
+        let statuses = storm.run(&api, |n| Provisioner::EksNodeGroup.registration(&format!("new-{n}"), POOL, "1.34"));
+        assert_eq!(statuses, BTreeMap::from([(201, 3), (400, 197 * 2)]));
+        assert_eq!(lab.api.marked_nodes().len(), 3);
     });
 }
 
