@@ -9,7 +9,10 @@ use std::{
     net::{TcpListener, TcpStream},
     os::{
         fd::AsFd,
-        unix::net::{UnixListener, UnixStream},
+        unix::{
+            net::{UnixListener, UnixStream},
+            process::CommandExt,
+        },
     },
     path::Path,
     process::{self, Command, ExitCode},
@@ -19,6 +22,7 @@ use std::{
 use base64::{Engine, prelude::BASE64_STANDARD};
 use lab::{
     BALANCER, Lab,
+    cli::Run,
     guard::{Guard, binary},
     isolation,
     nodes::taints,
@@ -59,7 +63,11 @@ fn story(afterwards: impl FnOnce(&Lab)) {
     let lab = Lab::new();
     let (_first, mut second) = (lab.apiserver(1, "1.34"), lab.apiserver(2, "1.33"));
     let _scheduler = lab.scheduler("1.33");
-    let show = |command: &str| println!("\n$ kube-skew-guard {command}\n{}", lab.cli(command).stdout.trim_end());
+    let show = |line: &str| {
+        // The commands that it suggests begin with the name that it was called by.
+        let run = Run::of(lab.command(binary()).arg0("kube-skew-guard").args(line.split(' ')));
+        println!("\n$ kube-skew-guard {line}\n{}", format!("{}{}", run.stdout, run.stderr).trim_end());
+    };
     let count = |cloud: &Cloud| {
         let (placed, in_service) = (PODS - pending_pods(&lab.api).len(), cloud.in_service().len());
         let (held, refused) = (lab.api.marked_nodes().len(), cloud.waiting().len());
