@@ -35,9 +35,11 @@ pub fn realistic(number: usize, images: usize) -> Value {
         let message = format!("kubelet reports {reason} for this node");
         json!({ "type": kind, "status": status, "reason": reason, "message": message, "lastHeartbeatTime": time, "lastTransitionTime": time })
     };
-    let image = |n: usize| {
+    // Each Node has its own choice of a thousand images, or a list would compress far better than a real one.
+    let image = |place: usize| {
+        let n = (number * 37 + place) % 1000;
         let repository = format!("registry.example.com/team-{n}/service-{n}");
-        json!({ "names": [format!("{repository}@sha256:{:064x}", n * 7919), format!("{repository}:v1.{n}.0")], "sizeBytes": 90_000_000 + n })
+        json!({ "names": [format!("{repository}@sha256:{}", hex(n, 64)), format!("{repository}:v1.{n}.0")], "sizeBytes": 90_000_000 + n })
     };
     let details = json!({
         "metadata": {
@@ -61,7 +63,7 @@ pub fn realistic(number: usize, images: usize) -> Value {
             ],
             "daemonEndpoints": { "kubeletEndpoint": { "Port": 10250 } },
             "nodeInfo": {
-                "machineID": format!("{number:032x}"), "systemUUID": format!("{number:036x}"), "bootID": format!("{number:036x}"),
+                "machineID": hex(number + 1_000_000, 32), "systemUUID": hex(number + 2_000_000, 36), "bootID": hex(number + 3_000_000, 36),
                 "kernelVersion": "6.12.40", "osImage": "Example Linux 2026", "containerRuntimeVersion": "containerd://2.1.4",
                 "operatingSystem": "linux", "architecture": "amd64",
             },
@@ -69,6 +71,11 @@ pub fn realistic(number: usize, images: usize) -> Value {
         },
     });
     with(node(&name, "v1.33.4"), details)
+}
+
+fn hex(seed: usize, digits: usize) -> String {
+    let mut random = fastrand::Rng::with_seed(seed as u64);
+    (0..digits).map(|_| random.digit(16)).collect()
 }
 
 pub fn in_parallel(threads: usize, numbers: Range<usize>, work: impl Fn(usize) + Sync) {
