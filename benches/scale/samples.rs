@@ -72,9 +72,7 @@ impl fmt::Display for Samples {
 /// There are at least two.
 pub fn rounds(seconds: u64) -> impl Iterator<Item = usize> {
     let (started, limit) = (Instant::now(), Duration::from_secs(seconds) / sized(1, 20));
-    (0..).take_while(move |&done| {
-        done < sized(2, 1) || started.elapsed().mul_f64((done + 1) as f64 / done as f64) < limit
-    })
+    (0..).take_while(move |&done| done < 2 || started.elapsed().mul_f64((done + 1) as f64 / done as f64) < limit)
 }
 
 /// Measures each of `N` contenders once a round, and starts each round with the next of them.
