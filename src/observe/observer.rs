@@ -48,6 +48,8 @@ struct Inputs {
     node_contact: Option<Instant>,
     /// What the last guard published has been read, or is known to be absent.
     has_stored_view: bool,
+    /// And every address has been asked since. A window from the first answer alone could be too wide.
+    has_started: bool,
     pause: Option<Pause>,
 }
 
@@ -86,7 +88,7 @@ impl Observer {
 
     /// What start-up still waits for. Readiness implies a view that takes in all of it.
     pub fn awaited(&self) -> Option<&'static str> {
-        if !self.has_stored_view() {
+        if !self.inputs.lock().has_stored_view {
             Some("the status ConfigMap has not been read")
         } else if self.cache_age().is_none() {
             Some("the Nodes have not been listed")
@@ -98,8 +100,8 @@ impl Observer {
         }
     }
 
-    pub fn has_stored_view(&self) -> bool {
-        self.inputs.lock().has_stored_view
+    pub fn has_started(&self) -> bool {
+        self.inputs.lock().has_started
     }
 
     /// `None` until the Nodes have been listed.
@@ -198,11 +200,12 @@ impl Observer {
         let mut inputs = self.inputs.lock();
         let now = Instant::now();
         let nodes_fresh = inputs.node_contact.is_some_and(|contact| now - contact < CACHE_LIMIT);
-        let view = match inputs.has_stored_view {
+        inputs.has_started |= inputs.has_stored_view && self.apiservers.known().first_round_done();
+        let view = match inputs.has_started {
             true => {
                 inputs.sight.look(&self.apiservers.known().roster, nodes_fresh, self.policy.max_lag, now.into_std())
             }
-            false => View::Blind(Blindness::StoredViewUnread),
+            false => View::Blind(Blindness::Starting),
         };
         let paused = inputs.pause.as_ref().is_some_and(|pause| pause.in_force(Timestamp::now()).is_some());
         let enforcement = if paused { Enforcement::Paused } else { Enforcement::On };
@@ -214,7 +217,7 @@ impl Observer {
         }
         match &view {
             // Every start begins so, and a list that fails is logged as such.
-            View::Blind(_) if inputs.node_contact.is_none() || !inputs.has_stored_view => {}
+            View::Blind(_) if inputs.node_contact.is_none() || !inputs.has_started => {}
             View::Blind(why) => tracing::warn!(%why, paused, "blind: admitting everything and changing no hold"),
             View::Settling(window) | View::Settled(window) => tracing::info!(
                 state = view.state(), min = %window.min, max = %window.max, oldest = %window.oldest, paused, "view changed"

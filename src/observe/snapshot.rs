@@ -26,6 +26,8 @@ pub struct Snapshot {
     fleet: Fleet,
     nodes: HashMap<String, Entry>,
     listed_once: bool,
+    /// When the guards last lost sight, by the cluster's clock.
+    gap_began: Option<Timestamp>,
 }
 
 struct Circumstances {
@@ -80,7 +82,11 @@ impl Circumstances {
 impl Start {
     pub fn after(stored: Option<&Stored>, at: Instant) -> Self {
         let cluster_time = stored.map_or_else(Timestamp::now, |stored| stored.server_time);
-        Self { at, cluster_time, unguarded_since: stored.and_then(Stored::written) }
+        Self { at, cluster_time, unguarded_since: stored.and_then(Stored::unguarded_since) }
+    }
+
+    fn cluster_time_at(&self, now: Instant) -> Option<Timestamp> {
+        self.cluster_time.checked_add(now.saturating_duration_since(self.at)).ok()
     }
 
     fn missed(&self, created: Timestamp, arrival: Arrival, now: Instant) -> bool {
@@ -121,7 +127,7 @@ impl Snapshot {
         let view = View::Blind(Blindness::NoVersion);
         let circumstances =
             Circumstances { policy, view, breaker: Breaker::default(), enforcement: Enforcement::On, start: None };
-        Self { circumstances, fleet: Fleet::default(), nodes: HashMap::new(), listed_once: false }
+        Self { circumstances, fleet: Fleet::default(), nodes: HashMap::new(), listed_once: false, gap_began: None }
     }
 
     /// From one list of the Nodes.
@@ -162,7 +168,13 @@ impl Snapshot {
     }
 
     pub fn set_start(&mut self, start: Start) {
-        self.circumstances.start = Some(start);
+        (self.circumstances.start, self.gap_began) = (Some(start), start.unguarded_since);
+    }
+
+    /// For the next guard: since when Nodes may have got in that this one has not dealt with.
+    pub fn unguarded_since(&self) -> Option<Timestamp> {
+        let is_pending = |entry: &Entry| entry.arrival != Arrival::InService;
+        self.gap_began.filter(|_| self.circumstances.view.window().is_none() || self.entries().any(is_pending))
     }
 
     pub fn get(&self, name: &str) -> Option<&Entry> {
@@ -175,6 +187,8 @@ impl Snapshot {
     }
 
     pub fn set_view(&mut self, view: View, enforcement: Enforcement, now: Instant) -> Option<Update> {
+        let goes_blind = self.circumstances.start.filter(|_| view.window().is_none());
+        self.gap_began = self.unguarded_since().or(goes_blind.and_then(|start| start.cluster_time_at(now)));
         (self.circumstances.view, self.circumstances.enforcement) = (view, enforcement);
         self.fleet = Fleet::of(self.entries().map(|entry| &entry.record.node), &self.circumstances.view);
         self.update_breaker();
@@ -244,7 +258,10 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::policy::fixtures::{window, worker};
+    use crate::policy::{
+        fixtures::{marked, window, worker},
+        node::HoldKind,
+    };
 
     fn record(name: &str, node: Node) -> Arc<Record> {
         Arc::new(Record { node: Node { name: name.into(), ..node }, uid: name.into(), ..Record::default() })
@@ -323,6 +340,16 @@ mod tests {
         assert_eq!(Restart::after_last_sign(Some(58), &[57, 59]).late_joins(), ["59"]);
         assert_eq!(Restart::after_last_sign(Some(10), &[49, 51]).late_joins(), ["51"]);
         assert_eq!(Restart::after_last_sign(None, &[59]).late_joins(), [""; 0]);
+    }
+
+    #[test]
+    fn the_next_guard_is_told_of_a_gap_until_its_late_joins_are_held() {
+        let Restart(mut snapshot, now) = Restart::after_last_sign(Some(58), &[59]);
+        assert_eq!(snapshot.unguarded_since(), Some(Restart::minute(58)));
+        snapshot.apply(record("59", marked(34, HoldKind::Join)), now);
+        assert_eq!(snapshot.unguarded_since(), None);
+        snapshot.set_view(View::Blind(Blindness::StaleNodes), Enforcement::On, now + Duration::from_secs(120));
+        assert_eq!(snapshot.unguarded_since(), Some(Restart::minute(62)));
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! Stops the guard from taking most of a running fleet out of service.
 
 use super::{
-    fleet::{Capacity, Fleet},
+    fleet::{Fleet, Kind},
     node::Node,
     window::Window,
 };
@@ -9,31 +9,35 @@ use super::{
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Breaker {
     pub open: bool,
-    /// The same, counting machines that have stopped heartbeating. After an outage that is every
-    /// machine, and an empty fleet must not be taken as leave to hold them all.
-    open_with_silent: bool,
+    /// The same, were every worker that is outside able to take pods again. After an outage none is able to, and
+    /// that must not be taken as leave to hold them all.
+    open_if_they_return: bool,
 }
 
 impl Breaker {
     pub fn of(fleet: &Fleet, window: Option<&Window>, max_hold_percent: u8) -> Self {
         let Some(window) = window else { return Self::default() };
-        let is_open = |least: Capacity| {
+        let is_over_the_share = |counts: &dyn Fn(Kind) -> bool| {
             let (mut lost, mut all) = (0, 0);
-            for (kind, count) in fleet.running().filter(|(kind, _)| kind.capacity >= least) {
-                if kind.is_lost(window) {
-                    lost += count;
-                }
+            for (kind, count) in fleet.running().filter(|(kind, _)| counts(*kind)) {
+                lost += if kind.is_lost(window) { count } else { 0 };
                 all += count;
             }
             lost * 100 > all * usize::from(max_hold_percent)
         };
-        // Nodes that cannot take pods must not make up the numbers, so the share has to hold without them too.
-        let open = [Capacity::NoPods, Capacity::SomePods, Capacity::AnyPod].into_iter().any(is_open);
-        Self { open, open_with_silent: is_open(Capacity::Silent) }
+        // Nor may nodes that take only some pods make up the numbers.
+        let is_over_among = |capacity: &dyn Fn(Kind) -> bool| {
+            is_over_the_share(capacity) || is_over_the_share(&|kind| capacity(kind) && !kind.dedicated)
+        };
+        Self {
+            open: is_over_the_share(&|kind| kind.live) || is_over_among(&|kind| kind.can_take_pods),
+            open_if_they_return: is_over_among(&|kind| kind.can_take_pods || kind.is_lost(window)),
+        }
     }
 
+    /// A node that cannot take pods is judged again when it can.
     pub fn spares(self, node: &Node) -> bool {
-        self.open || (!node.is_live() && self.open_with_silent)
+        self.open || (!node.can_take_pods() && self.open_if_they_return)
     }
 }
 
@@ -96,7 +100,18 @@ mod tests {
     }
 
     #[test]
+    fn the_only_working_nodes_are_not_held_while_they_blink() {
+        for health in [Health::NotReady, Health::Silent] {
+            let blinking = Node { health, ..worker(34) };
+            for idle in [Node { cordoned: true, ..worker(33) }, Node { dedicated: true, ..worker(33) }] {
+                assert!(breaker(&[idle, blinking.clone()]).spares(&blinking));
+            }
+        }
+    }
+
+    #[test]
     fn a_node_that_is_drained_for_its_upgrade_can_still_be_held() {
-        assert!(!breaker(&[Node { cordoned: true, ..worker(34) }, worker(33)]).open);
+        let drained = Node { cordoned: true, ..worker(34) };
+        assert!(!breaker(&[drained.clone(), worker(33)]).spares(&drained));
     }
 }

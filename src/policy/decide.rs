@@ -65,7 +65,11 @@ pub fn decide(node: &Node, phase: Phase, context: Context<'_>) -> Decision {
     let held_or = |otherwise: Standing| if marked { Standing::Held } else { otherwise };
 
     // Comparing addresses costs more than all the rest, and a good node comes out the same in any role.
-    let role = if marked || reason.is_some() { context.view.role_of(node) } else { node.role };
+    let role = match phase {
+        _ if !marked && reason.is_none() => node.role,
+        Phase::Registering => context.view.role_at_join(node),
+        Phase::Running => context.view.role_of(node),
+    };
 
     let (standing, wanted) = if role != Role::Worker {
         (ok_or(Standing::Exempt), unmarked())
@@ -140,8 +144,9 @@ impl Standing {
 mod tests {
     use super::*;
     use crate::policy::{
-        fixtures::{World, marked, window, worker},
+        fixtures::{World, addresses, marked, window, worker},
         platforms::Provisioner,
+        window::Window,
     };
 
     const RELEASED: Option<Marks> = Some(Marks { taint: None, label: None, reason: None });
@@ -247,6 +252,17 @@ mod tests {
         assert_eq!(outcome(&world, &at("192.0.2.1", worker(34))), (Standing::Exempt, None));
         assert_eq!(outcome(&world, &at("192.0.2.1", marked(34, HoldKind::Join))), (Standing::Exempt, RELEASED));
         assert_eq!(outcome(&world, &at("192.0.2.2", worker(34))).0, Standing::Held);
+    }
+
+    #[test]
+    fn a_silent_apiservers_node_stays_exempt_but_a_new_machine_with_its_address_is_held() {
+        let mut all = addresses(&[33, 33]);
+        all[0].error = Some("no answer".into());
+        let world = World { view: View::Settled(Window::seen(&all, None).unwrap()), ..World::blind() };
+        let node = Node { addresses: vec!["192.0.2.1".into()], ..worker(34) };
+        assert_eq!(outcome(&world, &node), (Standing::Exempt, None));
+        let marks = world.decide(&node, Phase::Registering).change.unwrap();
+        assert_eq!(outcome(&world, &Node { marks, ..node }), (Standing::Held, None));
     }
 
     #[test]

@@ -15,8 +15,8 @@ pub struct Fleet {
     running: BTreeMap<Kind, usize>,
     pub cluster: Workers,
     pools: BTreeMap<String, Workers>,
-    /// Control-plane Nodes, less those of kops, which register with their role.
-    unannounced_control_plane: usize,
+    control_plane: usize,
+    of_kops: usize,
 }
 
 /// Of a worker that has been in service.
@@ -24,17 +24,10 @@ pub struct Fleet {
 pub struct Kind {
     pub minor: Option<Minor>,
     pub held: bool,
-    pub capacity: Capacity,
-}
-
-/// What a worker could take, were it not held.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Capacity {
-    Silent,
-    NoPods,
-    /// Those that tolerate its taints.
-    SomePods,
-    AnyPod,
+    pub live: bool,
+    /// Were it not held.
+    pub can_take_pods: bool,
+    pub dedicated: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -75,15 +68,16 @@ impl Fleet {
 
     /// Whether a control-plane machine could register here with nothing to tell it from a worker.
     pub fn control_plane_may_join_unannounced(&self) -> bool {
-        self.unannounced_control_plane > 0
+        // kops registers them with their role. Its labels come later, so any Node of its own has to do as the sign.
+        self.control_plane > 0 && self.of_kops == 0
     }
 
     fn count(&mut self, node: &Node, role: Role, step: isize) {
         let count_if = |counter: &mut usize, condition: bool| {
             *counter = counter.saturating_add_signed(step * isize::from(condition))
         };
-        let is_kops = node.provisioner == Some(Provisioner::Kops);
-        count_if(&mut self.unannounced_control_plane, role == Role::ControlPlane && !is_kops);
+        count_if(&mut self.control_plane, role == Role::ControlPlane);
+        count_if(&mut self.of_kops, node.provisioner == Some(Provisioner::Kops));
 
         let good = matches!(role, Role::Worker | Role::Exempted) && node.can_take_pods() && node.marks.is_empty();
         let held_at_join = node.is_held_at_join();
@@ -97,7 +91,13 @@ impl Fleet {
         }
 
         if role == Role::Worker && !held_at_join {
-            let kind = Kind { minor: node.minor, held: !node.marks.is_empty(), capacity: Capacity::of(node) };
+            let kind = Kind {
+                minor: node.minor,
+                held: !node.marks.is_empty(),
+                live: node.is_live(),
+                can_take_pods: node.can_take_pods(),
+                dedicated: node.dedicated,
+            };
             let count = self.running.entry(kind).or_default();
             count_if(count, true);
             if *count == 0 {
@@ -111,17 +111,6 @@ impl Kind {
     /// A node that is back inside but not yet released is still out of service.
     pub fn is_lost(self, window: &Window) -> bool {
         self.held || self.minor.is_some_and(|minor| window.skew(minor).is_some())
-    }
-}
-
-impl Capacity {
-    fn of(node: &Node) -> Self {
-        match (node.is_live(), node.can_take_pods(), node.dedicated) {
-            (false, ..) => Self::Silent,
-            (true, false, _) => Self::NoPods,
-            (true, true, true) => Self::SomePods,
-            (true, true, false) => Self::AnyPod,
-        }
     }
 }
 

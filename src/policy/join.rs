@@ -117,6 +117,8 @@ mod tests {
         assert_eq!(treat(&with(WorkerEvidence::Certain), &kubeadm), Treatment::HoldWithinLimit);
         assert_eq!(treat(&with(WorkerEvidence::Cloud), &[]), Treatment::HoldWithinLimit);
         assert_eq!(treat(&with(WorkerEvidence::Cloud), &kops), Treatment::HoldWithinLimit);
+        let not_yet_labelled = [kops[0].clone(), kubeadm[0].clone()];
+        assert_eq!(treat(&with(WorkerEvidence::Cloud), &not_yet_labelled), Treatment::HoldWithinLimit);
         assert_eq!(treat(&with(WorkerEvidence::Cloud), &kubeadm), Treatment::Hold);
         assert_eq!(treat(&with(WorkerEvidence::Cloud), &unlabelled), Treatment::Hold);
         assert_eq!(treat(&with(WorkerEvidence::None), &[]), Treatment::Hold);

@@ -125,8 +125,8 @@ impl Provisioner {
             Self::Karpenter => Remedy {
                 text: format!(
                     "Karpenter does not fall back to another NodePool by itself. These two commands move it off {name}. \
-                     The second also drains that pool's working nodes; to keep them, delete only the NodeClaims that \
-                     are not Ready. If you can correct the image, skip the first."
+                     The second also drains that pool's working nodes; to keep them, delete only the NodeClaims of \
+                     held or refused machines. If you can correct the image, skip the first."
                 ),
                 commands: vec![
                     suggest.kubectl(&[

@@ -32,8 +32,8 @@ pub enum Blindness {
     #[error("the Node cache is out of contact")]
     StaleNodes,
     /// Never published, so the first release need not know it.
-    #[error("what the last guard saw has not been read yet")]
-    StoredViewUnread,
+    #[error("the stored view has not been read, or the apiservers have not all been asked")]
+    Starting,
 }
 
 impl View {
@@ -48,7 +48,13 @@ impl View {
 
     /// Whatever its labels say, a Node at the address of a live apiserver is part of the control plane.
     pub fn role_of(&self, node: &Node) -> Role {
-        let hosts_apiserver = self.window().is_some_and(|window| node.is_at_any(&window.apiserver_addresses));
+        let is_rebooting = node.marks.is_empty() && self.window().is_some_and(|window| node.is_at_any(&window.silent));
+        if is_rebooting { Role::ControlPlane } else { self.role_at_join(node) }
+    }
+
+    /// A new machine may have been given the address of one that has gone.
+    pub fn role_at_join(&self, node: &Node) -> Role {
+        let hosts_apiserver = self.window().is_some_and(|window| node.is_at_any(&window.answering));
         if hosts_apiserver { Role::ControlPlane } else { node.role }
     }
 

@@ -35,8 +35,9 @@ pub struct Window {
     /// Sets the top.
     pub oldest: Apiserver,
     pub floor: Floor,
-    /// The apiservers' own `host:port`, leaving out a balancer.
-    pub apiserver_addresses: Vec<String>,
+    /// The apiservers' own `host:port`, leaving out a balancer: those that answer, and those that count though silent.
+    pub answering: Vec<String>,
+    pub silent: Vec<String>,
     /// The window once the versions that have just been replaced stop counting, and the longest that this takes.
     pub next: Option<(Box<Window>, Duration)>,
 }
@@ -57,7 +58,8 @@ impl Window {
             max,
             oldest: oldest.clone(),
             floor,
-            apiserver_addresses: Vec::new(),
+            answering: Vec::new(),
+            silent: Vec::new(),
             next: None,
         })
     }
@@ -68,8 +70,10 @@ impl Window {
         let next = grace.and_then(|seconds| {
             Some((Box::new(Self::of(&Address::current(addresses), max_lag)?), Duration::from_secs(seconds)))
         });
-        let apiserver_addresses = own.map(|address| address.address.clone()).collect();
-        Some(Self { apiserver_addresses, next, ..Self::of(&Address::live(addresses), max_lag)? })
+        let [answering, silent] = [true, false].map(|answers| {
+            own.clone().filter(|address| address.is_answering() == answers).map(|own| own.address.clone()).collect()
+        });
+        Some(Self { answering, silent, next, ..Self::of(&Address::live(addresses), max_lag)? })
     }
 
     pub fn skew(&self, kubelet: Minor) -> Option<Skew> {

@@ -242,8 +242,13 @@ impl Guard {
 
     pub fn publish(&mut self, store: &mut Store) {
         let apiservers = Address::all(&self.roster, self.now());
-        let view =
-            Published { format: FORMAT, published_at: cluster_time(self.tick), apiservers, ..Published::default() };
+        let view = Published {
+            format: FORMAT,
+            published_at: cluster_time(self.tick),
+            apiservers,
+            unguarded_since: self.snapshot.unguarded_since(),
+            ..Published::default()
+        };
         let essence = view.clone().without_times();
         if self.published.as_ref().is_none_or(|(last, at)| *last != essence || self.tick - at >= HEARTBEAT) {
             (self.published, store.published) = (Some((essence, self.tick)), Some(view));

@@ -102,8 +102,13 @@ impl Oracle {
         let (was_held, hold) = (node.marks.taint.is_some(), taint_of(marks));
         let kept_out = hold.is_some() || binds_denied;
         let is_late = node.unreviewed && node.ticks_guarded == 0 && self.installed.is_some_and(|at| at < node.created);
-        let may_spare =
-            !was_held && is_most_of_the_capacity(cluster, |w| w.marks.taint.is_some() || self.may_keep_out(w));
+        let suspect = |worker: &Machine| worker.marks.taint.is_some() || self.may_keep_out(worker);
+        let takes_pods = |worker: &&Machine| !worker.cordoned && !suspect(worker);
+        let in_service = workers(cluster).filter(|worker| taint_of(&worker.marks) != Some("join"));
+        // No pod lands on a cordoned node, so that one may wait while it is unclear what will be left.
+        let unclear =
+            node.cordoned && in_service.filter(|w| suspect(w)).count() > workers(cluster).filter(takes_pods).count();
+        let may_spare = !was_held && (unclear || is_most_of_the_capacity(cluster, suspect));
         let fault = match hold {
             _ if node.origin == Origin::ControlPlane => kept_out.then_some("the control plane was held"),
             _ if cluster.paused => kept_out.then_some("a node was held while paused"),

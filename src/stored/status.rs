@@ -42,6 +42,9 @@ pub struct Published {
     /// Those that the leader is refusing. In a mass refusal their Events lag behind.
     #[serde(default)]
     pub refused_machines: usize,
+    /// Present while the leader is blind, or has late joins to hold.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unguarded_since: Option<Timestamp>,
 }
 
 /// The first release fails on a mode that it does not know, so `auto` is stored as `taint` beside a flag.
@@ -124,9 +127,10 @@ impl Stored {
         self.published.as_ref().filter(|_| self.age < CURRENT_FOR)
     }
 
-    /// When a guard last wrote it, by the server's clock.
-    pub fn written(&self) -> Option<Timestamp> {
-        self.server_time.checked_sub(self.age).ok()
+    /// Since when Nodes may have joined unchecked, if no guard has run since this was written.
+    pub fn unguarded_since(&self) -> Option<Timestamp> {
+        let earlier_gap = self.published.as_ref().and_then(|published| published.unguarded_since);
+        earlier_gap.or(self.server_time.checked_sub(self.age).ok())
     }
 
     pub fn from_config_map(status: &ConfigMap, server_time: Timestamp) -> Self {

@@ -63,6 +63,8 @@ pub struct Record {
     shared: bool,
     /// An earlier guard counted it, so it is waited for as if it were listed.
     awaited: bool,
+    /// Its versions in a view too old to count. They do if it turns out to be serving and turning the guard away.
+    dormant: Vec<Seen>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -147,6 +149,7 @@ impl Roster {
             inherited: false,
             shared: false,
             awaited: false,
+            dormant: Vec::new(),
         });
         record.origin = record.origin.max(origin);
         Some(record)
@@ -230,6 +233,9 @@ impl Roster {
             if record.silent_for(now) >= limit {
                 record.versions.clear();
             }
+            if !record.dormant.is_empty() && record.last_answer.is_none() {
+                record.versions = std::mem::take(&mut record.dormant);
+            }
             record.last_sign = now;
         }
         self.failed(address, error, now);
@@ -257,7 +263,10 @@ impl Roster {
         if self.is_resting() {
             return Some(Duration::ZERO);
         }
-        record.last_answer.filter(|at| *at < record.last_sign).map(|_| record.silent_for(now))
+        record
+            .last_answer
+            .map_or(!record.versions.is_empty(), |at| at < record.last_sign)
+            .then(|| record.silent_for(now))
     }
 
     /// The versions that count at an address, oldest first.

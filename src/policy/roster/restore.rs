@@ -37,7 +37,10 @@ impl Roster {
         let Some(record) = self.add(at, Origin::Discovered, now) else { return };
         let silence = stored.silent_for().map(|silence| silence.saturating_add(further_silence));
         record.awaited = !stored.versions.is_empty() || stored.seconds_since_answer.is_none();
-        let Some(silence) = silence.filter(|silence| *silence < limit && !stored.versions.is_empty()) else { return };
+        let Some(silence) = silence.filter(|silence| *silence < limit && !stored.versions.is_empty()) else {
+            record.dormant = stored.versions.iter().take(MAX_VERSIONS_PER_ADDRESS).map(Seen::now).collect();
+            return;
+        };
         let known = |version: &&ServerVersion| record.versions.iter().any(|seen| seen.version == **version);
         let more: Vec<Seen> = stored.versions.iter().filter(|version| !known(version)).map(Seen::now).collect();
         record.versions.extend(more.into_iter().take(MAX_VERSIONS_PER_ADDRESS));

@@ -230,3 +230,11 @@ fn apiservers_that_differ_or_fail_never_rest() {
         }
     }
 }
+
+#[test]
+fn a_view_from_long_ago_counts_for_an_apiserver_that_still_turns_the_guard_away() {
+    let mut scene = Scene::listing(&["b"]);
+    scene.roster.restore(&stored("a", 33), Duration::from_secs(600), scene.now);
+    scene.roster.refused("a", "401".into(), scene.now);
+    assert_eq!(scene.run(1, &[("b", 34)]).1, Some(33));
+}

@@ -35,7 +35,7 @@ impl Publisher {
         let mut failing = false;
         loop {
             // A guard that has only just started knows less than the view that it would overwrite.
-            if self.observer.has_stored_view() && self.observer.apiservers.known().first_round_done() {
+            if self.observer.has_started() {
                 let view = self.view();
                 let without_times = view.clone().without_times();
                 if last.as_ref().is_none_or(|(last, at)| *last != without_times || at.elapsed() >= HEARTBEAT) {
@@ -69,6 +69,7 @@ impl Publisher {
         // The addresses first: if one turns up in between, the view that goes with it is the more cautious.
         let apiservers = Address::all(&self.observer.apiservers.known().roster, Instant::now().into_std());
         let view = self.observer.look();
+        let unguarded_since = self.observer.snapshot().unguarded_since();
         Published {
             format: FORMAT,
             published_at: Timestamp::now(),
@@ -80,6 +81,7 @@ impl Publisher {
             slice_error: self.observer.apiservers.known().slice_error(),
             policy: (*self.observer.policy).clone(),
             canary: self.canary.borrow().clone(),
+            unguarded_since,
             refused_machines: (self.refused_machines)(),
         }
     }

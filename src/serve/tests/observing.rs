@@ -122,3 +122,18 @@ async fn an_apiserver_that_freezes_at_rest_is_noticed_and_then_counts_for_the_wh
     sleep(seconds(2)).await;
     assert_eq!(guard.newest_kubelet(), Some(35));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_late_join_is_held_though_the_old_apiserver_is_the_last_to_answer() {
+    let server = cluster(0);
+    server.always("/version", version(34));
+    server.always(OLD, version(33).after(MOMENT * 2));
+    server.put(
+        STATUS,
+        json!({ "metadata": { "managedFields": [{ "manager": "kube-skew-guard", "time": "2000-01-01T00:00:00Z" }] } }),
+    );
+    put(&server, &just_created(node("late", 34)));
+    let _guard = Guard::start(&server).await;
+    sleep(seconds(5)).await;
+    assert_eq!(hold(&server, "late"), "join");
+}
