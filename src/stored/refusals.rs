@@ -52,6 +52,7 @@ pub struct Refusal {
 }
 
 impl Refusal {
+    #[cfg(test)]
     pub fn new(node: &Node, reason: &Reason, now: Timestamp) -> Self {
         Self::of(Kind::Refused, node, reason, &reason.until("refused"), now)
     }

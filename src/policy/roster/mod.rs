@@ -16,7 +16,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    address::{Address, Fading},
+    address::Fading,
     version::ServerVersion,
 };
 use rest::Pace;

@@ -1,5 +1,6 @@
 use super::*;
 use crate::policy::{
+    address::Address,
     fixtures::{TIMING, server},
     view::{Blindness, Sight, View},
 };

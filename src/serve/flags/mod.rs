@@ -32,7 +32,7 @@ pub struct ServeFlags {
     #[command(flatten)]
     pub discovery: DiscoveryFlags,
 
-    /// Ask the apiservers rarely once they have been level for this long, with nothing held, refused or failing
+    /// Ask the apiservers rarely once they have all run one minor version for this long, with nothing held, refused or failing
     #[arg(long, env = "SKEW_GUARD_REST_AFTER", value_name = "DURATION", default_value = "2m", value_parser = values::at_least::<1>)]
     pub rest_after: Duration,
 
@@ -106,11 +106,11 @@ pub struct DiscoveryFlags {
     #[arg(long, env = "SKEW_GUARD_APISERVER", value_name = "URL", value_delimiter = ',', value_parser = values::https_server)]
     apiserver: Vec<String>,
 
-    /// How long an address must answer without a version to lose it, and a view takes to settle
+    /// How long an old version still counts after its apiserver is upgraded, and how long the view takes to settle
     #[arg(long, env = "SKEW_GUARD_GRACE", value_name = "DURATION", default_value = "30s", value_parser = values::at_least::<1>)]
     grace: Duration,
 
-    /// How long a silent address keeps its versions
+    /// How long an apiserver that has stopped answering still counts
     #[arg(long, env = "SKEW_GUARD_SILENT_LIMIT", value_name = "DURATION", default_value = "2m", value_parser = values::at_least::<1>)]
     silent_limit: Duration,
 }
