@@ -16,6 +16,6 @@ mod proxy;
 pub mod scripted;
 mod transport;
 
-pub use client::{Client, Patch, Reply};
+pub use client::{Client, Patch};
 pub use error::{Error, OrAbsent};
 pub use transport::authority;

@@ -2,12 +2,9 @@
 
 use std::{fmt, str::FromStr};
 
-use serde::{Deserialize, Serialize};
-
 use crate::text::is_dns_subdomain;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(into = "String", try_from = "String")]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Selector {
     text: String,
     terms: Vec<Term>,
@@ -113,19 +110,7 @@ impl fmt::Display for Selector {
     }
 }
 
-impl TryFrom<String> for Selector {
-    type Error = BadSelector;
-
-    fn try_from(text: String) -> Result<Self, BadSelector> {
-        text.parse()
-    }
-}
-
-impl From<Selector> for String {
-    fn from(selector: Selector) -> Self {
-        selector.text
-    }
-}
+serde_as_text!(Selector);
 
 #[cfg(test)]
 mod tests {

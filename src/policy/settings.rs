@@ -37,8 +37,7 @@ pub struct Policy {
     pub pool_label: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(into = "String", try_from = "String")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum JoinLimit {
     Count(u32),
     /// Of the good workers.
@@ -106,19 +105,7 @@ impl fmt::Display for JoinLimit {
     }
 }
 
-impl TryFrom<String> for JoinLimit {
-    type Error = BadJoinLimit;
-
-    fn try_from(text: String) -> Result<Self, BadJoinLimit> {
-        text.parse()
-    }
-}
-
-impl From<JoinLimit> for String {
-    fn from(limit: JoinLimit) -> Self {
-        limit.to_string()
-    }
-}
+serde_as_text!(JoinLimit);
 
 impl Policy {
     /// A reject selector picks the pools to refuse, and so narrows `reject` to those. It overrides neither audit

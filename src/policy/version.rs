@@ -5,8 +5,7 @@ use std::{fmt, str::FromStr};
 use serde::{Deserialize, Serialize};
 
 /// A minor release, such as 1.34.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(into = "String", try_from = "String")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Minor {
     pub major: u16,
     pub minor: u16,
@@ -61,19 +60,7 @@ impl FromStr for Minor {
     }
 }
 
-impl TryFrom<String> for Minor {
-    type Error = BadVersion;
-
-    fn try_from(text: String) -> Result<Self, BadVersion> {
-        text.parse()
-    }
-}
-
-impl From<Minor> for String {
-    fn from(minor: Minor) -> Self {
-        minor.to_string()
-    }
-}
+serde_as_text!(Minor);
 
 /// What one apiserver says of itself.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -86,15 +86,8 @@ impl Sight {
             Some(_) if !nodes_fresh => Err(Blindness::StaleNodes),
             Some(window) => Ok(window),
         };
-        match seen {
-            Err(blindness) => {
-                self.since = None;
-                View::Blind(blindness)
-            }
-            Ok(window) => {
-                let since = *self.since.get_or_insert(now);
-                if roster.is_settled(since, now) { View::Settled(window) } else { View::Settling(window) }
-            }
-        }
+        self.since = seen.is_ok().then(|| self.since.unwrap_or(now));
+        let is_settled = self.since.is_some_and(|since| roster.is_settled(since, now));
+        seen.map_or_else(View::Blind, if is_settled { View::Settled } else { View::Settling })
     }
 }

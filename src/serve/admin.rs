@@ -69,6 +69,9 @@ fn render(admin: &Admin) -> prometheus::Result<String> {
         canary_ok: *admin.canary.borrow() == Canary::Reached,
         certificate_expiry: admin.certificate.expiry(),
     })?;
+    if !admin.leadership.is_held() {
+        admin.metrics.queue_depth.set(0);
+    }
     families.extend(admin.metrics.registry.gather());
     TextEncoder::new().encode_to_string(&families)
 }

@@ -16,7 +16,7 @@ pub mod webhook;
 use std::{io, net::SocketAddr, sync::Arc};
 
 use tokio::{
-    signal::unix::{Signal, SignalKind, signal},
+    signal::unix::{SignalKind, signal},
     sync::watch,
     task::JoinSet,
 };
@@ -61,7 +61,9 @@ pub enum Error {
 }
 
 pub async fn run(client: Client, namespace: String, flags: ServeFlags) -> Result<(), Error> {
-    let mut signals = Signals::new().map_err(Error::Signals)?;
+    let on = |kind| signal(kind).map_err(Error::Signals);
+    let (mut terminate, mut interrupt) = (on(SignalKind::terminate())?, on(SignalKind::interrupt())?);
+    let mut next_signal = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
     let listen = |flag, address| http::listen(address).map_err(|cause| Error::Listen { flag, address, cause });
     let (webhook_listener, admin_listener) =
         (listen("--listen", flags.listen)?, listen("--admin-listen", flags.admin_listen)?);
@@ -121,7 +123,7 @@ pub async fn run(client: Client, namespace: String, flags: ServeFlags) -> Result
     services.spawn(elector.run(draining.clone()));
 
     tokio::select! {
-        () = signals.next() => {}
+        () = next_signal() => {}
         ended = tasks.join_next() => return Err(Error::TaskEnded(format!("{ended:?}"))),
         ended = services.join_next() => return Err(Error::TaskEnded(format!("{ended:?}"))),
     }
@@ -134,7 +136,7 @@ pub async fn run(client: Client, namespace: String, flags: ServeFlags) -> Result
     };
     tokio::select! {
         () = drain => {}
-        () = signals.next() => {}
+        () = next_signal() => {}
     }
     Ok(())
 }
@@ -179,22 +181,4 @@ fn observe(
 fn identity() -> String {
     let host = std::env::var("HOSTNAME").unwrap_or_else(|_| api::names::GUARD.to_owned());
     format!("{host}_{}_{:x}", std::process::id(), jiff::Timestamp::now().subsec_nanosecond())
-}
-
-struct Signals {
-    terminate: Signal,
-    interrupt: Signal,
-}
-
-impl Signals {
-    fn new() -> io::Result<Self> {
-        Ok(Self { terminate: signal(SignalKind::terminate())?, interrupt: signal(SignalKind::interrupt())? })
-    }
-
-    async fn next(&mut self) {
-        tokio::select! {
-            _ = self.terminate.recv() => {}
-            _ = self.interrupt.recv() => {}
-        }
-    }
 }

@@ -15,10 +15,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{
-    address::Fading,
-    version::ServerVersion,
-};
+use super::{address::Fading, version::ServerVersion};
 use rest::Pace;
 
 /// Answers further apart than this are not one unbroken stretch.

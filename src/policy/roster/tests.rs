@@ -189,7 +189,8 @@ fn at_rest() -> Scene {
 
 #[test]
 fn whatever_might_be_a_change_ends_the_rest() {
-    let events: [(bool, fn(&mut Scene)); 8] = [
+    type Event = fn(&mut Scene);
+    let events: [(bool, Event); 8] = [
         (false, |scene| scene.list(&["b", "a"])),
         (false, |scene| scene.roster.answered("a", &[server(33)], scene.now)),
         (true, |scene| scene.list(&["a"])),

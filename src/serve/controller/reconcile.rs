@@ -88,10 +88,9 @@ impl Reconciler {
     pub async fn run(&self) {
         let (mut updates, mut term) = (self.observer.updates(), Term::default());
         let (mut writing, mut retrying) = (FuturesUnordered::new(), FuturesUnordered::new());
-        let depth = self.metrics.queue_depth.reset_on_drop();
         term.enqueue_all(&self.observer.snapshot());
         loop {
-            depth.set(term.fresh.len() + term.retries.len());
+            self.metrics.queue_depth.set((term.fresh.len() + term.retries.len()).try_into().unwrap_or(i64::MAX));
             let is_free = |name: &String| !term.busy.contains(name);
             tokio::select! {
                 update = updates.recv() => match update {

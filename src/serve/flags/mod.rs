@@ -117,25 +117,15 @@ pub struct DiscoveryFlags {
 
 impl From<PolicyFlags> for Policy {
     fn from(flags: PolicyFlags) -> Self {
-        let PolicyFlags {
-            mode,
-            too_old_mode,
-            reject_selector,
-            exempt_selector,
-            max_lag,
-            max_hold_percent,
-            max_join_holds,
-            taint_prefix,
-        } = flags;
         Self {
-            mode,
-            too_old_mode,
-            reject_selector,
-            exempt_selector,
-            max_lag,
-            max_hold_percent,
-            max_join_holds,
-            taint_prefix,
+            mode: flags.mode,
+            too_old_mode: flags.too_old_mode,
+            reject_selector: flags.reject_selector,
+            exempt_selector: flags.exempt_selector,
+            max_lag: flags.max_lag,
+            max_hold_percent: flags.max_hold_percent,
+            max_join_holds: flags.max_join_holds,
+            taint_prefix: flags.taint_prefix,
             pool_label: None,
         }
     }

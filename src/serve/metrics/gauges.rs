@@ -168,7 +168,11 @@ fn view_gauges(gauges: &Gauges, State { snapshot, addresses, slice_unreadable, .
     let (min, max) = context.view.window().map_or((0, 0), |window| (window.min.minor, window.max.minor));
     gauges.one("window_min_minor", "The oldest kubelet minor allowed; 0 when blind.", min)?;
     gauges.one("window_max_minor", "The newest kubelet minor allowed; 0 when blind.", max)?;
-    gauges.one("breaker_open", "1 while too many workers are outside the window to hold more.", context.breaker.open)?;
+    gauges.one(
+        "breaker_open",
+        "1 while too many workers are outside the window to hold more.",
+        context.breaker.open,
+    )?;
     gauges.one("paused", "1 while paused.", context.enforcement == Enforcement::Paused)?;
 
     let live = Address::live(addresses);

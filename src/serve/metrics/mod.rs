@@ -19,30 +19,7 @@ pub struct Metrics {
     pub writes_ok: IntCounter,
     pub write_conflicts: IntCounter,
     pub write_errors: IntCounter,
-    pub queue_depth: LeaderGauge,
-}
-
-pub struct LeaderGauge(IntGauge);
-
-/// Goes back to 0 when the term as leader ends.
-pub struct TermGauge(IntGauge);
-
-impl LeaderGauge {
-    pub fn reset_on_drop(&self) -> TermGauge {
-        TermGauge(self.0.clone())
-    }
-}
-
-impl TermGauge {
-    pub fn set(&self, value: usize) {
-        self.0.set(value.try_into().unwrap_or(i64::MAX));
-    }
-}
-
-impl Drop for TermGauge {
-    fn drop(&mut self) {
-        self.set(0);
-    }
+    pub queue_depth: IntGauge,
 }
 
 pub struct Webhook {
@@ -87,10 +64,10 @@ impl Metrics {
             writes_ok: writes("ok")?,
             write_conflicts: writes("conflict")?,
             write_errors: writes("error")?,
-            queue_depth: LeaderGauge(registered(
+            queue_depth: registered(
                 &registry,
                 IntGauge::new("queue_depth", "Nodes that await a write or a retry; 0 on a follower.")?,
-            )?),
+            )?,
             registry,
         })
     }

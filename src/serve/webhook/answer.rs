@@ -1,13 +1,13 @@
 //! The AdmissionReview that goes back.
 
-use axum::response::IntoResponse;
+use axum::{body::Body, response::IntoResponse};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use http::{HeaderValue, StatusCode, header::CONTENT_TYPE};
 use serde::Serialize;
 
 use super::review::{API_VERSION, KIND, Request};
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Answer {
     allowed: bool,
@@ -54,14 +54,7 @@ struct Addressed<'a> {
 
 impl Answer {
     pub fn allow() -> Self {
-        Self {
-            allowed: true,
-            status: None,
-            patch_type: None,
-            patch: None,
-            warnings: Vec::new(),
-            audit_annotations: None,
-        }
+        Self { allowed: true, ..Self::default() }
     }
 
     pub fn deny(code: StatusCode, message: String) -> Self {
@@ -96,11 +89,7 @@ impl Answer {
         let envelope =
             Envelope { api_version: API_VERSION, kind: KIND, response: Addressed { uid: &request.uid, answer: self } };
         let mut body = Vec::with_capacity(256);
-        match serde_json::to_writer(&mut body, &envelope) {
-            Ok(()) => {
-                Ok(([(CONTENT_TYPE, HeaderValue::from_static("application/json"))], axum::body::Body::from(body)))
-            }
-            Err(_) => Err(StatusCode::INTERNAL_SERVER_ERROR),
-        }
+        let written = serde_json::to_writer(&mut body, &envelope).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR);
+        written.map(|()| ([(CONTENT_TYPE, HeaderValue::from_static("application/json"))], Body::from(body)))
     }
 }

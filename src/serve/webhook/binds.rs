@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::{
     Webhook,
     answer::Answer,
-    lookup::{ReviewReads, Skipped},
+    lookup::{DEADLINE, Skipped},
     pod::Placement,
     review::Request,
 };
@@ -44,11 +44,11 @@ async fn judge(
     pod: Option<&Placement<'_>>,
 ) -> Result<Answer, Skipped> {
     let now = Instant::now();
-    let reads = webhook.lookups.begin(now);
+    let deadline = now + DEADLINE;
     let cached = cached_gate(&webhook.observer.snapshot(), node, now);
     let gate = match cached {
         Some(gate) => gate,
-        None => live_gate(webhook, &reads, node).await?,
+        None => live_gate(webhook, node, deadline).await?,
     };
     let (taint, message) = match gate {
         Gate::Open => return Ok(Answer::allow()),
@@ -62,7 +62,7 @@ async fn judge(
     // A Binding has no tolerations or owners. If its pod is gone, the apiserver will say so.
     let pod = match pod {
         Some(pod) => pod.pod().ok(),
-        None => reads.pod(&request.namespace, &request.name).await?,
+        None => webhook.lookups.pod(&request.namespace, &request.name, deadline).await?,
     };
     if pod.is_none_or(|pod| pod.may_pass(&taint)) {
         return Ok(Answer::allow().audited("tolerated", Some(message)));
@@ -86,8 +86,10 @@ fn cached_gate(snapshot: &Snapshot, node: &str, now: Instant) -> Option<Gate> {
 }
 
 /// The scheduler may hear of a new Node before the guard does.
-async fn live_gate(webhook: &Webhook, reads: &ReviewReads<'_>, node: &str) -> Result<Gate, Skipped> {
-    let Some(record) = reads.node(node, &webhook.observer.policy).await? else { return Ok(Gate::Open) };
+async fn live_gate(webhook: &Webhook, node: &str, deadline: Instant) -> Result<Gate, Skipped> {
+    let Some(record) = webhook.lookups.node(node, &webhook.observer.policy, deadline).await? else {
+        return Ok(Gate::Open);
+    };
     let age = record.created.map(|created| Timestamp::now().duration_since(created).unsigned_abs());
     Ok(gate(&webhook.observer.snapshot(), &record, Phase::Registering, age.unwrap_or(Duration::MAX)))
 }

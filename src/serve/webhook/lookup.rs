@@ -8,7 +8,7 @@ use tokio::{sync::Semaphore, time::Instant};
 
 use super::pod::Placement;
 use crate::{
-    api::{Client, Error, OrAbsent, Reply, names},
+    api::{Client, Error, OrAbsent, names},
     observe::node::{NodeObject, Record},
     policy::{bind::Pod, settings::Policy},
     serve::rate_limit::RateLimit,
@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// For all the reads of one review: half of the webhook's default timeout.
-const DEADLINE: Duration = Duration::from_secs(1);
+pub const DEADLINE: Duration = Duration::from_secs(1);
 const PER_SECOND: u32 = 100;
 const BURST: u32 = 500;
 const AT_ONCE: usize = 32;
@@ -41,12 +41,6 @@ pub struct Lookups {
     skipped: IntCounter,
 }
 
-/// The reads of one review.
-pub struct ReviewReads<'a> {
-    lookups: &'a Lookups,
-    deadline: Instant,
-}
-
 impl Lookups {
     pub fn new(client: &Client, skipped: IntCounter) -> Result<Self, Error> {
         let (budget, slots) = (RateLimit::new(PER_SECOND, BURST), Semaphore::new(AT_ONCE));
@@ -67,52 +61,47 @@ impl Lookups {
             return true;
         }
         let deadline = Instant::now() + if cache_is_recent { SPOT_CHECK_DEADLINE } else { DEADLINE };
-        let reads = ReviewReads { lookups: self, deadline };
-        let found = reads.read(&[name], names::object::<v1::Node>(None, name), |_| Ok(())).await;
+        let found = self.read(&[name], names::object::<v1::Node>(None, name), deadline, |_| Ok(())).await;
         found.map_or(cache_is_recent, |node| node.is_none())
     }
 
-    pub fn begin(&self, now: Instant) -> ReviewReads<'_> {
-        ReviewReads { lookups: self, deadline: now + DEADLINE }
-    }
-}
-
-impl ReviewReads<'_> {
-    pub async fn node(&self, name: &str, policy: &Policy) -> Result<Option<Record>, Skipped> {
+    pub async fn node(&self, name: &str, policy: &Policy, deadline: Instant) -> Result<Option<Record>, Skipped> {
         let trim = |body: &[u8]| serde_json::from_slice(body).map(|node: NodeObject| node.trim(policy));
-        self.read(&[name], names::object::<v1::Node>(None, name), trim).await
+        self.read(&[name], names::object::<v1::Node>(None, name), deadline, trim).await
     }
 
-    pub async fn pod(&self, namespace: &str, name: &str) -> Result<Option<Pod>, Skipped> {
+    pub async fn pod(&self, namespace: &str, name: &str, deadline: Instant) -> Result<Option<Pod>, Skipped> {
         let trim = |body: &[u8]| serde_json::from_slice(body).and_then(|pod: Placement<'_>| pod.pod());
-        self.read(&[namespace, name], names::object::<v1::Pod>(Some(namespace), name), trim).await
+        self.read(&[namespace, name], names::object::<v1::Pod>(Some(namespace), name), deadline, trim).await
     }
 
     async fn read<T>(
         &self,
         names: &[&str],
         path: String,
+        deadline: Instant,
         trim: impl FnOnce(&[u8]) -> serde_json::Result<T>,
     ) -> Result<Option<T>, Skipped> {
         // Nothing can exist under such a name, and it must not reach a URL.
         if !names.iter().all(|name| is_dns_subdomain(name)) {
             return Ok(None);
         }
-        let Lookups { client, unpooled, budget, slots, skipped, .. } = self.lookups;
+        let Lookups { client, unpooled, budget, slots, skipped, .. } = self;
+        let time_left = || deadline.saturating_duration_since(Instant::now());
+        let fetch = |client: &Client| {
+            let (client, path) = (client.within(time_left()), &path);
+            async move { client.fetch(path).await.or_absent() }
+        };
         let read = async {
-            let slot = budget.spend().then(|| tokio::time::timeout_at(self.deadline, slots.acquire()));
+            let slot = budget.spend().then(|| tokio::time::timeout_at(deadline, slots.acquire()));
             let _slot = slot.ok_or(Skipped::OverBudget)?.await.map_err(|_| Skipped::OverBudget)?;
-            let reply = match self.fetch(client, &path).await {
-                Err(error) if error.may_be_of_one_server() && budget.spend() => self.fetch(unpooled, &path).await,
+            let reply = match fetch(client).await {
+                Err(error) if error.may_be_of_one_server() && budget.spend() => fetch(unpooled).await,
                 first_try => first_try,
             }?;
             Ok(reply.map(|reply| trim(&reply.body)).transpose().map_err(Error::from)?)
         };
         // Boxed, since every review would otherwise carry this rarely used future around.
         Box::pin(read).await.inspect_err(|_| skipped.inc())
-    }
-
-    async fn fetch(&self, client: &Client, path: &str) -> Result<Option<Reply>, Error> {
-        client.within(self.deadline.saturating_duration_since(Instant::now())).fetch(path).await.or_absent()
     }
 }

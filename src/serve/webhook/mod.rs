@@ -13,13 +13,7 @@ mod review;
 
 use std::sync::Arc;
 
-use axum::{
-    Router,
-    body::Body,
-    extract::State,
-    response::{IntoResponse, Response},
-    routing::post,
-};
+use axum::{Router, body::Body, extract::State, response::IntoResponse, routing::post};
 
 use super::{metrics::Metrics, rate_limit::RateLimit, webhook::refusals::Refusals};
 use crate::{
@@ -27,9 +21,9 @@ use crate::{
     observe::{Observer, node::NodeObject},
 };
 use admitted::Admitted;
+use answer::Answer;
 use body::{Bodies, Rejection};
 use lookup::Lookups;
-use review::Parsed;
 
 struct Webhook {
     observer: Arc<Observer>,
@@ -64,24 +58,20 @@ pub fn router(
         .with_state(Arc::new(webhook)))
 }
 
-async fn review_node(State(webhook): State<Arc<Webhook>>, body: Body) -> Result<Response, Rejection> {
+async fn review_node(State(webhook): State<Arc<Webhook>>, body: Body) -> Result<impl IntoResponse, Rejection> {
     let body = webhook.bodies.read(body).await?;
     let _timer = webhook.metrics.nodes.duration.start_timer();
-    Ok(match review::parse::<NodeObject>(&body.bytes)? {
-        Parsed::Expected(request, node) => nodes::review(&webhook, &request, node).await.to(&request).into_response(),
-        Parsed::Unexpected(request) => answer::Answer::unexpected().to(&request).into_response(),
-    })
+    let (request, node) = review::parse::<NodeObject>(&body.bytes)?;
+    let Some(node) = node else { return Ok(Answer::unexpected().to(&request)) };
+    Ok(nodes::review(&webhook, &request, node).await.to(&request))
 }
 
-async fn review_bind(State(webhook): State<Arc<Webhook>>, body: Body) -> Result<Response, Rejection> {
+async fn review_bind(State(webhook): State<Arc<Webhook>>, body: Body) -> Result<impl IntoResponse, Rejection> {
     let body = webhook.bodies.read(body).await?;
     let _timer = webhook.metrics.binds.duration.start_timer();
-    Ok(match review::parse::<pod::Placement<'_>>(&body.bytes)? {
-        Parsed::Expected(request, object) => {
-            binds::review(&webhook, &request, &object).await.to(&request).into_response()
-        }
-        Parsed::Unexpected(request) => answer::Answer::unexpected().to(&request).into_response(),
-    })
+    let (request, object) = review::parse::<pod::Placement<'_>>(&body.bytes)?;
+    let Some(object) = object else { return Ok(Answer::unexpected().to(&request)) };
+    Ok(binds::review(&webhook, &request, &object).await.to(&request))
 }
 
 /// Parses, judges and patches with no cluster, for the fuzzer.
@@ -92,10 +82,10 @@ pub fn fuzz_reviews(body: &[u8]) {
     let mut body = body.to_vec();
     long_strings::empty(&mut body, 400);
     let body = &body;
-    if let Ok(Parsed::Expected(_, placement)) = review::parse::<pod::Placement<'_>>(body) {
+    if let Ok((_, Some(placement))) = review::parse::<pod::Placement<'_>>(body) {
         _ = placement.pod();
     }
-    let Ok(Parsed::Expected(_, object)) = review::parse::<NodeObject>(body) else { return };
+    let Ok((_, Some(object))) = review::parse::<NodeObject>(body) else { return };
     let server =
         window::Apiserver { address: String::new(), version: version::ServerVersion::plain(version::Minor::v1(33)) };
     let (policy, Some(window)) = (Policy::default(), window::Window::of(&[server], None)) else { return };

@@ -20,13 +20,6 @@ pub struct Request<'a> {
     pub dry_run: bool,
 }
 
-#[derive(Debug, PartialEq, Eq)]
-pub enum Parsed<'a, O> {
-    Expected(Request<'a>, O),
-    /// Only the uid could be read, which is enough to let it pass.
-    Unexpected(Request<'a>),
-}
-
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Review<'a, R> {
@@ -68,23 +61,20 @@ struct UidOnly<'a> {
     uid: Cow<'a, str>,
 }
 
-pub fn parse<'a, O: Deserialize<'a>>(body: &'a [u8]) -> Result<Parsed<'a, O>, Rejection> {
+/// With no object if only the uid could be read, which is enough to let it pass.
+pub fn parse<'a, O: Deserialize<'a>>(body: &'a [u8]) -> Result<(Request<'a>, Option<O>), Rejection> {
     // Checked once here, the text need not be checked string by string.
     let body = str::from_utf8(body).map_err(|_| Rejection::NotAReview)?;
     let parsed = match request::<Whole<'a, O>>(body) {
         Some(Whole { uid, kind, operation, name, namespace, dry_run, object }) if kind.group.is_empty() => {
-            Parsed::Expected(
-                Request { uid, kind: kind.kind, operation, name, namespace, dry_run: dry_run == Some(true) },
-                object,
-            )
+            (Request { uid, kind: kind.kind, operation, name, namespace, dry_run: dry_run == Some(true) }, Some(object))
         }
         _ => {
             let UidOnly { uid, .. } = request(body).ok_or(Rejection::NotAReview)?;
-            Parsed::Unexpected(Request { uid, ..Request::default() })
+            (Request { uid, ..Request::default() }, None)
         }
     };
-    let (Parsed::Expected(request, _) | Parsed::Unexpected(request)) = &parsed;
-    if (1..=MAX_UID).contains(&request.uid.len()) { Ok(parsed) } else { Err(Rejection::NotAReview) }
+    if (1..=MAX_UID).contains(&parsed.0.uid.len()) { Ok(parsed) } else { Err(Rejection::NotAReview) }
 }
 
 fn request<'a, R: Deserialize<'a>>(body: &'a str) -> Option<R> {
@@ -118,7 +108,7 @@ mod tests {
             let request = format!(
                 r#"{{"uid":"u\"","kind":{{"group":"{group}","kind":"Node"}},"operation":"CREATE","object":{object}}}"#
             );
-            let expected = Parsed::Unexpected(Request { uid: "u\"".into(), ..Request::default() });
+            let expected = (Request { uid: "u\"".into(), ..Request::default() }, None);
             assert_eq!(parse::<u8>(review(&request).as_bytes()), Ok(expected));
         }
     }
