@@ -46,8 +46,15 @@ fn explain_tells_an_upgrade_from_a_wrong_image() {
         lab.cli("explain I-0BBB")
             .expect(1, &["refused (kubelet v1.34.0, pool refused, machine i-0bbb)", "wrong image"]);
 
+        // A kubelet would retry, and an apiserver can take longer to start than a refusal counts for.
+        let series = lab.api.items("/api/v1/namespaces/default/events?fieldSelector=reason=JoinRefused");
+        let last_tried = |seconds_ago: u64| {
+            let time = json!({ "lastTimestamp": jiff::Timestamp::now() - Duration::from_secs(seconds_ago) });
+            lab.api.patch(&format!("/api/v1/namespaces/default/events/{}", name_of(&series[0])), &time).assert_ok();
+        };
         let _new = lab.apiserver(2, "1.34");
         until_equal(|| causes(&lab, "node/tainted"), ["held-during-upgrade"]);
+        last_tried(0);
         for (machine, cause) in [("192.0.2.61", "held"), ("aws:///zone/i-0aaa", "held"), ("192.0.2.62", "refused")] {
             assert_eq!(causes(&lab, machine), [format!("{cause}-during-upgrade")]);
         }
@@ -55,10 +62,9 @@ fn explain_tells_an_upgrade_from_a_wrong_image() {
         guard.kill();
         old.restart_as("1.34");
         until_equal(|| causes(&lab, "tainted"), ["awaiting-release"]);
+        last_tried(0);
         assert_eq!(causes(&lab, "refused"), ["refusal-lifted"]);
-        let series = lab.api.items("/api/v1/namespaces/default/events?fieldSelector=reason=JoinRefused");
-        let long_ago = json!({ "lastTimestamp": jiff::Timestamp::now() - Duration::from_secs(600) });
-        lab.api.patch(&format!("/api/v1/namespaces/default/events/{}", name_of(&series[0])), &long_ago).assert_ok();
+        last_tried(600);
         assert_eq!(causes(&lab, "refused"), ["stopped-trying"]);
     });
 }
