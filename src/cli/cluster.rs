@@ -9,7 +9,7 @@ use super::program;
 use crate::{
     api::{
         Client,
-        kubeconfig::{Connection, Options, Source},
+        kubeconfig::{Options, Source},
         names::GUARD,
     },
     observe::survey::Surveyor,
@@ -81,7 +81,7 @@ impl ClusterFlags {
         identity: &mut Identity,
     ) -> Result<Cluster> {
         (identity.context, identity.server) = source.target(context.map(String::as_str));
-        let Connection { client, .. } = source.connect(&self.options(context)).await?;
+        let client = source.client(&self.options(context)).await?;
         Ok(Cluster {
             client: client.for_commands(self.request_timeout.filter(|timeout| !timeout.is_zero())),
             namespace: self.namespace.clone(),
@@ -96,7 +96,7 @@ impl ClusterFlags {
             bail!("serve takes no --request-timeout: its deadlines follow from those of the apiserver's calls");
         }
         let options = self.options(self.only_context()?);
-        Ok(Source::read(self.kubeconfig.clone())?.connect(&options).await?.client)
+        Ok(Source::read(self.kubeconfig.clone())?.client(&options).await?)
     }
 
     fn only_context(&self) -> Result<Option<&String>> {

@@ -4,6 +4,7 @@ use std::{env, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use futures::{StreamExt, stream};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::Serialize;
 use tokio::time::timeout;
 
@@ -25,6 +26,8 @@ use crate::{
 
 /// Each cluster takes a few dozen connections for a moment.
 const AT_ONCE: usize = 50;
+/// Enough for that many, and the most that macOS grants.
+const OPEN_FILES: u64 = 10_240;
 /// A plugin may be waiting for a login in a browser, which must not keep back the other clusters' rows.
 const PLUGIN_DEADLINE: Duration = Duration::from_secs(60);
 const DETAILS_WIDTH: usize = 90;
@@ -120,6 +123,7 @@ impl<'a> Fleet<'a> {
         format: Format,
         examine: impl AsyncFn(&Cluster) -> Result<(T, Result<Answer>)>,
     ) -> Result<Answer> {
+        allow_more_connections();
         let ask_one = async |context: &String| {
             let mut identity = Identity::default();
             let connect = timeout(PLUGIN_DEADLINE, self.flags.connect_to(&self.source, Some(context), &mut identity));
@@ -144,6 +148,13 @@ impl<'a> Fleet<'a> {
         output::print(&format.render(&outcomes, |outcomes| table(outcomes, format.is_wide()))?)?;
         Ok(outcomes.iter().map(|outcome| outcome.answer).max().unwrap_or(Answer::CouldNotTell))
     }
+}
+
+/// The soft limit is as low as 256, and a sample that cannot be taken might have shown an old apiserver.
+fn allow_more_connections() {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let wanted = maximum.map_or(OPEN_FILES, |maximum| maximum.min(OPEN_FILES));
+    _ = setrlimit(Resource::Nofile, Rlimit { current: current.map(|current| current.max(wanted)), maximum });
 }
 
 fn table<T: Summarized>(outcomes: &[Outcome<T>], wide: bool) -> Page {

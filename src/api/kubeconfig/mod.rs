@@ -39,10 +39,6 @@ pub struct Options {
     pub as_groups: Vec<String>,
 }
 
-pub struct Connection {
-    pub client: Client,
-}
-
 impl Source {
     pub fn read(explicit: Option<PathBuf>) -> Result<Self, Error> {
         let paths = explicit.map_or_else(default_paths, |path| vec![path]);
@@ -64,10 +60,6 @@ impl Source {
         let server = self.config(context).ok().map(|(config, _)| shown(&config.cluster_url));
         let written = || self.entries(context).ok()?.0.server.as_deref().map(|server| printable(server, 300));
         (self.context_name(context).map(str::to_owned), server.or_else(written))
-    }
-
-    pub async fn connect(&self, options: &Options) -> Result<Connection, Error> {
-        Ok(Connection { client: self.client(options).await? })
     }
 
     /// A credential plugin runs on a thread of its own, for as long as it takes.

@@ -1,9 +1,13 @@
 //! Many contexts at once. They are one real cluster under several names, beside some that are dead.
 
-use std::{fs, net::TcpListener, os::unix::fs::PermissionsExt};
+use std::{fs, net::TcpListener, os::unix::fs::PermissionsExt, process::Command};
 
 use crate::{
-    lab::{self, ADMIN_TOKEN, BALANCER, cli::cli_as},
+    lab::{
+        self, ADMIN_TOKEN, BALANCER,
+        cli::{Run, cli_as},
+        guard::binary,
+    },
     prelude::*,
 };
 
@@ -60,7 +64,9 @@ fn a_fleet_is_asked_side_by_side_and_gives_one_row_each_and_the_worst_status() {
             assert_eq!(*row, format!("prod-{n} {real} ok 1.33 1.30-1.33 (2) none 1.34 blocked gpu: 1 kubelet on 1.30"));
         }
 
-        cli_as(&fleet, "status --context prod-1 --context prod-2").expect(0, &["prod-1", "prod-2"]);
+        let mut few_files = Command::new("sh");
+        few_files.args(["-c", "ulimit -Sn 12 && exec \"$0\" status --context prod-1 --context prod-2"]).arg(binary());
+        Run::of(few_files.env("KUBECONFIG", &fleet)).expect(0, &["prod-1", "prod-2"]);
         cli_as(&fleet, "check --context prod-1 --context prod-2").expect(1, &["1.34 blocked"]);
         let results = cli_as(&fleet, "check --context prod-2 --context dead -n guard -o json").expect(2, &[]).json();
         assert_eq!(results[0]["cluster"], json!({ "context": "dead", "server": "https://127.0.0.1:1" }));
