@@ -232,8 +232,7 @@ fn plugin(name: &str, statuses: &[Value]) -> (String, impl Fn() -> usize + use<>
     let version = "client.authentication.k8s.io/v1";
     let line = |status| format!("{}\n", json!({ "apiVersion": version, "kind": "ExecCredential", "status": status }));
     let (runs, answers) = (lab::write(&format!("{name}.runs"), ""), statuses.iter().map(line).collect::<String>());
-    let script =
-        r#"echo "$KUBERNETES_EXEC_INFO" >> "$0"; printf %s "$ANSWERS" | head -n "$(wc -l < "$0")" | tail -n 1"#;
+    let script = r#"echo $KUBERNETES_EXEC_INFO >> "$0"; printf %s "$ANSWERS" | head -n "$(wc -l < "$0")" | tail -n 1"#;
     let exec = json!({
         "apiVersion": version, "interactiveMode": "IfAvailable", "command": "sh", "args": ["-c", script, runs],
         "env": [{ "name": "ANSWERS", "value": answers }, { "name": "EMPTY", "value": "" }],
@@ -261,12 +260,12 @@ fn a_credential_plugin_runs_once_and_again_when_its_certificate_expires() {
         for status in [lasting(3600), json!({ "token": ADMIN_TOKEN })] {
             let (kubeconfig, runs) = plugin("once", &[status]);
             kubectl(&kubeconfig, &[]).expect(0, &[]);
-            let by_kubectl = runs();
+            assert_eq!(runs(), 1);
             check(&kubeconfig, &[]).expect(0, &["Yes"]);
-            assert_eq!(runs(), by_kubectl + 1);
+            assert_eq!(runs(), 2);
             let asked = fs::read_to_string(lab::path("once.runs")).unwrap();
             let asked: Vec<Value> = asked.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-            assert_eq!(asked[0], asked[by_kubectl], "the plugin is asked as kubectl asks it");
+            assert_eq!(asked[0], asked[1], "the plugin is asked as kubectl asks it");
         }
 
         // The second does not say when it expires, so only a 401 tells.
