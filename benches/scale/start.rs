@@ -1,10 +1,10 @@
 //! The time to readiness, and the memory that listing takes.
 
-use std::time::Instant;
+use std::{fs, time::Instant};
 
 use crate::{
     fleet::{Bench, Running, name, start_guard},
-    lab::{ADMIN_TOKEN, BALANCER, api::Api, wait::until},
+    lab::{self, ADMIN_TOKEN, BALANCER, api::Api, process::log_of, wait::until},
     results::{Results, Target::AtMost},
     samples::{Samples, interleaved, rounds},
 };
@@ -23,6 +23,7 @@ fn bare_list() -> usize {
 
 pub fn time_and_memory(bench: &mut Bench, results: &Results) {
     results.figure("A Node's JSON, KiB", &(bare_list() as f64 / bench.nodes as f64 / 1024.0).into());
+    let log_before = fs::read_to_string(lab::path("logs/guard-1")).unwrap_or_default().len();
     let [[list], [start]] = interleaved(22, |contender| {
         let started = Instant::now();
         let _guard = if contender == 0 { (bare_list(), None).1 } else { Some(Running(start_guard(1, &[]))) };
@@ -31,11 +32,14 @@ pub fn time_and_memory(bench: &mut Bench, results: &Results) {
     results.figure("Bare paged list, s", &list);
     results.figure("Start to ready, s", &start);
     results.against("Start to ready ÷ bare list", &start.over(&list), AtMost(1.5));
+    // A long first list is no cause for a warning. Earlier parts' guards wrote to the same log.
+    let log = log_of("guard-1");
+    let alarms = log[log_before..].lines().filter(|line| line.contains("blind")).inspect(|line| eprintln!("{line}"));
+    results.against("Log lines that call a starting guard blind", &(alarms.count() as f64).into(), AtMost(0.0));
 
     let mut peaks = Samples::default();
     for round in rounds(30) {
         let guard = bench.guard();
-        assert!(!guard.0.log().contains("blind"), "a long first list is no cause for a warning");
         // A restarted apiserver cannot resume a watch from before a change that the guard missed.
         guard.0.freeze();
         bench.apiserver.kill();
