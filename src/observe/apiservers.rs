@@ -21,7 +21,10 @@ use crate::{
         follow::{Query, follow_one, hold},
         names::DEFAULT_NAMESPACE,
     },
-    policy::roster::{LastProbe, Origin, Roster, Timing},
+    policy::{
+        roster::{LastProbe, Origin, Roster, Timing},
+        version::ServerVersion,
+    },
     stored::status::Stored,
 };
 
@@ -215,8 +218,11 @@ impl Apiservers {
                 return;
             };
             let first_contact = self.known().roster.is_first_contact(address, Instant::now().into_std());
+            let glimpse = |version: &ServerVersion| {
+                self.known.send_modify(|known| known.roster.glimpsed(address, version, Instant::now().into_std()));
+            };
             let samples = match client {
-                Ok(client) => probe::sample(client, first_contact).await,
+                Ok(client) => probe::sample(client, first_contact, glimpse).await,
                 Err(error) => Err(error.clone()),
             };
             match (&samples, before) {

@@ -34,10 +34,15 @@ pub async fn ask(client: &Client) -> Result<ServerVersion, Error> {
         .ok_or_else(|| Error::Unreadable(format!("gitVersion is {git_version:?}")))
 }
 
-/// One answer, or many at first contact.
-pub async fn sample(client: &Client, first_contact: bool) -> Result<Vec<ServerVersion>, Error> {
+/// One answer, or many at first contact. Those take a while, so `glimpse` gets the first of them at once.
+pub async fn sample(
+    client: &Client,
+    first_contact: bool,
+    glimpse: impl FnOnce(&ServerVersion),
+) -> Result<Vec<ServerVersion>, Error> {
     let mut samples = vec![ask(client).await?];
     if first_contact {
+        glimpse(&samples[0]);
         let more = stream::iter(1..FIRST_CONTACT_SAMPLES).map(|_| ask(client)).buffer_unordered(SAMPLES_AT_ONCE);
         let more: Vec<_> = more.take_until(tokio::time::sleep(SAMPLING_DEADLINE)).collect().await;
         samples.extend(more.into_iter().flatten());

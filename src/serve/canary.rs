@@ -7,7 +7,7 @@ use std::{sync::Arc, time::Duration};
 
 use http::{StatusCode, header::WARNING};
 use serde_json::json;
-use tokio::sync::watch;
+use tokio::{sync::watch, time::Instant};
 
 use crate::{
     api::{Client, Patch},
@@ -16,6 +16,8 @@ use crate::{
 
 pub const ANSWER: &str = "kube-skew-guard canary reached the webhook";
 const INTERVAL: Duration = Duration::from_secs(10);
+/// The first replica cannot be called until it has its certificate and is in the Service.
+const START_UP: Duration = Duration::from_secs(15);
 const RETRY: Duration = Duration::from_secs(2);
 /// Longer than any webhook timeout, so that the result tells a lost call from a slow apiserver.
 const DEADLINE: Duration = Duration::from_secs(35);
@@ -23,6 +25,7 @@ const DEADLINE: Duration = Duration::from_secs(35);
 pub async fn run(client: Client, namespace: String, result: Arc<watch::Sender<Canary>>) {
     let client = client.within(DEADLINE);
     let path = format!("{}?dryRun=All", status::path(&namespace));
+    let started = Instant::now();
     loop {
         let canary = match client.patch(&path, Patch::Merge(&json!({}))).await {
             Ok(reply)
@@ -37,6 +40,8 @@ pub async fn run(client: Client, namespace: String, result: Arc<watch::Sender<Ca
             Err(error) if error.is(StatusCode::NOT_FOUND) => Canary::Untried,
             Err(error) => Canary::Failing(error.to_string()),
         };
+        let is_starting = *result.borrow() == Canary::Untried && started.elapsed() < START_UP;
+        let canary = if is_starting && canary != Canary::Reached { Canary::Untried } else { canary };
         let pause = if canary == Canary::Reached { INTERVAL } else { RETRY };
         if result.send_replace(canary.clone()) != canary {
             match canary {

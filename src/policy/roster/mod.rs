@@ -182,6 +182,17 @@ impl Roster {
         self.records.get(address).is_some_and(|record| record.inherited || self.versions(record, now).next().is_none())
     }
 
+    /// The first of many samples. It counts at once, but the address is not taken to be known until `answered`.
+    pub fn glimpsed(&mut self, address: &str, version: &ServerVersion, now: Instant) {
+        let limit = self.timing.silent_limit;
+        if let Some(record) = self.records.get_mut(address) {
+            let counts = record.silent_for(now) < limit;
+            record.versions.retain(|seen| counts && seen.version != *version);
+            record.versions.push(Seen::now(version));
+            record.last_sign = now;
+        }
+    }
+
     pub fn answered(&mut self, address: &str, samples: &[ServerVersion], now: Instant) {
         let is_known =
             |record: &Record, version: &ServerVersion| record.versions.iter().any(|seen| seen.version == *version);

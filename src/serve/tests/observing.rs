@@ -76,7 +76,8 @@ async fn at_rest_a_replica_asks_for_versions_26_times_a_minute_and_stays_settled
 #[tokio::test(start_paused = true)]
 async fn from_rest_an_older_apiserver_is_seen_at_once_if_it_is_listed_or_restarts_and_soon_if_it_is_hidden() {
     let listed: fn(&Scripted) = |server| {
-        server.always("192.0.2.4:6443 /version", version(33));
+        server.once("192.0.2.4:6443 /version", version(33));
+        server.always("192.0.2.4:6443 /version", version(33).after(seconds(1)));
         list_apiservers(server, &[1, 2, 3, 4]);
     };
     let restarted = |server: &Scripted| {
