@@ -298,7 +298,7 @@ spec:
               app.kubernetes.io/component: guard
       containers:
         - name: guard
-          image: "set-the-image.invalid/kube-skew-guard:0.1.0"
+          image: "set-the-image.invalid/kube-skew-guard:0.2.0"
           imagePullPolicy: "IfNotPresent"
           resources:
             limits:
