@@ -11,6 +11,7 @@ fn both_replicas_come_to_rest_and_see_an_older_apiserver_that_is_listed_or_resta
         let all = |series: &str, value| guards.iter().for_each(|guard| guard.wait_for_metric(series, value));
         lab.api.join_fleet(2, "1.33");
         all("at_rest", 1);
+        throughout(GRACE, "they stay at rest", || guards.iter().all(|guard| guard.metric("at_rest") == 1.0));
         lab.cli("status").expect(0, &["as published by the running guard"]);
 
         first.kill();

@@ -107,10 +107,10 @@ impl Query {
         Ok(request.map_err(Error::setup)?.uri().to_string())
     }
 
-    fn watch(&self, version: &str) -> Result<String, Error> {
+    fn watch(&self, version: &str, bookmarks: bool) -> Result<String, Error> {
         let params::ListParams { field_selector, label_selector, .. } = self.params.clone();
         let timeout = self.watch_length.as_secs().try_into().ok();
-        let params = params::WatchParams { field_selector, label_selector, timeout, ..Default::default() };
+        let params = params::WatchParams { field_selector, label_selector, timeout, bookmarks, ..Default::default() };
         Ok(self.collection.watch(&params, version).map_err(Error::setup)?.uri().to_string())
     }
 }
@@ -245,7 +245,7 @@ async fn watch<T: Followed, U>(
     trim: impl Fn(T) -> U,
     mut sink: impl FnMut(Change<U>),
 ) -> Result<(), Error> {
-    let mut events = pin!(client.within(LATENESS).watch::<T>(&query.watch(version)?).await?);
+    let mut events = pin!(client.within(LATENESS).watch::<T>(&query.watch(version, true)?).await?);
     sink(Change::Contact);
     let overdue = Instant::now() + query.watch_deadline();
     let late = |_| Error::Timeout { server: client.server(), deadline: query.watch_deadline() };
@@ -300,8 +300,9 @@ pub async fn hold(
     length: Duration,
 ) -> Result<impl Future<Output = Result<(), Error>> + use<>, Error> {
     let (started, query, server) = (Instant::now(), query.clone().lasting(length), client.server());
-    // Version 0 is whatever the server has in its cache.
-    let events = client.within(LATENESS).watch::<IgnoredAny>(&query.watch("0")?).await?;
+    // Version 0 is whatever the server has in its cache. With bookmarks, 1.34 takes that for a streaming list, which
+    // fails on an older etcd.
+    let events = client.within(LATENESS).watch::<IgnoredAny>(&query.watch("0", false)?).await?;
     Ok(async move {
         let deadline = query.watch_deadline();
         match timeout_at(started + deadline, events.try_for_each(async |_| Ok(()))).await {
