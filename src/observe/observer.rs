@@ -86,17 +86,16 @@ impl Observer {
         }
     }
 
-    /// What start-up still waits for. Readiness implies a view that takes in all of it.
+    /// What start-up still waits for. Readiness implies a view that takes in all of it. An apiserver that turns up
+    /// later is not awaited: every replica would leave the Service at once, in the middle of an upgrade.
     pub fn awaited(&self) -> Option<&'static str> {
         if !self.inputs.lock().has_stored_view {
             Some("the status ConfigMap has not been read")
         } else if self.cache_age().is_none() {
             Some("the Nodes have not been listed")
-        } else if !self.apiservers.known().first_round_done() {
-            Some("the apiservers have not all been asked")
         } else {
             self.look();
-            None
+            (!self.has_started()).then_some("the apiservers have not all been asked")
         }
     }
 
@@ -209,16 +208,20 @@ impl Observer {
         };
         let paused = inputs.pause.as_ref().is_some_and(|pause| pause.in_force(Timestamp::now()).is_some());
         let enforcement = if paused { Enforcement::Paused } else { Enforcement::On };
-        {
+        let is_news = {
             let snapshot = self.snapshot();
-            if *snapshot.context().view == view && snapshot.context().enforcement == enforcement {
+            let before = snapshot.context();
+            if *before.view == view && before.enforcement == enforcement {
                 return view;
             }
-        }
+            let as_logged = |view: &View| (view.state(), view.window().map(|w| (w.min, w.max, w.oldest.clone())));
+            as_logged(before.view) != as_logged(&view) || before.enforcement != enforcement
+        };
         match &view {
             // Every start begins so, and a list that fails is logged as such.
             View::Blind(_) if inputs.node_contact.is_none() || !inputs.has_started => {}
             View::Blind(why) => tracing::warn!(%why, paused, "blind: admitting everything and changing no hold"),
+            _ if !is_news => {}
             View::Settling(window) | View::Settled(window) => tracing::info!(
                 state = view.state(), min = %window.min, max = %window.max, oldest = %window.oldest, paused, "view changed"
             ),

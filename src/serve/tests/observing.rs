@@ -138,3 +138,12 @@ async fn a_late_join_is_held_though_the_old_apiserver_is_the_last_to_answer() {
     sleep(seconds(5)).await;
     assert_eq!(hold(&server, "late"), "join");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_replica_stays_ready_while_it_waits_for_a_new_apiservers_first_answer() {
+    let (server, guard) = at_rest().await;
+    server.always("192.0.2.4:6443", Answer::hang());
+    list_apiservers(&server, &[1, 2, 3, 4]);
+    sleep(MOMENT).await;
+    assert_eq!((guard.observer.look().state(), guard.observer.awaited()), ("settling", None));
+}
