@@ -130,7 +130,7 @@ pub fn scheduler(bench: &mut Bench, results: &Results) {
         in_parallel(8, 0..PODS_A_ROUND, |number| {
             assert!(bench.api.post(&pods(contender), &pod(&format!("p{number}"))).is_ok())
         });
-        let mut binds = bench.watch(&pods(contender), "fieldSelector=spec.nodeName!=");
+        let mut binds = bench.api.changes(&pods(contender), "fieldSelector=spec.nodeName!=");
         scheduler.thaw();
         binds.next().unwrap();
         let started = Instant::now();

@@ -116,13 +116,6 @@ impl Bench {
         guard.wait_for_metric("leader", 1);
         Running(guard)
     }
-
-    /// The objects of events from now on.
-    pub fn watch(&self, collection: &str, selector: &str) -> impl Iterator<Item = Value> + use<> {
-        let now = self.api.read(&format!("{collection}?limit=1"));
-        let version = now["metadata"]["resourceVersion"].as_str().unwrap();
-        self.api.watch(&format!("{collection}?watch=1&timeoutSeconds=300&resourceVersion={version}&{selector}"))
-    }
 }
 
 /// Stopped gracefully when dropped, so that the next guard need not wait for the Lease.

@@ -31,7 +31,7 @@ fn set_pause(bench: &Bench, paused: bool) {
 
 pub fn hold(bench: &mut Bench, results: &Results) {
     let guards = [bench.guard(), Running(start_guard(2, &[]))];
-    let mut changes = bench.watch("/api/v1/nodes", "");
+    let mut changes = bench.api.changes("/api/v1/nodes", "");
     for (title, version, wanted, limit) in [("held", "1.34", 3, 1000.0), ("released", "v1.33.4", 0, 2000.0)] {
         let time = |number: usize| {
             let (name, started) = (name(number), Instant::now());
@@ -67,7 +67,8 @@ pub fn release(bench: &mut Bench, results: &Results) {
         in_parallel(32, 1..held + 1, |number| assert!(bench.api.patch(&node_path(&name(number)), &patch).is_ok()))
     };
     let until_all_are = |reason: &str, paused: bool| {
-        let mut events = bench.watch("/api/v1/namespaces/default/events", &format!("fieldSelector=reason={reason}"));
+        let mut events =
+            bench.api.changes("/api/v1/namespaces/default/events", &format!("fieldSelector=reason={reason}"));
         let started = Instant::now();
         set_pause(bench, paused);
         events.nth(held - 1).unwrap();

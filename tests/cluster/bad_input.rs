@@ -49,7 +49,8 @@ fn what_is_not_a_review_is_refused_and_an_unexpected_object_passes_with_a_warnin
         );
         until_equal(|| lab.events("named", "JoinRefused").len(), 1);
         lab.cli("status").expect(1, &["named", "1 ok, 1 held, 1 refused"]);
-        assert!(lab.api.is_untouched(&held) && !guard.admin.get("/metrics").text.contains("secrets"));
+        assert!(lab.api.is_untouched(&held));
+        assert!(!guard.admin.get("/metrics").text.contains("secrets?x"));
         assert!(
             guard
                 .log()

@@ -3,7 +3,7 @@
 use std::{
     io::{BufRead, BufReader},
     sync::Arc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use rustls::crypto::{CryptoProvider, ring};
@@ -123,12 +123,31 @@ impl Api {
         self.send("DELETE", path, "application/json", b"")
     }
 
-    /// The objects of a watch's events.
-    pub fn watch(&self, path: &str) -> impl Iterator<Item = Value> + use<> {
-        let response = self.open("GET", path, "application/json", b"").unwrap();
-        assert_eq!(response.status(), 200);
-        let lines = BufReader::new(response.into_body().into_reader()).lines().map_while(Result::ok);
-        lines.map_while(|line| Some(serde_json::from_str::<Value>(&line).ok()?["object"].take()))
+    /// Every change to a collection from now on, for ten minutes. A busy apiserver cuts off a watch that falls
+    /// behind, so this goes on from the last change.
+    pub fn changes(&self, collection: &str, selector: &str) -> impl Iterator<Item = Value> + use<> {
+        let version_of = |object: &Value| object["metadata"]["resourceVersion"].as_str().unwrap().to_owned();
+        let (api, started) = (self.clone(), Instant::now());
+        let path = format!("{collection}?watch=1&timeoutSeconds=600&{selector}&resourceVersion=");
+        let mut version = version_of(&self.read(&format!("{collection}?limit=1")));
+        let mut objects = self.watch_from(&path, &version);
+        std::iter::from_fn(move || {
+            loop {
+                match objects.as_mut()?.next() {
+                    Some(object) => {
+                        version = version_of(&object);
+                        return Some(object);
+                    }
+                    None if started.elapsed().as_secs() >= 600 => return None,
+                    None => objects = api.watch_from(&path, &version),
+                }
+            }
+        })
+    }
+
+    fn watch_from(&self, path: &str, version: &str) -> Option<impl Iterator<Item = Value> + use<>> {
+        let response = self.open("GET", &format!("{path}{version}"), "application/json", b"").ok();
+        response.filter(|response| response.status() == 200).map(objects_of)
     }
 
     fn open(
@@ -144,6 +163,11 @@ impl Api {
         }
         self.agent.run(request.header("Content-Type", media_type).body(body)?)
     }
+}
+
+fn objects_of(watch: http::Response<ureq::Body>) -> impl Iterator<Item = Value> {
+    let lines = BufReader::new(watch.into_body().into_reader()).lines().map_while(Result::ok);
+    lines.map_while(|line| Some(serde_json::from_str::<Value>(&line).ok()?["object"].take()))
 }
 
 impl Reply {

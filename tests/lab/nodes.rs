@@ -143,8 +143,8 @@ impl History {
 
 impl Api {
     pub fn record_taints(&self) -> History {
-        let (history, nodes) =
-            (Arc::new(Mutex::new(BTreeMap::new())), self.watch("/api/v1/nodes?watch=1&resourceVersion=0"));
+        let (history, changes) = (Arc::new(Mutex::new(BTreeMap::new())), self.changes("/api/v1/nodes", ""));
+        let nodes = self.read("/api/v1/nodes")["items"].as_array().unwrap().clone().into_iter().chain(changes);
         let recorded = History(history.clone());
         thread::spawn(move || {
             for node in nodes {

@@ -95,7 +95,7 @@ fn leader_fails_in_mid_release(fail: impl FnOnce(&mut Guard), recover: impl FnOn
         new.api.join(&format!("early-{number}"), "1.34");
     }
 
-    let mut changes = new.api.watch("/api/v1/nodes?watch=1&resourceVersion=0");
+    let mut changes = new.api.changes("/api/v1/nodes", "");
     thread::scope(|scope| {
         scope.spawn(|| old.restart_as("1.34"));
         changes.find(|node| marks(node) == 0).unwrap();
