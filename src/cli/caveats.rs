@@ -72,13 +72,16 @@ impl Caveats {
 
     /// One message for each component and version, since kube-proxy has a pod on every Node.
     fn add_components(&mut self, components: Vec<Judged<'_>>) {
-        let mut alike: BTreeMap<_, (Judged<'_>, usize)> = BTreeMap::new();
+        let mut alike: BTreeMap<_, (Judged<'_>, Vec<String>)> = BTreeMap::new();
         for judged in components.into_iter().filter(|judged| judged.verdict != Verdict::Inside) {
-            alike.entry((judged.kind, judged.pod.minor)).and_modify(|(_, more)| *more += 1).or_insert((judged, 0));
+            let entry = alike.entry((judged.kind, judged.pod.minor));
+            entry.and_modify(|(_, more)| more.push(judged.pod.name.to_string())).or_insert((judged, Vec::new()));
         }
         for (first, more) in alike.into_values() {
-            let more = if more == 0 { String::new() } else { format!(" (and {} like it)", count(more, "more pod")) };
-            let message = format!("{first}{more}");
+            let message = match more.len() {
+                0 => first.to_string(),
+                pods => format!("{first} (and {} like it: {})", count(pods, "more pod"), some_of(&more)),
+            };
             match first.verdict {
                 _ if first.kind.is_only_a_note() => self.notes.push(message),
                 Verdict::Unread => self.add(Kind::Unread, [message]),
@@ -164,5 +167,13 @@ mod tests {
         assert_eq!(kinds(hidden, worker(33), vec![]), (vec![Kind::Unproven], 1));
         let paused = ControlPlane { pause: Some(Pause::until(jiff::Timestamp::MAX)), ..plane() };
         assert_eq!(kinds(paused, worker(33), vec![]), (vec![Kind::Paused], 1));
+    }
+
+    #[test]
+    fn pods_that_are_alike_share_a_note_that_names_them() {
+        let unread = |name: &str| Pod { name: name.into(), minor: None, ..component_pod(KubeProxy, "worker", 33) };
+        let survey = survey(control_plane(&[33]), [worker(33)], ["a", "b", "c"].map(unread).into());
+        let notes = Caveats::of(&survey, Strict { strict: false }).notes;
+        assert!(notes.len() == 1 && notes[0].contains("pod a") && notes[0].ends_with("like it: b, c)"), "{notes:?}");
     }
 }

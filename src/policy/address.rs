@@ -94,6 +94,11 @@ impl Address {
         self.origin.is_expected(self.listed)
     }
 
+    /// It should be there, and has never answered.
+    pub fn is_unheard(&self) -> bool {
+        self.is_expected() && self.seconds_since_answer.is_none()
+    }
+
     pub fn is_answering(&self) -> bool {
         self.error.is_none() && self.seconds_since_answer.is_some()
     }

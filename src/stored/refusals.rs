@@ -35,7 +35,7 @@ pub struct Refusal {
     pub addresses: Vec<String>,
     pub pool: Option<String>,
     pub kubelet_version: String,
-    /// The address of the apiserver that it does not suit.
+    /// The address of the apiserver that it does not suit. Empty if that one has just been replaced.
     pub apiserver: String,
     pub message: String,
     pub first_seen: Timestamp,
@@ -66,7 +66,7 @@ impl Refusal {
             addresses,
             pool: node.pool.clone(),
             kubelet_version: node.kubelet_version.clone(),
-            apiserver: reason.blocker.address.clone(),
+            apiserver: if reason.lapses_within.is_some() { String::new() } else { reason.blocker.address.clone() },
             message: String::new(),
             first_seen: now,
             last_seen: now,

@@ -25,7 +25,7 @@ pub struct Cell(String);
 
 impl Cell {
     pub fn styled(style: Style, text: impl AsRef<str>) -> Self {
-        Self(format!("{style}{}{style:#}", printable(text.as_ref(), 2000)))
+        Self(format!("{style}{}{style:#}", printable(text.as_ref(), usize::MAX)))
     }
 }
 

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde::Serialize;
 
-use super::{Page, note, print};
+use super::{Page, note, print, some_of};
 use crate::{
     cli::{Answer, Cluster, Identity},
     text::printable,
@@ -54,6 +54,11 @@ impl Format {
         self.output == Kind::Wide
     }
 
+    /// All of them under `-o wide`.
+    pub fn names(self, names: &[String]) -> String {
+        if self.is_wide() { names.join(", ") } else { some_of(names) }
+    }
+
     /// Prints a command's one result. An error in `answer` goes with the report, which says what could be seen.
     pub fn conclude<T: Serialize>(
         self,
@@ -68,7 +73,10 @@ impl Format {
     pub fn show<T: Serialize>(self, outcome: &Outcome<T>, as_text: impl FnOnce(&T) -> Page) -> Result<Answer> {
         print(&self.render(outcome, |outcome| outcome.page(as_text))?)?;
         if let Some(error) = &outcome.error {
-            note(&format!("error: {error}"));
+            // With no report, nothing else would say which cluster this was.
+            let is_unnamed = outcome.report.is_none() && !self.is_data() && outcome.cluster.server.is_some();
+            let cluster = is_unnamed.then(|| format!(" [cluster: {}]", printable(&outcome.cluster.to_string(), 500)));
+            note(&format!("error: {error}{}", cluster.unwrap_or_default()));
         }
         Ok(outcome.answer)
     }

@@ -33,12 +33,17 @@ pub fn weigh<'n>(plane: &mut ControlPlane, pods: &[Pod], node: impl Fn(&str) -> 
     // Not their sum: a Node with two interfaces may be among both.
     let shown = asked.max(running.iter().filter(|pod| pod.minor.is_some()).count()).max(1);
     // A dead address can stay listed, so the slice counts only for want of the Leases.
-    let expected = plane.renewing.as_ref().map_or_else(|| direct().filter(|a| a.listed).count(), Vec::len);
+    let leases = plane.renewing.as_ref().map(Vec::len).filter(|leases| *leases > 0);
+    let expected = leases.unwrap_or_else(|| direct().filter(|a| a.listed).count());
     let expected = expected.max(running.len());
     if expected > shown {
+        let way_in = match plane.source {
+            Source::Sampled => "reach the others",
+            Source::Published | Source::Probed => "name the others with --apiserver, or reach them",
+        };
         let note = format!(
             "unproven: {} are running, but the version of only {shown} could be checked; \
-             name the others with --apiserver, or reach them through a proxy-url in the kubeconfig",
+             {way_in} through a proxy-url in the kubeconfig",
             count(expected, "apiserver")
         );
         plane.notes.push(note.clone());
@@ -141,10 +146,19 @@ mod tests {
 
     #[test]
     fn without_the_leases_the_slice_says_how_many_there_are() {
-        let mut plane = ControlPlane { renewing: None, ..from_a_laptop() };
-        let unreached =
-            Address { versions: vec![], seconds_since_answer: None, ..control_plane(&[33]).addresses.remove(0) };
-        plane.addresses.extend([unreached.clone(), unreached]);
-        assert!(weighed(plane, &[], &[]).unproven.unwrap().starts_with("unproven: 2 apiservers"));
+        for renewing in [None, Some(Vec::new())] {
+            let mut plane = ControlPlane { renewing, ..from_a_laptop() };
+            let unreached =
+                Address { versions: vec![], seconds_since_answer: None, ..control_plane(&[33]).addresses.remove(0) };
+            plane.addresses.extend([unreached.clone(), unreached]);
+            assert!(weighed(plane, &[], &[]).unproven.unwrap().starts_with("unproven: 2 apiservers"));
+        }
+    }
+
+    #[test]
+    fn whoever_can_reach_no_apiserver_is_not_told_to_name_them() {
+        let advice = |plane| weighed(plane, &[], &[]).unproven.unwrap();
+        assert!(advice(from_a_laptop()).contains("proxy-url") && !advice(from_a_laptop()).contains("--apiserver"));
+        assert!(advice(ControlPlane { source: Source::Probed, ..from_a_laptop() }).contains("--apiserver"));
     }
 }

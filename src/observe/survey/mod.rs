@@ -74,6 +74,12 @@ impl Survey {
     pub fn is_still_refused(&self, refusal: &Refusal) -> bool {
         self.plane.is_still_trying(refusal) && self.node(&refusal.name).is_none()
     }
+
+    /// How many machines the guard is refusing besides these. Events lag in a mass refusal, or may be unreadable.
+    pub fn refused_besides(&self, refusals: &[Refusal]) -> usize {
+        let on_record = refusals.iter().filter(|refusal| self.plane.is_still_trying(refusal)).count();
+        self.plane.guard.as_ref().map_or(0, |guard| guard.refused_machines).saturating_sub(on_record)
+    }
 }
 
 fn find<'a>(records: &'a [Record], name: &str) -> Option<&'a Node> {

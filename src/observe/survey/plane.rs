@@ -12,6 +12,8 @@ use crate::{
     policy::{
         address::Address,
         decide::Enforcement,
+        node::Node,
+        reason::Reason,
         settings::Policy,
         view::View,
         window::{Apiserver, Window},
@@ -100,6 +102,17 @@ impl ControlPlane {
     /// Without the version that an upgraded apiserver keeps for a while.
     pub fn serving_now(&self) -> Vec<Apiserver> {
         [Address::current(&self.addresses), self.known_from_pods.clone()].concat()
+    }
+
+    /// What the apiservers that could not be asked allow. A running guard's `view` may be wider.
+    pub fn window_by_pods(&self) -> Option<Window> {
+        Window::of(&self.known_from_pods, None)
+    }
+
+    /// Why a kubelet does not suit some apiserver, whether or not a guard knows of that one.
+    pub fn skew_of(&self, node: &Node) -> Option<Reason> {
+        let seen = self.view.window().and_then(|window| Reason::of(node, window));
+        seen.or_else(|| Reason::of(node, &self.window_by_pods()?))
     }
 
     pub fn paused_until(&self) -> Option<Timestamp> {

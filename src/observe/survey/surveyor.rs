@@ -23,6 +23,7 @@ use crate::{
 };
 
 const DEADLINE: Duration = Duration::from_secs(5);
+const NEXT_LOOK: Duration = Duration::from_millis(500);
 /// An apiserver renews its identity Lease every 10 s, and leaves it behind when it stops.
 const RENEWING: Duration = Duration::from_secs(20);
 
@@ -57,7 +58,13 @@ impl<'a> Surveyor<'a> {
     }
 
     pub async fn survey(&mut self) -> Result<Survey, Error> {
-        let plane = self.look().await?;
+        let (mut plane, deadline) = (self.look().await?, Instant::now() + DEADLINE);
+        // A guard may publish between finding an apiserver and its first answer.
+        let is_being_asked = |address: &Address| address.is_unheard() && address.error.is_none();
+        while plane.addresses.iter().any(is_being_asked) && Instant::now() < deadline {
+            tokio::time::sleep(NEXT_LOOK).await;
+            plane = self.look().await?;
+        }
         let trim = self.trim(&plane);
         let (nodes, pods) = tokio::join!(trim.list(self.client), components::list(self.client));
         Ok(Survey::new(plane, nodes, pods))
@@ -137,9 +144,7 @@ impl<'a> Surveyor<'a> {
             (None, Some(error)) => {
                 plane.note_unread(format!("the guard cannot see the apiservers' addresses: {error}"))
             }
-            (Some(Slice::Unreadable(error)), _) => {
-                plane.note_unread(format!("could not see the apiservers' addresses: {error}"));
-            }
+            (Some(Slice::Unreadable(error)), _) => plane.or_note(Err(error.clone()), "the apiservers' addresses"),
             _ => {}
         }
         self.count_apiservers(&mut plane, slice).await?;
@@ -190,8 +195,76 @@ impl<'a> Surveyor<'a> {
 /// That no listed address answers is normal from outside the cluster's network. One that was named must answer.
 fn doubt(addresses: &[Address], source: Source) -> Option<String> {
     let others_answer = source == Source::Probed || addresses.iter().any(|a| a.is_direct() && a.is_answering());
-    let unheard = || addresses.iter().filter(|address| address.is_expected() && address.seconds_since_answer.is_none());
+    let unheard = || addresses.iter().filter(|address| address.is_unheard());
     let Address { address, error, .. } =
         unheard().find(|address| address.origin == Origin::Named).or_else(|| unheard().find(|_| others_answer))?;
     Some(format!("the apiserver at {address} has never answered ({})", error.as_deref().unwrap_or("not asked yet")))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::{
+        api::{
+            names::GUARD,
+            scripted::{Answer, Scripted},
+        },
+        observe::survey::fixtures::control_plane,
+        policy::fixtures::TIMING,
+        stored::status::{Published, VIEW_KEY, path},
+    };
+
+    fn cluster() -> Scripted {
+        let server = Scripted::new();
+        server.always("/version", Answer::json(json!({ "gitVersion": "v1.34.0" })));
+        server
+    }
+
+    fn publish(server: &Scripted, apiservers: Vec<Address>) {
+        let view = Published { published_at: Timestamp::now(), apiservers, ..control_plane(&[34]).guard.unwrap() };
+        server.put(&path(GUARD), json!({ "metadata": {}, "data": { VIEW_KEY: json!(view).to_string() } }));
+    }
+
+    async fn surveyed(server: &Scripted, named: &[&str]) -> ControlPlane {
+        let discovery = Discovery { timing: TIMING, named: named.iter().map(ToString::to_string).collect() };
+        Surveyor::new(&server.client(), GUARD, discovery).survey().await.unwrap().plane
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_named_apiserver_must_answer_the_command_even_if_it_answers_the_guard() {
+        let server = cluster();
+        publish(&server, control_plane(&[34]).addresses);
+        assert_eq!(surveyed(&server, &["192.0.2.1:6443"]).await.doubt, None);
+        server.always("192.0.2.1:6443", Answer::broken());
+        let doubt = surveyed(&server, &["192.0.2.1:6443"]).await.doubt;
+        assert!(doubt.is_some_and(|doubt| doubt.contains("192.0.2.1:6443 has never answered")));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn only_a_missing_right_excuses_an_unread_list_of_addresses() {
+        for (code, can_tell) in [(403, true), (429, false), (500, false)] {
+            let server = cluster();
+            server.always("endpointslices", Answer::status(code));
+            let plane = surveyed(&server, &[]).await;
+            assert!(plane.unread[0].contains("the apiservers' addresses"), "{:?}", plane.unread);
+            assert_eq!(plane.ensure_no_read_failed().is_ok(), can_tell, "{code}");
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_guard_gets_a_moment_to_ask_an_apiserver_that_it_has_just_found() {
+        let (server, both) = (cluster(), control_plane(&[34, 34]).addresses);
+        publish(
+            &server,
+            vec![both[0].clone(), Address { versions: vec![], seconds_since_answer: None, ..both[1].clone() }],
+        );
+        assert!(surveyed(&server, &[]).await.doubt.is_some());
+        let (plane, ()) = tokio::join!(surveyed(&server, &[]), async {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            publish(&server, both);
+        });
+        assert_eq!(plane.doubt, None);
+    }
 }

@@ -47,7 +47,8 @@ pub fn of_node(registered: &Registered<'_>, around: Surroundings<'_>) -> Vec<Fin
                     "it is in the control plane"
                 }
                 (Standing::Exempt, _) => "it is exempt",
-                (_, Enforcement::Absent) => "no guard is running",
+                (Standing::Ok, _) => "the guard cannot ask that apiserver",
+                (_, Enforcement::Absent) => "no guard is seen running",
                 (_, Enforcement::Paused) => "the guard is paused",
                 (_, Enforcement::On) => "the guard is in audit mode",
             };

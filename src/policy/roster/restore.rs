@@ -11,7 +11,10 @@ impl Roster {
         self.first_answer_overrides = true;
         // The guard's own server may mean nothing from here.
         for address in stored.iter().filter(|address| address.is_direct()) {
-            self.inherit(&address.address, address, age, age, now);
+            // The user named it so that this command would hear from it.
+            if self.records.get(&address.address).is_none_or(|record| record.origin != Origin::Named) {
+                self.inherit(&address.address, address, age, age, now);
+            }
         }
     }
 

@@ -120,4 +120,11 @@ mod tests {
             assert_eq!(check(&survey(plane, gpus(), vec![]), None, users).safe, safe, "{guards:?} {users:?}");
         }
     }
+
+    #[test]
+    fn wide_output_names_every_node() {
+        let nodes = (0..1000).map(|n| Node { name: format!("gpu-{n}"), ..worker(30) });
+        let text = render(&check(&survey(control_plane(&[33]), nodes, vec![]), None, None), true).plain();
+        assert_eq!(text.matches("gpu-").count(), 1000);
+    }
 }

@@ -30,7 +30,6 @@ use crate::{
         },
         node::Role,
         platforms::{Meaning, meaning_of_label},
-        reason::Reason,
     },
 };
 
@@ -65,7 +64,7 @@ pub async fn explain(
     let spec = pod.spec.clone().unwrap_or_default();
     let node = spec.node_name.clone().filter(|node| !node.is_empty());
     let machine = node.as_ref().and_then(|node| survey.node(node)).filter(|machine| machine.role != Role::Virtual);
-    let skew = machine.and_then(|machine| Reason::of(machine, survey.plane.view.window()?));
+    let skew = machine.and_then(|machine| survey.plane.skew_of(machine));
     let gates: Vec<String> = spec.scheduling_gates.iter().flatten().map(|gate| gate.name.clone()).collect();
     let state = match (why_waiting(&pod), node.clone()) {
         (None, node) => {

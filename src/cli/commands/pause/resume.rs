@@ -11,7 +11,7 @@ use crate::{
     api::OrAbsent,
     cli::{
         Answer, Cluster,
-        output::{Cell, Format, Page, WARN, some_of},
+        output::{Cell, Format, Page, WARN},
     },
     observe::{self, apiservers::Discovery, survey::Surveyor},
     policy::{
@@ -60,7 +60,7 @@ pub async fn resume(cluster: &Cluster, format: Format) -> Result<Answer> {
     if let Err(error) = await_holds(cluster, &mut report).await {
         report.notes.push(format!("could not see which nodes are held again: {error}"));
     }
-    format.conclude(cluster, report, Ok(Answer::Yes), |report| render(report, cluster))
+    format.conclude(cluster, report, Ok(Answer::Yes), |report| render(report, cluster, format))
 }
 
 async fn await_holds(cluster: &Cluster, report: &mut ResumeResult) -> Result<()> {
@@ -73,7 +73,7 @@ async fn await_holds(cluster: &Cluster, report: &mut ResumeResult) -> Result<()>
         survey.ensure_nodes()?;
         survey.plane.trusted_window()?;
         if survey.plane.guard.is_none() {
-            report.notes.push("no guard is running, so no node will be held".to_owned());
+            report.notes.push("no guard is seen running, and without one no node is held".to_owned());
         }
         let snapshot = survey.snapshot();
         let (mut held, mut unheld) = (Vec::new(), Vec::new());
@@ -93,10 +93,10 @@ async fn await_holds(cluster: &Cluster, report: &mut ResumeResult) -> Result<()>
     }
 }
 
-fn render(report: &ResumeResult, cluster: &Cluster) -> Page {
+fn render(report: &ResumeResult, cluster: &Cluster, format: Format) -> Page {
     let mut page = Page::of(&report.message);
     if let Some(held) = report.held.as_ref().filter(|held| !held.is_empty()) {
-        page.line(format!("{} held: {}.", count(held.len(), "node"), some_of(held)));
+        page.line(format!("{} held: {}.", count(held.len(), "node"), format.names(held)));
     }
     let mut unheld: BTreeMap<Standing, Vec<String>> = BTreeMap::new();
     for node in report.outside_and_unheld.iter().flatten() {
@@ -116,7 +116,7 @@ fn render(report: &ResumeResult, cluster: &Cluster) -> Page {
         page.gap();
         page.line(Cell::styled(
             WARN,
-            format!("{nodes} outside the window and not held, as {why}: {}.", some_of(names)),
+            format!("{nodes} outside the window and not held, as {why}: {}.", format.names(names)),
         ));
         next.into_iter().for_each(|next| page.indented(2, next));
     }

@@ -20,10 +20,10 @@ use crate::{
 };
 use report::Status;
 
-/// Show the apiservers, the window, nodes by standing and refused joins
+/// Show the apiservers, the window, and the nodes and machines outside it
 #[derive(clap::Args)]
 #[command(after_help = "\
-Exits 1 if a node is held, spared, audited or refused, or if a guard is installed and is down or not being called.
+Exits 1 if a node is held, spared, audited or refused, or if a guard is installed and is down, blind or not being called.
 
 Examples:
   kube-skew-guard status

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::{
     cli::{
-        caveats::{Caveats, Strict},
+        caveats::{self, Caveats, Strict},
         commands::check::NextStep,
         fleet::{Summarized, Summary},
     },
@@ -27,7 +27,8 @@ use crate::{
         settings::{Mode, Policy},
         suggest::Suggest,
         version::{Minor, ServerVersion},
-        window::{Apiserver, Window},
+        view::Blindness,
+        window::Apiserver,
     },
     stored::{refusals::Refusal, status::Canary},
     text::count,
@@ -54,6 +55,8 @@ pub struct Status {
     pub risks: Vec<RiskRow>,
     pub nodes: Vec<NodeRow>,
     pub refused_joins: Vec<Refusal>,
+    /// With those that have no Event yet.
+    pub refused_machines: usize,
     /// Audit mode's record, for as long as the cluster keeps Events.
     pub audited_machines: Vec<Refusal>,
     pub components: Vec<ComponentRow>,
@@ -95,6 +98,9 @@ pub struct Guard {
     pub leader: String,
     pub policy: Policy,
     pub canary: Canary,
+    /// A command that asks the apiservers itself may see what the guard cannot.
+    #[serde(skip)]
+    pub blind: Option<Blindness>,
 }
 
 #[derive(Serialize)]
@@ -149,6 +155,7 @@ impl Status {
         suggest: &Suggest,
     ) -> Self {
         let (plane, snapshot) = (&survey.plane, survey.snapshot());
+        let unlisted = survey.refused_besides(&refusals);
         refusals.retain(|refusal| survey.is_still_refused(refusal));
         let limits_joins =
             plane.guard.is_some() && [Some(plane.policy.mode), plane.policy.too_old_mode].contains(&Some(Mode::Auto));
@@ -167,10 +174,12 @@ impl Status {
                 leader: guard.leader,
                 policy: guard.policy,
                 canary: guard.canary,
+                blind: guard.blind,
             }),
             paused_until: plane.paused_until(),
             breaker_open: snapshot.context().breaker.open,
             nodes: survey.selected().map(|record| node_row(record, &snapshot, plane)).collect(),
+            refused_machines: refusals.len() + unlisted,
             refused_joins: refusals,
             audited_machines: audited,
             join_holds: limits_joins.then(|| snapshot.join_holds()),
@@ -185,10 +194,12 @@ impl Status {
             let pods = suggest.kubectl(&["get", "pods", "-A", "-l", "app.kubernetes.io/name=kube-skew-guard"]);
             status.caveats.notes.push(format!("to see why the guard is down: {pods}"));
         }
-        let (refused, on_record) =
-            (plane.guard.as_ref().map_or(0, |guard| guard.refused_machines), status.refused_joins.len());
-        if on_record > 0 && refused > on_record {
-            status.caveats.notes.push(format!("at least {refused} machines are refused; not all are listed yet"));
+        if unlisted > 0 {
+            status.caveats.notes.push(format!("no Event was found yet for {}", count(unlisted, "refused machine")));
+        }
+        if status.guard.as_ref().is_some_and(|guard| guard.canary == Canary::Untried) {
+            let untried = "the guard does not know yet whether the apiserver reaches it";
+            status.caveats.add(caveats::Kind::Unread, [untried.to_owned()]);
         }
         status.problems = status.find_problems();
         status.summary.details = [status.problems.clone(), status.caveats.failures()].concat();
@@ -211,19 +222,20 @@ impl Status {
     fn find_problems(&self) -> Vec<String> {
         let guard = match &self.guard {
             Some(Guard { canary: Canary::Failing(_), .. }) => Some("the guard's canary is failing"),
+            Some(Guard { blind: Some(_), .. }) => Some("the guard is blind"),
             None if self.guard_state == GuardState::Down => Some("the guard is installed, but not running"),
             _ => None,
         };
         let nodes = self.tally().filter(|(standing, _)| standing.needs_attention());
         let nodes = nodes.map(|(standing, nodes)| format!("{} {}", count(nodes, "node"), standing.as_str()));
-        let refused = Some(self.refused_joins.len()).filter(|machines| *machines > 0);
+        let refused = Some(self.refused_machines).filter(|machines| *machines > 0);
         let refused = refused.map(|machines| format!("{} refused", count(machines, "machine")));
         guard.map(str::to_owned).into_iter().chain(nodes).chain(refused).chain(self.missed_by_the_guard()).collect()
     }
 
     /// Nodes that are ok by the guard's view, but not beside an apiserver that only its pod shows.
     pub fn missed_by_the_guard(&self) -> Option<String> {
-        let window = Window::of(&self.plane.known_from_pods, None)?;
+        let window = self.plane.window_by_pods()?;
         let ok = self.nodes.iter().filter(|node| node.standing == Standing::Ok);
         let missed = ok.filter(|node| node.minor.is_some_and(|minor| window.skew(minor).is_some())).count();
         (missed > 0).then(|| {

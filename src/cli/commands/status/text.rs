@@ -61,6 +61,7 @@ fn summary(page: &mut Page, report: &Status) {
         None => rows.push(("Guard", Cell::styled(WARN, "none seen running"))),
         Some(guard) => {
             rows.push(("Guard", format!("{}, mode {}", guard.version, guard.policy.mode.as_str()).into()));
+            rows.extend(guard.blind.map(|why| ("Its view", Cell::styled(BAD, format!("blind: {why}")))));
             rows.push((
                 "Canary",
                 match &guard.canary {
@@ -89,7 +90,7 @@ fn summary(page: &mut Page, report: &Status) {
         rows.push(("Joins", if used >= limit { full() } else { (&text).into() }));
     }
     let mut parts: Vec<String> = report.tally().map(|(standing, n)| format!("{n} {}", standing.as_str())).collect();
-    parts.extend((!report.refused_joins.is_empty()).then(|| format!("{} refused", report.refused_joins.len())));
+    parts.extend((report.refused_machines > 0).then(|| format!("{} refused", report.refused_machines)));
     rows.push(("Nodes", if parts.is_empty() { "none seen".into() } else { parts.join(", ").into() }));
     rows.extend(report.missed_by_the_guard().map(|missed| ("Missed", Cell::styled(BAD, missed))));
     page.table(None, rows.into_iter().map(|(title, value)| [Cell::styled(BOLD, format!("{title}:")), value]));
@@ -186,7 +187,7 @@ fn refusals(page: &mut Page, report: &Status, Detail { all, .. }: Detail) {
             refusal.machine().into(),
             or_dash(refusal.pool.as_deref()),
             (&refusal.kubelet_version).into(),
-            (&refusal.apiserver).into(),
+            if refusal.apiserver.is_empty() { "--grace" } else { &refusal.apiserver }.into(),
             refusal.attempts.to_string().into(),
             ago(refusal.first_seen).into(),
             ago(refusal.last_seen).into(),
@@ -254,6 +255,8 @@ mod tests {
             fixtures::{marked, server, worker},
             node::{HoldKind, Node, Role},
             suggest::Suggest,
+            view::Blindness,
+            window::Window,
         },
         stored::refusals::Refusal,
     };
@@ -346,5 +349,47 @@ mod tests {
             assert_eq!(status.is_fine(), fine, "{phrase}");
             assert!(render(&status, Detail::default()).plain().contains(phrase), "{phrase}");
         }
+    }
+
+    #[test]
+    fn a_blind_guard_is_a_problem_though_the_command_can_see() {
+        let mut plane = ControlPlane { source: Source::Probed, ..control_plane(&[33]) };
+        plane.guard.as_mut().unwrap().blind = Some(Blindness::StaleNodes);
+        let status = status(plane, vec![worker(33)], vec![], vec![]);
+        assert!(!status.is_fine());
+        assert!(render(&status, Detail::default()).plain().contains("blind: the Node cache is out of contact"));
+    }
+
+    #[test]
+    fn a_canary_that_has_not_been_tried_fails_only_a_strict_status() {
+        let mut plane = control_plane(&[33]);
+        plane.guard.as_mut().unwrap().canary = Canary::Untried;
+        let survey = survey(plane, [worker(33)], vec![]);
+        let is_fine = |strict| Status::new(&survey, vec![], vec![], Strict { strict }, &Suggest::default()).is_fine();
+        assert_eq!([is_fine(false), is_fine(true)], [true, false]);
+    }
+
+    #[test]
+    fn a_refused_machine_counts_before_it_has_an_event_but_not_after_it_has_joined() {
+        let mut plane = control_plane(&[33]);
+        plane.guard.as_mut().unwrap().refused_machines = 2;
+        let (event, joined) = (refusal(&plane), named("c-1", "c", worker(33)));
+        let problems = |nodes, events| status(plane.clone(), nodes, vec![], events).problems;
+        assert_eq!(problems(vec![], vec![]), ["2 machines refused"]);
+        assert_eq!(problems(vec![], vec![event.clone()]), ["2 machines refused"]);
+        assert_eq!(problems(vec![joined], vec![event]), ["1 machine refused"]);
+    }
+
+    #[test]
+    fn a_refusal_just_after_an_upgrade_in_place_blames_no_apiserver() {
+        let mut plane = control_plane(&[34]);
+        plane.addresses[0].versions.insert(0, server(33));
+        plane.addresses[0].fading = vec![Fading { version: server(33), seconds_left: 12, grace_seconds: 30 }];
+        plane.view = View::Settled(Window::seen(&plane.addresses, None).unwrap());
+        let stored = Refusal::from_event(&refusal(&plane).to_event()).unwrap();
+        assert!(!stored.message.contains("192.0.2.1") && stored.message.contains("at most 30s more"), "{stored:?}");
+        let text = render(&status(plane, vec![], vec![], vec![stored]), Detail::default()).plain();
+        let row = text.lines().find(|line| line.starts_with("c-1")).unwrap();
+        assert!(!row.contains("192.0.2.1") && row.contains("--grace"), "{row}");
     }
 }

@@ -15,6 +15,7 @@ use crate::{
         components::spread,
         decide::{Phase, Standing},
         node::{Node, Role},
+        roster::Origin,
         selector::Selector,
         version::Minor,
         window::Apiserver,
@@ -63,6 +64,11 @@ impl Goal {
             && let Some(state) = self.awaited_of_apiservers(&survey.plane)
         {
             return Ok(Some(state));
+        }
+        if survey.plane.addresses.iter().any(|address| address.origin == Origin::Named && address.is_unheard())
+            && let Err(error) = survey.plane.trusted_window()
+        {
+            return Ok(Some(State::CannotSee(error.to_string())));
         }
         if !self.is_about_nodes() {
             return Ok(None);
@@ -163,7 +169,7 @@ fn reservations(survey: &Survey, refusals: &[Refusal], caveats: &mut Caveats) ->
     let outside = names(survey, |record| record.node.is_live() && standing(record).needs_attention());
     if !outside.is_empty() {
         let why = match (&survey.plane.guard, survey.plane.paused_until()) {
-            (None, _) => "no guard is running",
+            (None, _) => "no guard is seen running",
             (Some(_), Some(_)) => "the guard is paused",
             (Some(_), None) => "the guard spares or only audits them",
         };
@@ -172,10 +178,11 @@ fn reservations(survey: &Survey, refusals: &[Refusal], caveats: &mut Caveats) ->
     }
     let refused = refusals.iter().filter(|refusal| survey.is_still_refused(refusal));
     let refused: Vec<String> = refused.map(|refusal| refusal.name.clone()).collect();
-    if !refused.is_empty() {
-        let machines = count(refused.len(), "refused machine");
-        said += &format!("; {machines} still to join");
-        caveats.add(Kind::StillRefused, [format!("refused lately, and not joined since: {}", some_of(&refused))]);
+    let machines = refused.len() + survey.refused_besides(refusals);
+    if machines > 0 {
+        said += &format!("; {} still to join", count(machines, "refused machine"));
+        let which = if refused.is_empty() { count(machines, "machine") } else { some_of(&refused) };
+        caveats.add(Kind::StillRefused, [format!("refused lately, and not joined since: {which}")]);
     }
     said
 }
@@ -189,7 +196,7 @@ mod tests {
     use super::*;
     use crate::{
         observe::survey::fixtures::{control_plane, refusal, survey},
-        policy::{fixtures::worker, node::Health},
+        policy::{address::Address, fixtures::worker, node::Health},
         stored::pause::Pause,
     };
 
@@ -244,5 +251,22 @@ mod tests {
             plane.or_note::<()>(Err(crate::api::Error::Refused { code, message: "no".into() }), "the pods");
             assert_says(&state(&Goal::default(), &survey(plane, [], vec![]), &[], strict), expected, "the pods");
         }
+    }
+
+    #[test]
+    fn refused_machines_that_have_no_event_yet_are_still_to_join() {
+        let mut plane = control_plane(&[33]);
+        plane.guard.as_mut().unwrap().refused_machines = 2;
+        let (goal, refusing) = (Goal { released: true, ..Goal::default() }, survey(plane, [worker(33)], vec![]));
+        assert_says(&state(&goal, &refusing, &[], false), "Reached", "2 refused machines still to join");
+        assert_says(&state(&goal, &refusing, &[], true), "Awaiting", "2 machines");
+    }
+
+    #[test]
+    fn a_named_apiserver_must_answer_whatever_is_waited_for() {
+        let mut plane = ControlPlane { doubt: Some("it has never answered".into()), ..control_plane(&[34]) };
+        plane.addresses.push(Address { origin: Origin::Named, ..Address::default() });
+        let goal = Goal { kubelets: Some(Minor::v1(34)), ..Goal::default() };
+        assert_says(&state(&goal, &survey(plane, [worker(34)], vec![]), &[], false), "CannotSee", "never answered");
     }
 }

@@ -17,7 +17,7 @@ use crate::{
     },
     observe::survey::{ControlPlane, Source, Survey, inventory},
     policy::{
-        decide::{Phase, Standing},
+        decide::{Decision, Phase, Standing},
         diagnose::{Evidence, Finding, OwnApiserver, Refused, Registered, Signs, diagnose, skew_is_the_cause},
         node::{Health, Node, Role},
         platforms::{Provisioner, Remedy},
@@ -95,7 +95,10 @@ async fn gather(cluster: &Cluster, wanted: &str, survey: &mut Survey, strict: St
     };
     let refusal = event.filter(|event| event.kind == Kind::Refused);
     let audited = events.iter().filter(|event| event.kind == Kind::Audited).find(is_about_it);
-    let decision = record.map(|record| snapshot.decide(record, Phase::Running));
+    let decision = record.map(|record| match snapshot.decide(record, Phase::Running) {
+        ok @ Decision { standing: Standing::Ok, .. } => Decision { reason: plane.skew_of(&record.node), ..ok },
+        decision => decision,
+    });
     let standing = decision.as_ref().map(|decision| decision.standing);
 
     let pending_csrs = plane.or_note(reads::pending_csrs(client, name).await, "certificate requests");

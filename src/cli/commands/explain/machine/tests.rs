@@ -13,7 +13,7 @@ use crate::{
         reason::Reason,
         settings::Mode,
         view::View,
-        window::Window,
+        window::{Apiserver, Window},
     },
 };
 
@@ -90,4 +90,13 @@ async fn audit_modes_record_is_shown_while_the_node_exists_and_after_it_has_gone
         explained(&server, plane, Vec::new(), "i-0abc").await,
     );
     insta::assert_snapshot!(format!("{present}\n{gone}"));
+}
+
+#[tokio::test]
+async fn a_node_that_is_too_new_for_an_apiserver_that_the_guard_cannot_ask_is_not_called_fine() {
+    let known_from_pods = vec![Apiserver { address: "pod/kube-apiserver-cp3".into(), version: server(33) }];
+    let plane = ControlPlane { known_from_pods, ..control_plane(&[34]) };
+    let text = explained(&Scripted::new(), plane, vec![worker(34)], "worker").await;
+    let expected = "at pod/kube-apiserver-cp3. It is not held, because the guard cannot ask that apiserver";
+    assert!(text.contains(expected) && !text.contains("Nothing is wrong"), "{text}");
 }
