@@ -15,7 +15,7 @@ pub fn is_dns_subdomain(name: &str) -> bool {
 
 /// At most `limit` characters on one line, with none that a terminal would act on.
 pub fn printable(text: &str, limit: usize) -> String {
-    if text.len() <= limit && text.bytes().all(|byte| byte.is_ascii_graphic()) {
+    if is_plain(text, limit) {
         return text.to_owned();
     }
     let is_bidi_control = |c: char| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
@@ -25,6 +25,15 @@ pub fn printable(text: &str, limit: usize) -> String {
         c => c,
     };
     text.trim().chars().take(limit).map(shown).collect()
+}
+
+/// The same, with no copy in the usual case.
+pub fn into_printable(text: String, limit: usize) -> String {
+    if is_plain(&text, limit) { text } else { printable(&text, limit) }
+}
+
+fn is_plain(text: &str, limit: usize) -> bool {
+    text.len() <= limit && text.bytes().all(|byte| byte.is_ascii_graphic())
 }
 
 /// Without the lines after it, where a YAML error quotes its input. That may hold a token.

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{
     Deserialize, Deserializer,
-    de::{IgnoredAny, MapAccess, SeqAccess, Visitor},
+    de::{DeserializeSeed, Error, IgnoredAny, MapAccess, SeqAccess, Visitor},
 };
 
 pub const MAX_ITEMS: usize = 4096;
@@ -16,9 +16,17 @@ pub struct List<T> {
     pub cut_short: bool,
 }
 
-/// The first `MAX_ITEMS` of a map of strings.
+/// The first `MAX_ITEMS` of a map of strings, in one buffer: two allocations a label were a tenth of a review's cost.
 #[derive(Clone, Debug, Default)]
-pub struct Labels(pub List<(String, String)>);
+pub struct Labels {
+    text: String,
+    /// Where each key starts, where its value does, and where that ends.
+    bounds: Vec<[usize; 3]>,
+    pub cut_short: bool,
+}
+
+/// Reads a string onto the end of another, and gives the new length.
+struct Append<'a>(&'a mut String);
 
 impl<T> Default for List<T> {
     fn default() -> Self {
@@ -28,7 +36,11 @@ impl<T> Default for List<T> {
 
 impl Labels {
     pub fn get(&self, key: &str) -> Option<&str> {
-        self.0.items.iter().find(|(name, _)| name == key).map(|(_, value)| value.as_str())
+        self.iter().find(|(name, _)| *name == key).map(|(_, value)| value)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.bounds.iter().map(|&[key, value, end]| (&self.text[key..value], &self.text[value..end]))
     }
 }
 
@@ -59,14 +71,37 @@ impl<'de> Visitor<'de> for Labels {
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Labels, A::Error> {
-        while self.0.items.len() < MAX_ITEMS {
-            let Some(entry) = map.next_entry()? else { return Ok(self) };
-            self.0.items.push(entry);
+        (self.text, self.bounds) = (String::with_capacity(1000), Vec::with_capacity(32));
+        while self.bounds.len() < MAX_ITEMS {
+            let key = self.text.len();
+            let Some(value) = map.next_key_seed(Append(&mut self.text))? else { return Ok(self) };
+            self.bounds.push([key, value, map.next_value_seed(Append(&mut self.text))?]);
         }
         while map.next_entry::<IgnoredAny, IgnoredAny>()?.is_some() {
-            self.0.cut_short = true;
+            self.cut_short = true;
         }
         Ok(self)
+    }
+}
+
+impl Visitor<'_> for Append<'_> {
+    type Value = usize;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a string")
+    }
+
+    fn visit_str<E: Error>(self, text: &str) -> Result<usize, E> {
+        self.0.push_str(text);
+        Ok(self.0.len())
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for Append<'_> {
+    type Value = usize;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<usize, D::Error> {
+        deserializer.deserialize_str(self)
     }
 }
 

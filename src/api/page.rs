@@ -1,5 +1,7 @@
 //! Reads a page of a list while it arrives, so that parsing overlaps with the apiserver's encoding and the
 //! page is never in memory whole. serde_json can stream only a sequence of documents, so this finds where they start.
+//!
+//! Plain pages cannot do both: large ones take several times the memory, and small ones a longer list.
 
 use kube::core::ListMeta;
 use serde::{Deserialize, de::DeserializeOwned};

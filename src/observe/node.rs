@@ -17,7 +17,7 @@ use crate::{
         version::Minor,
     },
     stored::marks::{self, AnyTaint, HELD_LABEL, Layout},
-    text::printable,
+    text::{into_printable, printable},
 };
 
 const EXEMPT_LABEL: &str = "kube-skew-guard/exempt";
@@ -144,20 +144,20 @@ impl NodeObject {
         let taint;
         (taint, layout.ours) = marks::find_taint(&taints.items);
 
-        let kubelet_version = printable(&status.node_info.kubelet_version, 64);
+        let kubelet_version = into_printable(status.node_info.kubelet_version, 64);
         // What was not read might have been an exemption or our own taint, so such a Node is left alone.
-        let read_whole = !labels.0.cut_short && !taints.cut_short;
+        let read_whole = !labels.cut_short && !taints.cut_short;
         let signs = Signs::read(&labels, &taints.items);
         let chosen_pool = policy.pool_label.as_ref().and_then(|key| labels.get(key));
         let pool = chosen_pool.or(signs.pool()).or(annotations.machine_set.as_deref());
         let reported = status.addresses.unwrap_or_default().items;
-        let provided = annotations.provided_ips.iter().flat_map(|ips| ips.split(','));
-        let addresses = provided.chain(reported.iter().map(|entry| entry.address.as_str()));
+        let provided = annotations.provided_ips.iter().flat_map(|ips| ips.split(',')).map(str::to_owned);
+        let addresses = provided.chain(reported.into_iter().map(|entry| entry.address));
         let is_exempt =
             in_exempt_pool || labels.get(EXEMPT_LABEL).is_some_and(|value| value.eq_ignore_ascii_case("true"));
         let provider_id = spec.provider_id.filter(|id| !id.is_empty());
         let node = Node {
-            name: printable(&metadata.name, 253),
+            name: into_printable(metadata.name, 253),
             minor: Minor::parse(&kubelet_version).filter(|_| read_whole),
             kubelet_version,
             role: signs.role().unwrap_or(if is_exempt { Role::Exempted } else { Role::Worker }),
@@ -170,8 +170,8 @@ impl NodeObject {
             karpenter_initialized: signs.karpenter_initialized,
             in_rejected_pool,
             pool: pool.map(|pool| printable(pool, 63)),
-            provider_id: provider_id.map(|id| printable(&id, 320)),
-            addresses: addresses.take(MAX_ADDRESSES).map(|address| printable(address, 253)).collect(),
+            provider_id: provider_id.map(|id| into_printable(id, 320)),
+            addresses: addresses.take(MAX_ADDRESSES).map(|address| into_printable(address, 253)).collect(),
             marks: Marks { taint, label: labels.get(HELD_LABEL).map(str::to_owned), reason: annotations.reason },
         };
         Record {

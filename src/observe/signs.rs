@@ -26,7 +26,7 @@ pub struct Signs<'a> {
 impl<'a> Signs<'a> {
     pub fn read(labels: &'a Labels, taints: &[AnyTaint]) -> Self {
         let mut signs = Self::default();
-        for (key, value) in &labels.0.items {
+        for (key, value) in labels.iter() {
             meaning_of_label(key, value).into_iter().for_each(|meaning| signs.note(meaning, Some(value)));
         }
         for AnyTaint { key, effect, .. } in taints.iter().filter(|taint| !Taint::is_ours(&taint.key)) {

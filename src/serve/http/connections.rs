@@ -7,6 +7,8 @@ use tokio::{task::AbortHandle, time::Instant};
 
 /// For the TLS handshake and the first request's headers together.
 const FIRST_REQUEST_DEADLINE: Duration = Duration::from_secs(5);
+/// Longer than the 90 s after which an apiserver drops an idle connection, so that it never loses a race with us.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct Activity {
     opened: Instant,
@@ -31,6 +33,10 @@ impl Activity {
         self.last_request.lock().is_none()
     }
 
+    fn deadline(&self) -> Instant {
+        self.last_request.lock().map_or(self.opened + FIRST_REQUEST_DEADLINE, |at| at + IDLE_TIMEOUT)
+    }
+
     fn last_seen(&self) -> Instant {
         self.last_request.lock().unwrap_or(self.opened)
     }
@@ -39,10 +45,6 @@ impl Activity {
 impl Connections {
     pub fn new(limit: usize) -> Self {
         Self { limit, open: Vec::new() }
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.open.is_empty()
     }
 
     pub fn admit(&mut self, task: AbortHandle, activity: Arc<Activity>) {
@@ -55,9 +57,19 @@ impl Connections {
         self.open.push((task, activity));
     }
 
-    pub fn sweep(&mut self) {
+    /// Waits until one may be overdue.
+    pub async fn close_overdue(&mut self) {
+        match self.open.iter().map(|(_, activity)| activity.deadline()).min() {
+            Some(deadline) => tokio::time::sleep_until(deadline).await,
+            None => std::future::pending().await,
+        }
+        self.sweep();
+    }
+
+    fn sweep(&mut self) {
+        let now = Instant::now();
         self.open.retain(|(task, activity)| {
-            let too_slow = activity.has_sent_nothing() && activity.opened.elapsed() >= FIRST_REQUEST_DEADLINE;
+            let too_slow = activity.deadline() <= now;
             if too_slow {
                 task.abort();
             }
@@ -117,5 +129,18 @@ mod tests {
         let newcomer = open(&mut connections, false).await;
         open(&mut connections, true).await;
         assert!(is_open(&newcomer) && !is_open(&oldest));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_connection_is_closed_two_minutes_after_its_last_request() {
+        let mut connections = Connections::new(8);
+        let apiserver = open(&mut connections, true).await;
+        tokio::time::advance(Duration::from_secs(90)).await;
+        apiserver.note_request();
+        let last_request = Instant::now();
+        while is_open(&apiserver) {
+            connections.close_overdue().await;
+        }
+        assert_eq!(last_request.elapsed().as_secs(), 120);
     }
 }

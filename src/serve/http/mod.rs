@@ -14,7 +14,7 @@ use axum::{Router, response::Response};
 use futures::TryFutureExt;
 use http::{HeaderValue, Request, header::CONNECTION};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
-use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::rt::TokioIo;
 use socket2::{Domain, Socket, Type};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
@@ -26,10 +26,7 @@ use tower::Service;
 
 use connections::{Activity, Connections};
 
-/// Longer than the 90 s after which an apiserver drops an idle connection, so that it never loses a race with us.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 const READ_BUFFER: usize = 16 << 10;
-const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 const DRAIN_DEADLINE: Duration = Duration::from_secs(5);
 
 pub struct Server {
@@ -65,14 +62,10 @@ impl Server {
         let server = Arc::new(self);
         let tasks = TaskTracker::new();
         let mut connections = Connections::new(server.max_connections);
-        let mut sweeps = tokio::time::interval(SWEEP_INTERVAL);
         loop {
             let accepted = tokio::select! {
                 accepted = listener.accept() => accepted,
-                _ = sweeps.tick(), if !connections.is_empty() => {
-                    connections.sweep();
-                    continue;
-                }
+                () = connections.close_overdue() => continue,
                 () = server.stopped.cancelled() => break,
             };
             let Ok((stream, _)) = accepted else {
@@ -111,7 +104,8 @@ impl Server {
             })
         });
         let mut builder = http1::Builder::new();
-        builder.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT).max_buf_size(READ_BUFFER);
+        // `Connections` keeps the time limits, which saves a timer for each request.
+        builder.header_read_timeout(None).max_buf_size(READ_BUFFER);
         let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
         if self.stopped.run_until_cancelled(connection.as_mut()).await.is_none() {
             connection.as_mut().graceful_shutdown();

@@ -82,13 +82,14 @@ impl Answer {
     }
 
     pub fn patched(self, patch: &json_patch::Patch) -> Self {
-        Self { patch_type: Some("JSONPatch"), patch: Some(BASE64_STANDARD.encode(patch.to_string())), ..self }
+        let patch = serde_json::to_vec(patch).ok().map(|json| BASE64_STANDARD.encode(json));
+        Self { patch_type: patch.is_some().then_some("JSONPatch"), patch, ..self }
     }
 
     pub fn to(self, request: &Request<'_>) -> impl IntoResponse + use<> {
+        let mut body = Vec::with_capacity(if self.patch.is_some() { 1536 } else { 256 });
         let envelope =
             Envelope { api_version: API_VERSION, kind: KIND, response: Addressed { uid: &request.uid, answer: self } };
-        let mut body = Vec::with_capacity(256);
         let written = serde_json::to_writer(&mut body, &envelope).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR);
         written.map(|()| ([(CONTENT_TYPE, HeaderValue::from_static("application/json"))], Body::from(body)))
     }
