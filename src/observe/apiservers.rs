@@ -124,7 +124,7 @@ impl Apiservers {
         });
     }
 
-    async fn until_resting_is(&self, resting: bool) {
+    pub async fn until_resting_is(&self, resting: bool) {
         _ = self.subscribe().wait_for(|known| known.roster.is_resting() == resting).await;
     }
 

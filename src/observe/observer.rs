@@ -29,6 +29,8 @@ use crate::{
 
 /// Limits run out between probes too.
 const TICK: Duration = Duration::from_millis(500);
+/// Waking up is much of what a guard at rest spends. A sample comes sooner than this, and wakes it anyway.
+const TICK_AT_REST: Duration = Duration::from_secs(4);
 
 const REST_AFTER: Duration = Duration::from_secs(120);
 
@@ -189,7 +191,14 @@ impl Observer {
                 }
                 _ => {}
             }
-            _ = tokio::time::timeout(TICK, probes.changed()).await;
+            // A pause ends by the clock alone.
+            let can_doze = resting && self.snapshot().context().enforcement == Enforcement::On;
+            let mut news = self.updates();
+            tokio::select! {
+                _ = probes.changed() => {}
+                _ = news.recv(), if can_doze => {}
+                () = tokio::time::sleep(if can_doze { TICK_AT_REST } else { TICK }) => {}
+            }
         }
     }
 
@@ -199,7 +208,10 @@ impl Observer {
         let mut inputs = self.inputs.lock();
         let now = Instant::now();
         let nodes_fresh = inputs.node_contact.is_some_and(|contact| now - contact < CACHE_LIMIT);
-        inputs.has_started |= inputs.has_stored_view && self.apiservers.known().first_round_done();
+        if !inputs.has_started && inputs.has_stored_view {
+            let known = self.apiservers.known();
+            inputs.has_started = known.first_round_done() && !known.roster.awaits_dormant(now.into_std());
+        }
         let view = match inputs.has_started {
             true => {
                 inputs.sight.look(&self.apiservers.known().roster, nodes_fresh, self.policy.max_lag, now.into_std())

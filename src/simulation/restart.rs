@@ -85,7 +85,8 @@ fn history(seed: u64, restore: Restore) -> Result<(), String> {
         if rng.u8(..20) == 0 {
             let published =
                 Published { format: FORMAT, apiservers: Address::all(&restarted.0, now), ..Published::default() };
-            // Nothing changes while it is down, since it could not know of that.
+            // Nothing changes while it is down, since it could not know of that. A view that is older than the silent
+            // limit is distrusted on purpose.
             let down = rng.u32(..SILENT_LIMIT);
             for _ in 0..down {
                 now += TICK;

@@ -5,6 +5,9 @@ use std::time::{Duration, Instant};
 use super::{MAX_VERSIONS_PER_ADDRESS, Origin, Roster, Seen};
 use crate::policy::{address::Address, version::ServerVersion};
 
+/// More than two probes that time out.
+const DORMANT_PATIENCE: Duration = Duration::from_secs(5);
+
 impl Roster {
     /// For a command: what a guard published `age` ago counts only until each address answers for itself.
     pub fn recall(&mut self, stored: &[Address], age: Duration, now: Instant) {
@@ -33,6 +36,15 @@ impl Roster {
                 self.inherit(own, address, age, silence, now);
             }
         }
+    }
+
+    /// Whether an address from a view too old to count deserves another try before anything is judged without it.
+    pub fn awaits_dormant(&self, now: Instant) -> bool {
+        self.records.values().any(|record| {
+            !record.dormant.is_empty()
+                && record.last_answer.is_none()
+                && now.saturating_duration_since(record.known_since) < DORMANT_PATIENCE
+        })
     }
 
     fn inherit(&mut self, at: &str, stored: &Address, age: Duration, further_silence: Duration, now: Instant) {

@@ -19,6 +19,8 @@ use crate::{
 
 const HEARTBEAT: Duration = Duration::from_secs(10);
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);
+/// Whatever changes the view ends the rest, so this only sets how soon the canary's result is published.
+const CHECK_INTERVAL_AT_REST: Duration = Duration::from_secs(5);
 
 pub struct Publisher {
     pub client: Client,
@@ -48,7 +50,12 @@ impl Publisher {
                     failing = result.is_err();
                 }
             }
-            tokio::time::sleep(CHECK_INTERVAL).await;
+            let apiservers = &self.observer.apiservers;
+            if !failing && apiservers.known().roster.is_resting() {
+                _ = tokio::time::timeout(CHECK_INTERVAL_AT_REST, apiservers.until_resting_is(false)).await;
+            } else {
+                tokio::time::sleep(CHECK_INTERVAL).await;
+            }
         }
     }
 

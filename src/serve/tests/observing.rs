@@ -147,3 +147,34 @@ async fn a_replica_stays_ready_while_it_waits_for_a_new_apiservers_first_answer(
     sleep(MOMENT).await;
     assert_eq!((guard.observer.look().state(), guard.observer.awaited()), ("settling", None));
 }
+
+#[tokio::test(start_paused = true)]
+async fn at_rest_a_node_outside_the_window_wakes_the_guard_at_once_and_a_new_view_is_published_at_once() {
+    let (server, guard) = at_rest().await;
+    put(&server, &node("good-0", 35));
+    sleep(MOMENT).await;
+    assert!(!is_resting(&guard));
+
+    let (server, _guard) = at_rest().await;
+    list_apiservers(&server, &[1, 2, 3, 4]);
+    sleep(MOMENT * 6).await;
+    assert!(server.object(STATUS).unwrap().to_string().contains("192.0.2.4"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn after_a_long_outage_an_apiserver_of_the_stored_view_gets_more_than_one_try() {
+    for (failures, expected) in [(2, "join"), (1000, "")] {
+        let (server, first) = draining().await;
+        drop(first);
+        let mut status = server.object(STATUS).unwrap();
+        let mut view: Value = serde_json::from_str(status["data"]["view.json"].as_str().unwrap()).unwrap();
+        view["publishedAt"] = json!(jiff::Timestamp::now() - seconds(300));
+        status["data"]["view.json"] = json!(view.to_string());
+        server.put(STATUS, status);
+        put(&server, &just_created(node("late", 34)));
+        (0..failures).for_each(|_| server.once(OLD, Answer::broken()));
+        let guard = Guard::start(&server).await;
+        sleep(seconds(6)).await;
+        assert_eq!((guard.observer.awaited(), hold(&server, "late").as_str()), (None, expected));
+    }
+}
