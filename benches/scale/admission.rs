@@ -97,7 +97,7 @@ pub fn latency(bench: &mut Bench, results: &Results) {
     let body = lab::write("binding.json", binding("p", SUBJECT).to_string());
     let urls = TURNS.map(|contender| format!("https://{}{}/p/binding?dryRun=All", address(1), pods(contender)));
     let mut samples: [[Samples; 2]; 4] = Default::default();
-    for _round in rounds(55) {
+    for _round in rounds(90) {
         let mut times: [Samples; 4] = Default::default();
         for (contender, time) in TURNS.iter().cycle().zip(latencies(&urls, &body, sized(8000, 160))) {
             times[*contender].0.push(time);
@@ -141,12 +141,12 @@ pub fn scheduler(bench: &mut Bench, results: &Results) {
     };
     // The first round also fills the scheduler's caches.
     round(0);
-    let all: [_; 4] = interleaved(20, round);
+    let all: [_; 4] = interleaved(40, round);
     for (title, [samples]) in TITLES.iter().zip(&all) {
         results.figure(&format!("Scheduler with {} Nodes, {title}, pods a second", bench.nodes), samples);
     }
     results.figure("Scheduler, guard ÷ no admission", &all[2][0].over(&all[0][0]));
     // Most of the time goes to the pair that has a target.
-    let [[floor], [guard]] = interleaved(140, |contender| round(contender + 1));
+    let [[floor], [guard]] = interleaved(200, |contender| round(contender + 1));
     results.against_with_interval("Scheduler, guard ÷ floor", &guard.over(&floor), AtLeast(0.95));
 }

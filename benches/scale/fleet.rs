@@ -14,6 +14,8 @@ use crate::lab::{
 
 /// The Node that the reviews are about.
 pub const SUBJECT: &str = "worker-a";
+/// As often as a kubelet asks under the chart: for readiness every 2 s, and for life every 10 s.
+const PROBE_INTERVAL: Duration = Duration::from_millis(1666);
 
 pub struct Bench {
     pub lab: Lab,
@@ -101,7 +103,7 @@ pub fn start_guard(number: u8, flags: &[&str]) -> Guard {
 impl Bench {
     pub fn new(nodes: usize) -> Self {
         eprintln!("==> making {nodes} Nodes");
-        let lab = Lab::new();
+        let lab = Lab::with_balancer("roundrobin", PROBE_INTERVAL);
         let apiserver = lab.apiserver(1, "1.33");
         let api = Api::pooled(&address(1)).with_token(ADMIN_TOKEN);
         in_parallel(8, 0..nodes, |number| assert!(api.register(&realistic(number, 50)).is_ok()));

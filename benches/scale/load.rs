@@ -12,6 +12,8 @@ use crate::lab::{
 fn h2load(urls: &[String], body: &Path, requests: usize, flags: &[&str]) -> usize {
     let mut command = Command::new(tool("bin/h2load"));
     command.args(["--h1", "-H", "Content-Type: application/json", "-n", &requests.to_string(), "-d"]).arg(body);
+    // An apiserver's choice, and the same for every contender: P-384 would add a millisecond to each connection.
+    command.arg("--groups=X25519");
     let report = output_of(command.args(flags).args(urls));
     assert!(report.contains(&format!("status codes: {requests} 2xx")), "{report}");
     let traffic = report.lines().find(|line| line.starts_with("traffic:")).unwrap();

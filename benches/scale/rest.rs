@@ -62,11 +62,11 @@ pub fn cost(bench: &mut Bench, results: &Results) {
     results.figure("Three apiservers beside the guard at rest, % of a core", &beside_guard);
     drop(guards);
 
-    results.figure("Three apiservers alone, % of a core", &apiservers_cpu(3));
+    results.figure("Three apiservers alone, % of a core", &apiservers_cpu(6));
 
     let _scheduler = scheduler(&bench.lab);
     let mut beside_scheduler = Samples::default();
-    let requests = requests_a_minute(SCHEDULER, || beside_scheduler = apiservers_cpu(3));
+    let requests = requests_a_minute(SCHEDULER, || beside_scheduler = apiservers_cpu(6));
     results.figure("Three apiservers beside kube-scheduler, % of a core", &beside_scheduler);
     results.figure("Requests a minute, one kube-scheduler", &total(&requests));
 }

@@ -33,7 +33,7 @@ pub fn cpu(bench: &mut Bench, results: &Results) {
         ("too-new Node", "/nodes", &too_new, None),
     ] {
         let patched = limit.is_none();
-        let [[of_floor], [of_guard], [of_opa]] = interleaved(if patched { 8 } else { 24 }, |contender| {
+        let [[of_floor], [of_guard], [of_opa]] = interleaved(if patched { 15 } else { 40 }, |contender| {
             [match contender {
                 0 => cpu_per_review(&floor, FLOOR, route, body, false, requests()),
                 1 => cpu_per_review(&guard.0, &webhook_address(1), route, body, patched, requests()),

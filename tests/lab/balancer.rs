@@ -1,6 +1,6 @@
 //! haproxy, in front of the apiservers and, standing in for a Service, in front of the guard's replicas.
 
-use std::process::Command;
+use std::{process::Command, time::Duration};
 
 use super::{
     ADMIN_TOKEN, BALANCER,
@@ -23,16 +23,18 @@ fn run(name: &str, config: String) -> Process {
     )
 }
 
-pub fn start(algorithm: &str) -> Process {
+/// It asks each replica whether it is ready every `probe_interval`.
+pub fn start(algorithm: &str, probe_interval: Duration) -> Process {
     // One late answer on a busy machine does not take an apiserver out.
     let check = "check check-ssl verify none inter 1s fastinter 200ms downinter 200ms fall 2";
     let apiservers: String = (1..=3).map(|n| format!("  server apiserver-{n} 192.0.2.{n}:6443 {check}\n")).collect();
     let guards: String = (1..=3)
         .map(|n| {
             format!(
-                "  server guard-{n} {} check port {} inter 200ms\n",
+                "  server guard-{n} {} check port {} inter {}ms\n",
                 guard::webhook_address(n),
-                guard::admin_port(n)
+                guard::admin_port(n),
+                probe_interval.as_millis()
             )
         })
         .collect();

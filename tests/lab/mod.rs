@@ -21,6 +21,7 @@ use std::{
     fs,
     path::{Path, PathBuf},
     process::Command,
+    time::Duration,
 };
 
 use serde_json::{Value, json};
@@ -72,6 +73,10 @@ impl Lab {
 
     /// `algorithm` is haproxy's.
     pub fn balanced_by(algorithm: &str) -> Self {
+        Self::with_balancer(algorithm, Duration::from_millis(200))
+    }
+
+    pub fn with_balancer(algorithm: &str, probe_interval: Duration) -> Self {
         assert!(isolation::is_inside(), "the lab runs only in its own namespaces");
         for host in [1, 2, 3, 9, 50, 100] {
             add_address(&format!("192.0.2.{host}"));
@@ -84,7 +89,7 @@ impl Lab {
             api: Api::new(&server, &ca.pem).with_token(ADMIN_TOKEN),
             kubeconfig: kubeconfig("admin", &server, json!({ "token": ADMIN_TOKEN })),
             etcd: start_etcd(),
-            _balancer: balancer::start(algorithm),
+            _balancer: balancer::start(algorithm, probe_interval),
             ca,
         }
     }
