@@ -8,8 +8,10 @@ use crate::{
     audit::{GUARD, SCHEDULER, audited_apiserver, requests_a_minute},
     fleet::{Bench, Running},
     lab::{
-        self, BALANCER, Lab, balancer,
-        guard::{Guard, binary},
+        self, BALANCER, Lab,
+        apiserver::Apiserver,
+        balancer,
+        guard::{Guard, NAMESPACE, binary},
         process::{Process, tool},
         wait::{until, within},
     },
@@ -69,6 +71,17 @@ pub fn cost(bench: &mut Bench, results: &Results) {
     let requests = requests_a_minute(SCHEDULER, || beside_scheduler = apiservers_cpu(6));
     results.figure("Three apiservers beside kube-scheduler, % of a core", &beside_scheduler);
     results.figure("Requests a minute, one kube-scheduler", &total(&requests));
+    retire(bench, others);
+}
+
+/// Left in the stored view, their silence would keep the next part's guard from settling for `--silent-limit`.
+fn retire(bench: &Bench, apiservers: [Apiserver; 2]) {
+    for (number, mut apiserver) in (2..).zip(apiservers) {
+        apiserver.stop();
+        balancer::wait_until_out_of_rotation(&format!("apiservers/apiserver-{number}"));
+    }
+    let no_view = json!({ "data": { "view.json": null } });
+    bench.api.patch(&format!("{NAMESPACE}/configmaps/kube-skew-guard-status"), &no_view).assert_ok();
 }
 
 pub fn wait_until_at_rest(guards: &[Running; 2]) {
