@@ -108,7 +108,7 @@ impl Client {
         self.counters().register(registry)
     }
 
-    pub(super) fn counters(&self) -> &Counters {
+    pub fn counters(&self) -> &Counters {
         &self.transport.cluster.counters
     }
 

@@ -12,8 +12,10 @@ pub struct Counters {
 impl Counters {
     pub fn new() -> prometheus::Result<Self> {
         let counter = |name: &str, help: &str, labels: &[&str]| IntCounterVec::new(Opts::new(name, help), labels);
+        let requests = "Requests to the apiservers. The result is ok, denied, not_found, conflict, throttled, refused, \
+                        timeout, unreachable or error.";
         Ok(Self {
-            requests: counter("api_requests_total", "Requests to the apiservers.", &["verb", "result"])?,
+            requests: counter("api_requests_total", requests, &["verb", "result"])?,
             relists: counter("relists_total", "Lists made again because a watch could not go on.", &["resource"])?,
         })
     }

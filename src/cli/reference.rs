@@ -7,8 +7,13 @@ use prometheus::proto::MetricFamily;
 
 use super::Cli;
 use crate::{
-    observe::{snapshot::Snapshot, survey::fixtures::control_plane},
-    serve::metrics::{Metrics, gauges},
+    api::scripted::Scripted,
+    observe::{Observer, apiservers::Discovery, snapshot::Snapshot, survey::fixtures::control_plane},
+    policy::{fixtures::TIMING, settings::Policy},
+    serve::{
+        controller::components::ComponentWatch,
+        metrics::{Metrics, gauges},
+    },
 };
 
 fn flags<'a>(page: &mut String, arguments: impl Iterator<Item = &'a Arg>) {
@@ -42,13 +47,25 @@ fn metric_row(family: &MetricFamily) -> String {
     let labels: Vec<_> = labels.map(|label| (label.name(), label.value())).collect();
     let labels = match labels.first() {
         None => String::new(),
-        Some((name @ ("minor" | "version"), _)) => format!("`{name}`"),
+        Some((name @ ("minor" | "version" | "resource"), _)) => format!("`{name}`"),
+        Some(_) if labels.iter().any(|(name, _)| *name == "verb") => "`verb`, `result`".to_owned(),
         Some((name, _)) => {
             format!("`{name}`: {}", labels.iter().map(|(_, value)| *value).collect::<Vec<_>>().join(", "))
         }
     };
     let kind = format!("{:?}", family.get_field_type()).to_lowercase();
     format!("| `{}` | {kind} | {labels} | {} |\n", family.name(), family.help())
+}
+
+/// All that `serve` registers. A family is gathered only once it has a series.
+fn registered_metrics() -> Vec<MetricFamily> {
+    let (registry, client) = (Metrics::new().unwrap().registry, Scripted::new().client());
+    client.register_metrics(&registry).unwrap();
+    client.counters().count_request("get", None);
+    client.counters().relists("nodes");
+    let observer = Observer::new(&client, Policy::default(), &Discovery { timing: TIMING, named: Vec::new() }).unwrap();
+    ComponentWatch::new(&client, Arc::new(observer), &registry).unwrap();
+    registry.gather()
 }
 
 fn generate(cli: &Command) -> String {
@@ -74,14 +91,12 @@ fn generate(cli: &Command) -> String {
     };
     page += "## Metrics\n\nEvery replica serves them all at `/metrics` on the admin port.\n\n";
     page += "| Metric | Type | Labels | Meaning |\n|---|---|---|---|\n";
-    page.extend(
-        Metrics::new().unwrap().registry.gather().iter().chain(&gauges::gather(&state).unwrap()).map(metric_row),
-    );
+    page.extend(registered_metrics().iter().chain(&gauges::gather(&state).unwrap()).map(metric_row));
     page
 }
 
-#[test]
-fn the_reference_is_up_to_date() {
+#[tokio::test]
+async fn the_reference_is_up_to_date() {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/reference.md");
     let generated = generate(&Cli::command());
     if std::env::var_os("UPDATE_REFERENCE").is_some() {

@@ -2,7 +2,7 @@
 
 mod admin;
 mod canary;
-mod controller;
+pub mod controller;
 pub mod flags;
 mod http;
 pub mod logging;

@@ -1,6 +1,6 @@
 //! The shipped rules and dashboard, on real Prometheus and Alertmanager.
 
-use std::{fs, process::Command, sync::mpsc, thread};
+use std::{collections::BTreeSet, fs, process::Command, sync::mpsc, thread};
 
 use crate::{
     lab::{
@@ -35,6 +35,20 @@ fn every_rule_has_passing_promtool_tests_and_a_runbook_section() {
         assert!(outcomes.contains(&true) && outcomes.contains(&false), "{name} needs a firing and a silent test");
         assert!(runbook.contains(&format!("\n## {name}\n")), "{name} has no runbook section");
     }
+}
+
+#[test]
+fn the_reference_lists_exactly_the_metrics_that_a_guard_serves() {
+    isolated(|| {
+        let lab = Lab::new();
+        let _apiserver = lab.apiserver(1, "1.33");
+        let scrape = lab.guard(&[]).admin.get("/metrics").text;
+        let served: BTreeSet<_> =
+            scrape.lines().filter_map(|line| line.strip_prefix("# TYPE kube_skew_guard_")?.split(' ').next()).collect();
+        let reference = include_str!("../../docs/reference.md").lines();
+        let listed = reference.filter_map(|line| line.strip_prefix("| `kube_skew_guard_")?.split('`').next()).collect();
+        assert_eq!(served, listed);
+    });
 }
 
 pub fn yaml(path: &str) -> Value {
