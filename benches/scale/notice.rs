@@ -11,7 +11,6 @@ use crate::{
         ADMIN_TOKEN,
         api::Api,
         apiserver::{Apiserver, address},
-        balancer,
         wait::until,
     },
     rest::wait_until_at_rest,
@@ -30,7 +29,7 @@ pub fn older_apiservers(bench: &mut Bench, results: &Results) {
     let guards = [1, 2].map(|number| Running(start_guard(number, FLAGS)));
     let retire = |mut third: Apiserver| {
         third.stop();
-        balancer::wait_until_out_of_rotation("apiservers/apiserver-3");
+        third.wait_until_out_of_rotation();
         until("its address is forgotten", || lab.published_address(&address(3)).is_null());
     };
     let newcomer = |flags: &[&str]| {

@@ -10,7 +10,6 @@ use crate::{
     lab::{
         self, BALANCER, Lab,
         apiserver::Apiserver,
-        balancer,
         guard::{Guard, NAMESPACE, binary},
         process::{Process, tool},
         wait::{until, within},
@@ -31,7 +30,7 @@ fn slice() -> Duration {
 
 pub fn cost(bench: &mut Bench, results: &Results) {
     bench.apiserver.stop();
-    balancer::wait_until_out_of_rotation("apiservers/apiserver-1");
+    bench.apiserver.wait_until_out_of_rotation();
     bench.apiserver = audited_apiserver(&bench.lab, 1);
     let others = [2, 3].map(|number| audited_apiserver(&bench.lab, number));
     let apiservers: [&Process; 3] = [&bench.apiserver, &others[0], &others[1]];
@@ -76,9 +75,9 @@ pub fn cost(bench: &mut Bench, results: &Results) {
 
 /// Left in the stored view, their silence would keep the next part's guard from settling for `--silent-limit`.
 fn retire(bench: &Bench, apiservers: [Apiserver; 2]) {
-    for (number, mut apiserver) in (2..).zip(apiservers) {
+    for mut apiserver in apiservers {
         apiserver.stop();
-        balancer::wait_until_out_of_rotation(&format!("apiservers/apiserver-{number}"));
+        apiserver.wait_until_out_of_rotation();
     }
     let no_view = json!({ "data": { "view.json": null } });
     bench.api.patch(&format!("{NAMESPACE}/configmaps/kube-skew-guard-status"), &no_view).assert_ok();

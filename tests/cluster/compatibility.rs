@@ -13,10 +13,7 @@ use std::{
 };
 
 use crate::{
-    lab::{
-        self,
-        apiserver::{Apiserver, SLICE},
-    },
+    lab::apiserver::{Apiserver, SLICE},
     prelude::*,
 };
 
@@ -54,7 +51,7 @@ fn refused_machine() -> Value {
 /// starts now can learn of it only from the stored view.
 fn hide(lab: &Lab, apiserver: &Apiserver) {
     apiserver.terminate();
-    lab::balancer::wait_until_out_of_rotation("apiservers/apiserver-1");
+    apiserver.wait_until_out_of_rotation();
     until("it has left the slice", || !lab.api.read(SLICE).to_string().contains("\"192.0.2.1\""));
 }
 

@@ -76,9 +76,13 @@ impl Apiserver {
             self.process.stop();
         }
         // Or the old process's place in the rotation would pass for the new one's.
-        balancer::wait_until_out_of_rotation(&self.balancer_name());
+        self.wait_until_out_of_rotation();
         self.process = launch(self.number, minor, &self.flags);
         self.wait_until_ready();
+    }
+
+    pub fn wait_until_out_of_rotation(&self) {
+        balancer::wait_until_out_of_rotation(&self.balancer_name());
     }
 
     /// The balancer, the slice and the Lease each follow `/readyz` in their own time.
