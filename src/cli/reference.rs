@@ -42,17 +42,17 @@ fn flag_row(argument: &Arg) -> String {
     )
 }
 
+/// Their values depend on the cluster, so a metric that has one of them is listed by its labels' names alone.
+const OPEN_LABELS: [&str; 4] = ["minor", "version", "resource", "verb"];
+
 fn metric_row(family: &MetricFamily) -> String {
-    let labels = family.get_metric().iter().flat_map(|metric| metric.get_label());
-    let labels: Vec<_> = labels.map(|label| (label.name(), label.value())).collect();
-    let labels = match labels.first() {
-        None => String::new(),
-        Some((name @ ("minor" | "version" | "resource"), _)) => format!("`{name}`"),
-        Some(_) if labels.iter().any(|(name, _)| *name == "verb") => "`verb`, `result`".to_owned(),
-        Some((name, _)) => {
-            format!("`{name}`: {}", labels.iter().map(|(_, value)| *value).collect::<Vec<_>>().join(", "))
-        }
-    };
+    let series = family.get_metric();
+    let names: Vec<_> = series[0].get_label().iter().map(|label| label.name()).collect();
+    let mut labels = names.iter().map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", ");
+    if !names.is_empty() && !names.iter().any(|name| OPEN_LABELS.contains(name)) {
+        let values: Vec<_> = series.iter().flat_map(|metric| metric.get_label()).map(|label| label.value()).collect();
+        write!(labels, ": {}", values.join(", ")).unwrap();
+    }
     let kind = format!("{:?}", family.get_field_type()).to_lowercase();
     format!("| `{}` | {kind} | {labels} | {} |\n", family.name(), family.help())
 }
