@@ -56,9 +56,13 @@ rules:
     resources: [configmaps]
     resourceNames: [kube-skew-guard-status]
     verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [kube-skew-guard-history]
+    verbs: [get]
+  # The apiservers' addresses. Their slice has a generated name where it is mirrored from Endpoints.
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
-    resourceNames: [kubernetes]
     verbs: [get, list, watch]
   # To count the apiservers, and to name the leaders.
   - apiGroups: [coordination.k8s.io]
@@ -104,6 +108,10 @@ rules:
     resourceNames: [kube-skew-guard-status]
     verbs: [get, list, watch, create, patch]
   - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [kube-skew-guard-history]
+    verbs: [get, create, update, patch]
+  - apiGroups: [""]
     resources: [secrets]
     resourceNames: [kube-skew-guard-tls]
     verbs: [get, list, watch, create, update, patch]
@@ -116,11 +124,10 @@ metadata:
   labels:
     app.kubernetes.io/name: kube-skew-guard
 rules:
-  # The apiservers list their addresses here.
+  # The apiservers' addresses. Their slice has a generated name where it is mirrored from Endpoints.
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
-    resourceNames: [kubernetes]
-    verbs: [list, watch]
+    verbs: [get, list, watch]
   # A Node has no namespace, so its Events go to this one.
   - apiGroups: [""]
     resources: [events]

@@ -50,6 +50,17 @@ fn the_guards_account_is_confined_to_its_own_marks_and_the_ca_bundle() {
                 .assert_refused(403, "but caBundle");
             guard.patch(webhook, &set("clientConfig/caBundle", json!("Y2E="))).assert_ok();
         }
+        let history = format!("{NAMESPACE}/configmaps/kube-skew-guard-history");
+        let empty =
+            json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": { "name": "kube-skew-guard-history" } });
+        let apply = format!("{history}?fieldManager=test");
+        guard.send("PATCH", &apply, "application/apply-patch+yaml", empty.to_string().as_bytes()).assert_ok();
+        guard.send("PUT", &history, "application/json", guard.read(&history).to_string().as_bytes()).assert_ok();
+        guard.get("/apis/discovery.k8s.io/v1/namespaces/default/endpointslices").assert_ok();
+        guard
+            .get(&format!("{NAMESPACE}/configmaps?limit=1&fieldSelector=metadata.name%3Dkube-skew-guard-status"))
+            .assert_ok();
+
         let other_lease = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/other";
         for denied in [
             guard.delete(&node),

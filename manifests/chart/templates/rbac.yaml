@@ -56,6 +56,10 @@ rules:
     resources: [configmaps]
     resourceNames: [kube-skew-guard-status]
     verbs: [get, list, watch, create, patch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [kube-skew-guard-history]
+    verbs: [get, create, update, patch]
   {{- if $selfIssued }}
   - apiGroups: [""]
     resources: [secrets]
@@ -82,11 +86,10 @@ metadata:
   labels:
     {{- include "guard.labels" . | nindent 4 }}
 rules:
-  # The apiservers list their addresses here.
+  # The apiservers' addresses. Their slice has a generated name where it is mirrored from Endpoints.
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
-    resourceNames: [kubernetes]
-    verbs: [list, watch]
+    verbs: [get, list, watch]
   # A Node has no namespace, so its Events go to this one.
   - apiGroups: [""]
     resources: [events]

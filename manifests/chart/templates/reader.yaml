@@ -18,9 +18,13 @@ rules:
     resources: [configmaps]
     resourceNames: [kube-skew-guard-status]
     verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [kube-skew-guard-history]
+    verbs: [get]
+  # The apiservers' addresses. Their slice has a generated name where it is mirrored from Endpoints.
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
-    resourceNames: [kubernetes]
     verbs: [get, list, watch]
   # To count the apiservers, and to name the leaders.
   - apiGroups: [coordination.k8s.io]

@@ -52,7 +52,7 @@ rules:
     verbs: [delete]
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [kube-skew-guard-status, kube-skew-guard-dashboard]
+    resourceNames: [kube-skew-guard-status, kube-skew-guard-history, kube-skew-guard-dashboard]
     verbs: [delete]
   - apiGroups: [""]
     resources: [services, serviceaccounts]

@@ -66,8 +66,9 @@ const THE_REST: [&str; 20] = [
     "/api/v1/namespaces/{}/secrets/kube-skew-guard-tls",
     "/api/v1/namespaces/{}/serviceaccounts/kube-skew-guard",
 ];
-/// Came after the first release, whose Helm hook has no right to delete them.
-const ADDED_LATER: [&str; 4] = [
+/// The Helm hook of an earlier release has no right to delete these.
+const ADDED_LATER: [&str; 5] = [
+    "/api/v1/namespaces/{}/configmaps/kube-skew-guard-history",
     "/apis/rbac.authorization.k8s.io/v1/namespaces/kube-system/rolebindings/kube-skew-guard-components",
     "/apis/rbac.authorization.k8s.io/v1/namespaces/kube-system/roles/kube-skew-guard-components",
     "/apis/rbac.authorization.k8s.io/v1/clusterroles/kube-skew-guard-reader",
