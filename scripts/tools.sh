@@ -10,8 +10,9 @@ declare -A VERSION=(
     [etcd]=3.6.13 [kubectl]=1.34.3 [helm]=3.19.0
     [opa]=1.17.0 [actionlint]=1.7.12 [shellcheck]=0.11.0
 )
-# conda-forge has no current etcd. Over this one, apiservers send consistent lists to etcd and not to their cache.
-CONDA_ETCD=3.4.16
+# Apiservers serve consistent lists from their cache only over etcd 3.5.13 or later, and conda-forge stops at 3.4.16.
+# So in its place etcd comes from this Debian release, or on other systems from the project's own.
+DEBIAN_ETCD=(trixie 3.5.16)
 
 usage() {
     cat <<'END'
@@ -54,6 +55,7 @@ paths_of() {
     case $1 in
         kubernetes/*) echo "${KUBERNETES_PROGRAMS[@]/#/${1%.*}/}" ;;
         kubeadm/*) local version=${1#*/}; echo "kubernetes/${version%.*}/kubeadm" ;;
+        etcd) echo bin/{etcd,etcdctl,etcdutl} ;;
         containerd) echo bin/{containerd,containerd-shim-runc-v2,ctr} ;;
         cni) echo cni/{bridge,host-local,loopback} ;;
         *) echo "bin/$1" ;;
@@ -75,13 +77,11 @@ is_cached() {
 starts() {
     case ${1##*/} in
         kubectl) "$1" version --client ;;
-        helm | kubeadm | opa | openssl) "$1" version ;;
+        etcdctl | etcdutl | helm | kubeadm | opa | openssl) "$1" version ;;
         haproxy | containerd-shim-runc-v2) "$1" -v ;;
         ip) "$1" -V ;;
         busybox) "$1" true ;;
         bridge | host-local | loopback) CNI_COMMAND=VERSION "$1" ;;
-        # etcd 3.4 runs on arm64 only when told to.
-        etcd) ETCD_UNSUPPORTED_ARCH=$arch "$1" --version ;;
         *) "$1" --version ;;
     esac </dev/null
 }
@@ -95,7 +95,9 @@ fetch() {
     done
     if [[ $tool != */* && -z ${VERSION[$tool]:-} ]]; then
         from_system "$tool"
-    elif [[ $source == conda ]]; then
+    elif [[ $tool == etcd && $debian_mirror ]]; then
+        from_debian_release etcd "${DEBIAN_ETCD[@]}" etcd-server etcd-client
+    elif [[ $tool != etcd && $source == conda ]]; then
         from_conda "$tool"
     else
         from_official "$tool"
@@ -120,9 +122,19 @@ case ${1:-} in
     '') usage >&2; exit 2 ;;
 esac
 
+here=$(dirname "${BASH_SOURCE[0]}")
+# shellcheck source-path=SCRIPTDIR source=tools/conda.sh
+. "$here/tools/conda.sh"
+# shellcheck source-path=SCRIPTDIR source=tools/official.sh
+. "$here/tools/official.sh"
+# shellcheck source-path=SCRIPTDIR source=tools/system.sh
+. "$here/tools/system.sh"
+
 conda=$(command -v micromamba || command -v mamba || command -v conda || true)
 source=${SKEW_GUARD_TOOLS_SOURCE:-${conda:+conda}}
-[[ $source != conda ]] || VERSION[etcd]=$CONDA_ETCD
+debian_mirror=''
+[[ $source != conda ]] || debian_mirror=$(find_debian_mirror)
+[[ -z $debian_mirror ]] || VERSION[etcd]=${DEBIAN_ETCD[1]}
 
 cache=${SKEW_GUARD_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/kube-skew-guard}
 missing=()
@@ -145,14 +157,6 @@ case ${source:=official} in
     official) ;;
     *) die "SKEW_GUARD_TOOLS_SOURCE must be conda or official, not '$source'" ;;
 esac
-
-here=$(dirname "${BASH_SOURCE[0]}")
-# shellcheck source-path=SCRIPTDIR source=tools/conda.sh
-. "$here/tools/conda.sh"
-# shellcheck source-path=SCRIPTDIR source=tools/official.sh
-. "$here/tools/official.sh"
-# shellcheck source-path=SCRIPTDIR source=tools/system.sh
-. "$here/tools/system.sh"
 
 { mkdir -p "$cache/stamps" && [[ -w $cache ]]; } || die "cannot write to $cache; set SKEW_GUARD_TOOLS to another directory"
 cache=$(realpath "$cache")

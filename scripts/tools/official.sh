@@ -14,7 +14,9 @@ from_official() {
         etcd)
             url=https://github.com/etcd-io/etcd/releases/download/v$version
             name=etcd-v$version-linux-$arch
-            stage_release bin/etcd "$url/$name.tar.gz" "$url/SHA256SUMS" "$name/etcd"
+            for path in $(paths_of etcd); do
+                stage_release "$path" "$url/$name.tar.gz" "$url/SHA256SUMS" "$name/${path##*/}"
+            done
             ;;
         helm)
             url=https://get.helm.sh/helm-v$version-linux-$arch.tar.gz

@@ -59,8 +59,7 @@ private_apt() {
     quietly apt-get --config-file "$work/apt/config" "$@"
 }
 
-prepare_apt() {
-    [[ -d $work/apt ]] && return
+configure_apt() {
     mkdir -p "$work"/apt/{lists,cache/archives}/partial
     cat >"$work/apt/config" <<END
 #clear APT::Update::Pre-Invoke;
@@ -74,8 +73,14 @@ Debug::NoLocking "true";
 Acquire::Languages "none";
 Acquire::Retries "3";
 END
+}
+
+prepare_apt() {
+    [[ -e $work/apt/updated ]] && return
+    configure_apt
     # One broken third-party source fails the update, though the lists we need may have come.
     private_apt update || say "some of apt's sources failed; trying the rest"
+    touch "$work/apt/updated"
 }
 
 # Unpacks a package, and those of its dependencies that are not installed, in debian/PACKAGE.
@@ -95,6 +100,35 @@ unpack_package() {
     [[ ! -e $cache/debian/$package ]] || mv "$cache/debian/$package" "$work/apt/$package.old"
     mv "$root" "$cache/debian/$package"
     touch "$work/apt/$package.done"
+}
+
+# Prints the mirror that apt is set to use, if this system is Debian.
+find_debian_mirror() {
+    local release
+    grep -qsx ID=debian /etc/os-release || return 0
+    release=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
+    # shellcheck disable=SC2016 # apt expands it.
+    apt-get indextargets --no-release-info --format '$(REPO_URI)' "Release: $release" | sed -n 1p
+}
+
+# from_debian_release TOOL RELEASE VERSION PACKAGE..., for programs that need nothing else from that release.
+from_debian_release() {
+    local tool=$1 release=$2 version=$3 directory=$work/debian-release deb path
+    shift 3
+    say "fetching $tool $version from Debian $release"
+    mkdir -p "$directory/lists/partial"
+    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $debian_mirror $release main" >"$directory/list"
+    local only_there=(-o "Dir::Etc::SourceList=$directory/list" -o Dir::Etc::SourceParts=- -o "Dir::State::Lists=$directory/lists")
+    configure_apt
+    (cd "$directory" && private_apt "${only_there[@]}" update && private_apt "${only_there[@]}" download "${@/%/=$version-*}") ||
+        die "Debian $release did not supply $tool $version; SKEW_GUARD_TOOLS_SOURCE=official uses the project's own release"
+    for deb in "$directory"/*.deb; do
+        dpkg-deb --extract "$deb" "$directory/root"
+    done
+    for path in $(paths_of "$tool"); do
+        install -m 755 "$directory/root/usr/$path" "$stage/$path"
+    done
+    rm -rf "$directory"
 }
 
 # Links and wrappers are relative, so that the cache can be moved or shared.

@@ -62,7 +62,7 @@ pub fn add_address(address: &str) {
 fn start_etcd() -> Process {
     let mut etcd = Command::new(tool("bin/etcd"));
     etcd.args(["--data-dir", &format!("{ROOT}/etcd"), "--logger=zap", "--log-level=error"]);
-    Process::start("etcd", etcd.env("ETCD_UNSUPPORTED_ARCH", "arm64"))
+    Process::start("etcd", &mut etcd)
 }
 
 impl Lab {
