@@ -7,7 +7,7 @@ umask 022
 KUBERNETES_VERSIONS=(1.29.4 1.30.3 1.31.4 1.32.3 1.33.4 1.34.3)
 KUBERNETES_PROGRAMS=(kube-apiserver kube-controller-manager kube-scheduler kubelet)
 declare -A VERSION=(
-    [etcd]=3.6.13 [kubectl]=1.34.3 [helm]=3.19.0
+    [etcd]=3.6.13 [kubectl]=1.34.3 [helm]=3.19.0 [helm4]=4.2.0
     [opa]=1.17.0 [actionlint]=1.7.12 [shellcheck]=0.11.0
 )
 # Apiservers serve consistent lists from their cache only over etcd 3.5.13 or later, and conda-forge stops at 3.4.16.
@@ -41,7 +41,7 @@ tools_in() {
         test)
             # Those that the system may lack come first, so as to fail before the large downloads.
             echo ip openssl haproxy containerd runc cni busybox prometheus promtool alertmanager buildah
-            echo etcd kubectl helm "${KUBERNETES_VERSIONS[@]/#/kubernetes/}" kubeadm/1.33.4 kubeadm/1.34.3
+            echo etcd kubectl helm helm4 "${KUBERNETES_VERSIONS[@]/#/kubernetes/}" kubeadm/1.33.4 kubeadm/1.34.3
             ;;
         bench) echo h2load opa "$(tools_in demo)" ;;
         lint) echo helm actionlint shellcheck ;;
@@ -77,7 +77,7 @@ is_cached() {
 starts() {
     case ${1##*/} in
         kubectl) "$1" version --client ;;
-        etcdctl | etcdutl | helm | kubeadm | opa | openssl) "$1" version ;;
+        etcdctl | etcdutl | helm | helm4 | kubeadm | opa | openssl) "$1" version ;;
         haproxy | containerd-shim-runc-v2) "$1" -v ;;
         ip) "$1" -V ;;
         busybox) "$1" true ;;

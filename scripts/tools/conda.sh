@@ -2,12 +2,12 @@
 # shellcheck shell=bash disable=SC2154
 
 from_conda() {
-    local tool=$1 prefix=$work/conda/env packages path
+    local tool=$1 prefix=$work/conda/env packages path program
     case $tool in
         kubernetes/*) packages=("kubernetes-server==${tool#*/}" "kubernetes-node==${tool#*/}") ;;
         kubeadm/*) packages=("kubernetes-node==${tool#*/}") ;;
         kubectl) packages=("kubernetes-client==${VERSION[$tool]}") ;;
-        helm) packages=("kubernetes-helm==${VERSION[$tool]}") ;;
+        helm | helm4) packages=("kubernetes-helm==${VERSION[$tool]}") ;;
         *) packages=("$tool==${VERSION[$tool]}") ;;
     esac
     say "fetching ${packages[*]} from conda-forge"
@@ -18,7 +18,8 @@ from_conda() {
         "${packages[@]}" ||
         die "conda-forge did not supply ${packages[*]}; SKEW_GUARD_TOOLS_SOURCE=official uses the project's own release"
     for path in $(paths_of "$tool"); do
-        install -m 755 "$prefix/bin/${path##*/}" "$stage/$path"
+        program=${path##*/}
+        install -m 755 "$prefix/bin/${program/helm4/helm}" "$stage/$path"
     done
     # This also takes it off the user's list of environments.
     quietly "$conda" env remove --yes --prefix "$prefix" || true

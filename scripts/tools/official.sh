@@ -18,9 +18,9 @@ from_official() {
                 stage_release "$path" "$url/$name.tar.gz" "$url/SHA256SUMS" "$name/${path##*/}"
             done
             ;;
-        helm)
+        helm | helm4)
             url=https://get.helm.sh/helm-v$version-linux-$arch.tar.gz
-            stage_release bin/helm "$url" "$url.sha256sum" "linux-$arch/helm"
+            stage_release "bin/$tool" "$url" "$url.sha256sum" "linux-$arch/helm"
             ;;
         opa)
             url=https://github.com/open-policy-agent/opa/releases/download/v$version/opa_linux_${arch}_static
