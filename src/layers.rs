@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path};
 
-const LAYERS: [&str; 7] = ["cli", "serve", "observe", "stored", "api", "policy", "text"];
+const LAYERS: [&str; 8] = ["cli", "serve", "feed", "index", "stored", "api", "policy", "text"];
 
 /// The words that follow `crate::` in each file, up to the end of the statement.
 fn imports(path: &Path, found: &mut Vec<(String, String)>) {

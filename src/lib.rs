@@ -1,13 +1,14 @@
 //! The inside of the `kube-skew-guard` binary. Its interface is the command line; this is no library API.
 //!
-//! Imports point down this list: `cli`, `serve`, `observe`, `stored`, `api`, `policy`, `text`.
+//! Imports point down this list: `cli`, `serve`, `feed`, `index`, `stored`, `api`, `policy`, `text`.
 
 mod api;
 #[doc(hidden)]
 pub mod cli;
+mod feed;
+mod index;
 #[cfg(test)]
 mod layers;
-mod observe;
 mod policy;
 mod serve;
 #[cfg(test)]

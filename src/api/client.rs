@@ -13,7 +13,8 @@ use super::{
     Error,
     counters::Counters,
     exchange::{Exchange, Limits},
-    names::{self, GUARD},
+    names,
+    names::GUARD,
     proxy::Proxies,
     transport::Transport,
 };

@@ -6,10 +6,10 @@ use serde::Serialize;
 
 use super::output::{BAD, Cell, Page, some_of};
 use crate::{
-    observe::survey::Survey,
+    cli::survey::Survey,
     policy::{
-        components::{Judged, Verdict, spread},
-        node::Role,
+        components::{Compliance, Judged, spread},
+        nodes::Role,
     },
     text::count,
 };
@@ -32,13 +32,13 @@ pub struct Caveats {
 
 #[derive(Clone, Debug, Serialize)]
 struct Concern {
-    kind: Kind,
+    kind: ConcernKind,
     message: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Kind {
+pub enum ConcernKind {
     Unproven,
     Paused,
     ComponentSkew,
@@ -51,21 +51,22 @@ impl Caveats {
     pub fn of(survey: &Survey, Strict { strict }: Strict) -> Self {
         let plane = &survey.plane;
         let mut caveats = Self { strict, concerns: Vec::new(), notes: plane.notes.clone() };
-        caveats.add(Kind::Unproven, plane.unproven.clone());
-        caveats.add(Kind::Unread, plane.unread.clone());
-        caveats.add(Kind::Paused, plane.paused_until().map(|until| format!("the guard is paused until {until}")));
+        caveats.add(ConcernKind::Unproven, plane.unproven.clone());
+        caveats.add(ConcernKind::Unread, plane.unread.clone());
+        caveats
+            .add(ConcernKind::Paused, plane.paused_until().map(|until| format!("the guard is paused until {until}")));
 
         let unknown = survey.selected().map(|record| &record.node);
         let unknown = unknown.filter(|node| node.is_live() && node.role != Role::Virtual && node.minor.is_none());
         let unknown: Vec<String> = unknown.map(|node| node.name.clone()).collect();
         let unknown =
             (!unknown.is_empty()).then(|| format!("could not read the kubelet version of {}", some_of(&unknown)));
-        caveats.add(Kind::Unread, unknown);
+        caveats.add(ConcernKind::Unread, unknown);
 
         let apart = spread(&plane.serving_now()).filter(|(oldest, newest)| *newest > oldest.next());
         let apart =
             apart.map(|(oldest, newest)| format!("apiservers of {oldest} and {newest} are more than one minor apart"));
-        caveats.add(Kind::ComponentSkew, apart);
+        caveats.add(ConcernKind::ComponentSkew, apart);
         caveats.add_components(survey.components());
         caveats
     }
@@ -73,7 +74,7 @@ impl Caveats {
     /// One message for each component and version, since kube-proxy has a pod on every Node.
     fn add_components(&mut self, components: Vec<Judged<'_>>) {
         let mut alike: BTreeMap<_, (Judged<'_>, Vec<String>)> = BTreeMap::new();
-        for judged in components.into_iter().filter(|judged| judged.verdict != Verdict::Inside) {
+        for judged in components.into_iter().filter(|judged| judged.verdict != Compliance::Inside) {
             let entry = alike.entry((judged.kind, judged.pod.minor));
             entry.and_modify(|(_, more)| more.push(judged.pod.name.to_string())).or_insert((judged, Vec::new()));
         }
@@ -84,13 +85,13 @@ impl Caveats {
             };
             match first.verdict {
                 _ if first.kind.is_only_a_note() => self.notes.push(message),
-                Verdict::Unread => self.add(Kind::Unread, [message]),
-                _ => self.add(Kind::ComponentSkew, [message]),
+                Compliance::Unread => self.add(ConcernKind::Unread, [message]),
+                _ => self.add(ConcernKind::ComponentSkew, [message]),
             }
         }
     }
 
-    pub fn add(&mut self, kind: Kind, messages: impl IntoIterator<Item = String>) {
+    pub fn add(&mut self, kind: ConcernKind, messages: impl IntoIterator<Item = String>) {
         for message in messages {
             if !self.notes.contains(&message) {
                 self.notes.push(message.clone());
@@ -105,7 +106,7 @@ impl Caveats {
     }
 
     /// Those that fail nothing. The page has a place of its own for the kinds that are `shown`.
-    pub fn remarks(&self, shown: &[Kind]) -> Vec<String> {
+    pub fn remarks(&self, shown: &[ConcernKind]) -> Vec<String> {
         let is_said = |note: &String| {
             self.concerns
                 .iter()
@@ -114,7 +115,7 @@ impl Caveats {
         self.notes.iter().filter(|note| !is_said(note)).cloned().collect()
     }
 
-    pub fn render(&self, page: &mut Page, shown: &[Kind]) {
+    pub fn render(&self, page: &mut Page, shown: &[ConcernKind]) {
         let failures = self.failures();
         if !failures.is_empty() {
             page.gap();
@@ -131,19 +132,19 @@ impl Caveats {
 mod tests {
     use super::*;
     use crate::{
-        observe::survey::{
+        cli::survey::{
             ControlPlane,
             fixtures::{component_pod, control_plane, survey},
         },
         policy::{
-            components::{Kind::*, Pod},
+            components::{ComponentKind::*, ComponentPod},
             fixtures::worker,
-            node::Node,
+            nodes::Node,
         },
         stored::pause::Pause,
     };
 
-    fn kinds(plane: ControlPlane, node: Node, pods: Vec<Pod>) -> (Vec<Kind>, usize) {
+    fn kinds(plane: ControlPlane, node: Node, pods: Vec<ComponentPod>) -> (Vec<ConcernKind>, usize) {
         let survey = survey(plane, [node], pods);
         let [lenient, strict] = [false, true].map(|strict| Caveats::of(&survey, Strict { strict }));
         assert_eq!((lenient.failures().len(), strict.failures().len()), (0, strict.concerns.len()));
@@ -157,21 +158,22 @@ mod tests {
         let with_pods = |pods| kinds(plane(), worker(33), pods);
         let pod = |kind, minor| component_pod(kind, "worker", minor);
         assert_eq!(with_pods(vec![pod(KubeProxy, 33)]), (vec![], 0));
-        assert_eq!(with_pods(vec![pod(KubeScheduler, 34); 3]), (vec![Kind::ComponentSkew], 1));
-        assert_eq!(with_pods(vec![Pod { minor: None, ..pod(KubeProxy, 33) }]), (vec![Kind::Unread], 1));
+        assert_eq!(with_pods(vec![pod(KubeScheduler, 34); 3]), (vec![ConcernKind::ComponentSkew], 1));
+        assert_eq!(with_pods(vec![ComponentPod { minor: None, ..pod(KubeProxy, 33) }]), (vec![ConcernKind::Unread], 1));
         assert_eq!(with_pods(vec![pod(CloudControllerManager, 31)]), (vec![], 1));
 
-        assert_eq!(kinds(plane(), Node { minor: None, ..worker(33) }, vec![]), (vec![Kind::Unread], 1));
-        assert_eq!(kinds(control_plane(&[32, 34]), worker(32), vec![]), (vec![Kind::ComponentSkew], 1));
+        assert_eq!(kinds(plane(), Node { minor: None, ..worker(33) }, vec![]), (vec![ConcernKind::Unread], 1));
+        assert_eq!(kinds(control_plane(&[32, 34]), worker(32), vec![]), (vec![ConcernKind::ComponentSkew], 1));
         let hidden = ControlPlane { renewing: Some(vec![String::new(); 2]), ..plane() };
-        assert_eq!(kinds(hidden, worker(33), vec![]), (vec![Kind::Unproven], 1));
+        assert_eq!(kinds(hidden, worker(33), vec![]), (vec![ConcernKind::Unproven], 1));
         let paused = ControlPlane { pause: Some(Pause::until(jiff::Timestamp::MAX)), ..plane() };
-        assert_eq!(kinds(paused, worker(33), vec![]), (vec![Kind::Paused], 1));
+        assert_eq!(kinds(paused, worker(33), vec![]), (vec![ConcernKind::Paused], 1));
     }
 
     #[test]
     fn pods_that_are_alike_share_a_note_that_names_them() {
-        let unread = |name: &str| Pod { name: name.into(), minor: None, ..component_pod(KubeProxy, "worker", 33) };
+        let unread =
+            |name: &str| ComponentPod { name: name.into(), minor: None, ..component_pod(KubeProxy, "worker", 33) };
         let survey = survey(control_plane(&[33]), [worker(33)], ["a", "b", "c"].map(unread).into());
         let notes = Caveats::of(&survey, Strict { strict: false }).notes;
         assert!(notes.len() == 1 && notes[0].contains("pod a") && notes[0].ends_with("like it: b, c)"), "{notes:?}");

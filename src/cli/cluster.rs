@@ -12,8 +12,8 @@ use crate::{
         kubeconfig::{Options, Source},
         names::GUARD,
     },
-    observe::survey::Surveyor,
-    policy::{selector::Selector, suggest::Suggest},
+    cli::{suggest::Suggest, survey::Surveyor},
+    policy::settings::Selector,
     serve::flags::{DiscoveryFlags, values},
 };
 

@@ -9,16 +9,14 @@ use serde::Serialize;
 use tokio::time::timeout;
 
 use super::{
-    Answer, Cluster, ClusterFlags, Identity,
-    output::{self, BAD, Cell, Format, GOOD, Outcome, Page, WARN, progress::Progress, some_of},
+    Answer, Cluster, ClusterFlags, Identity, output,
+    output::{BAD, Cell, Format, GOOD, Outcome, Page, WARN, progress::Progress, some_of},
 };
 use crate::{
     api::kubeconfig::Source,
-    observe::{
-        apiservers::Discovery,
-        survey::{GuardState, Survey},
-    },
-    policy::{components::spread, node::Role, version::Minor},
+    cli::survey::{GuardState, Survey},
+    feed::apiservers::Discovery,
+    policy::{components::spread, nodes::Role, version::Minor},
     serve::flags::DiscoveryFlags,
     stored::status::Canary,
     text::printable,

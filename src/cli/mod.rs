@@ -3,10 +3,15 @@
 mod caveats;
 mod cluster;
 mod commands;
+mod diagnose;
 mod fleet;
 mod output;
 #[cfg(test)]
 mod reference;
+mod remedy;
+mod suggest;
+mod survey;
+mod upgrade;
 
 use std::{env, path::Path, process::ExitCode};
 
@@ -15,7 +20,8 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind}
 
 use crate::{
     api::names::GUARD,
-    serve::{self, flags::ServeFlags, logging, tls},
+    serve,
+    serve::{flags::ServeFlags, logging, tls},
 };
 use cluster::{Cluster, ClusterFlags, Identity};
 use commands::{check, completions, explain, manifests, pause, status, uninstall, wait};

@@ -8,7 +8,9 @@ use prometheus::proto::MetricFamily;
 use super::Cli;
 use crate::{
     api::scripted::Scripted,
-    observe::{Observer, apiservers::Discovery, snapshot::Snapshot, survey::fixtures::control_plane},
+    cli::survey::fixtures::control_plane,
+    feed::{Observer, apiservers::Discovery},
+    index::snapshot::Snapshot,
     policy::{fixtures::TIMING, settings::Policy},
     serve::{
         controller::components::ComponentWatch,

@@ -3,16 +3,11 @@
 use std::time::Duration;
 
 use super::{
-    address::Address,
-    breaker::Breaker,
-    decide::{Context, Decision, Enforcement, Phase, decide},
-    fleet::Fleet,
-    node::{Health, HoldKind, Node},
-    roster::Timing,
+    apiservers::{Address, Apiserver, Blindness, Timing, View, Window},
+    holds::{Breaker, Context, Decision, Enforcement, Phase, decide},
+    nodes::{Health, HoldKind, Node, Tally},
     settings::Policy,
     version::{Minor, ServerVersion},
-    view::{Blindness, View},
-    window::{Apiserver, Window},
 };
 
 pub const TIMING: Timing = Timing { grace: Duration::from_secs(30), silent_limit: Duration::from_secs(120) };
@@ -84,7 +79,7 @@ impl World {
 
     pub fn with_fleet(self, nodes: &[Node]) -> Self {
         Self {
-            breaker: Breaker::of(&Fleet::of(nodes, &self.view), self.view.window(), self.policy.max_hold_percent),
+            breaker: Breaker::of(&Tally::of(nodes, &self.view), self.view.window(), self.policy.max_hold_percent),
             ..self
         }
     }

@@ -16,28 +16,12 @@ macro_rules! serde_as_text {
     };
 }
 
-pub mod address;
-pub mod audit;
-pub mod bind;
-pub mod breaker;
+pub mod apiservers;
 pub mod components;
-pub mod contest;
-pub mod decide;
-pub mod diagnose;
-pub mod fleet;
-pub mod join;
-pub mod node;
-pub mod platforms;
-pub mod reason;
-pub mod risks;
-pub mod roster;
-pub mod selector;
+pub mod holds;
+pub mod nodes;
 pub mod settings;
-pub mod suggest;
-pub mod upgrade;
 pub mod version;
-pub mod view;
-pub mod window;
 
 #[cfg(test)]
 pub mod fixtures;

@@ -7,13 +7,12 @@ use proptest::{
 };
 
 use super::{
-    decide::Phase,
+    apiservers::View,
     fixtures::{World, window, worker},
-    node::{Health, HoldKind, Marks, Node, Role, Taint},
-    selector::Selector,
-    settings::{Mode, Policy},
+    holds::Phase,
+    nodes::{Health, HoldKind, Marks, Node, Role, Taint},
+    settings::{Mode, Policy, Selector},
     version::Minor,
-    view::View,
 };
 
 prop_compose! {

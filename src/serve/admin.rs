@@ -14,7 +14,7 @@ use super::{
     tls::Served,
     webhook::refusals::Refusals,
 };
-use crate::{observe::Observer, policy::address::Address, stored::status::Canary};
+use crate::{feed::Observer, policy::apiservers::Address, stored::status::Canary};
 
 pub struct Admin {
     pub observer: Arc<Observer>,

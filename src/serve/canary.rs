@@ -11,7 +11,7 @@ use tokio::{sync::watch, time::Instant};
 
 use crate::{
     api::{Client, Patch},
-    stored::status::{self, Canary},
+    stored::{status, status::Canary},
 };
 
 pub const ANSWER: &str = "kube-skew-guard canary reached the webhook";

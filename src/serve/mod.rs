@@ -23,8 +23,9 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    api::{self, Client},
-    observe::Observer,
+    api,
+    api::Client,
+    feed::Observer,
     policy::settings::{Mode, Policy},
     stored::status::Canary,
 };

@@ -2,13 +2,13 @@
 
 use fastrand::Rng;
 
-use crate::policy::node::Marks;
+use crate::policy::nodes::Marks;
 
 pub const APISERVERS: usize = 3;
 const MOST_WORKERS: usize = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum State {
+pub enum Lifecycle {
     Serving,
     /// Out of the EndpointSlice, and still answering.
     Draining,
@@ -18,7 +18,7 @@ pub enum State {
 #[derive(Clone, Copy, Debug)]
 pub struct Apiserver {
     pub minor: u16,
-    pub state: State,
+    pub state: Lifecycle,
     /// It serves kubelets, and answers the guard with 401.
     pub turns_guard_away: bool,
     /// Goes up with each restart.
@@ -65,7 +65,8 @@ pub struct Cluster {
 impl Cluster {
     pub fn new(rng: &mut Rng) -> Self {
         let minor = rng.u16(33..=34);
-        let apiservers = [Apiserver { minor, state: State::Serving, turns_guard_away: false, process: 0 }; APISERVERS];
+        let apiservers =
+            [Apiserver { minor, state: Lifecycle::Serving, turns_guard_away: false, process: 0 }; APISERVERS];
         let hidden = rng.u8(..3) == 0;
         let mut cluster =
             Self { tick: 0, hidden, apiservers, workers: vec![], booting: vec![], paused: false, made: 0 };
@@ -99,12 +100,16 @@ impl Cluster {
         let worker = rng.usize(..self.workers.len());
         let minor = if rng.u8(..3) == 0 { 33 } else { 34 };
         match (rng.u8(..32), apiserver.state) {
-            (0..=1, State::Serving) => apiserver.state = State::Draining,
-            (2, _) | (3..=5, State::Draining) => apiserver.state = State::Down,
+            (0..=1, Lifecycle::Serving) => apiserver.state = Lifecycle::Draining,
+            (2, _) | (3..=5, Lifecycle::Draining) => apiserver.state = Lifecycle::Down,
             // A restart can be so quick that the EndpointSlice never shows it.
-            (3..=14, State::Down) | (3..=4, State::Serving) => {
-                *apiserver =
-                    Apiserver { minor, state: State::Serving, turns_guard_away: false, process: apiserver.process + 1 }
+            (3..=14, Lifecycle::Down) | (3..=4, Lifecycle::Serving) => {
+                *apiserver = Apiserver {
+                    minor,
+                    state: Lifecycle::Serving,
+                    turns_guard_away: false,
+                    process: apiserver.process + 1,
+                }
             }
             (15, _) => apiserver.turns_guard_away = !self.hidden,
             (16..=18, _) => self.workers[worker].minor = rng.u16(30..=34),
@@ -134,8 +139,12 @@ impl Cluster {
     pub fn finish_upgrade(&mut self) {
         self.paused = false;
         for apiserver in &mut self.apiservers {
-            *apiserver =
-                Apiserver { minor: 34, state: State::Serving, turns_guard_away: false, process: apiserver.process + 1 };
+            *apiserver = Apiserver {
+                minor: 34,
+                state: Lifecycle::Serving,
+                turns_guard_away: false,
+                process: apiserver.process + 1,
+            };
         }
     }
 }

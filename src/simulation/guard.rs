@@ -7,26 +7,21 @@ use serde_json::json;
 
 use super::{
     GRACE, HEARTBEAT, SILENT_LIMIT, TICK,
-    cluster::{APISERVERS, Apiserver, Cluster, Machine, Origin, State},
+    cluster::{APISERVERS, Apiserver, Cluster, Lifecycle, Machine, Origin},
 };
 use crate::{
-    observe::{
-        node::Record,
-        snapshot::{Snapshot, Start},
-    },
+    index::snapshot::{Snapshot, Start},
     policy::{
-        address::Address,
-        bind::{self, Gate},
-        decide::{Enforcement, Phase, Standing},
+        apiservers::{Address, Roster, Sight, Timing, roster},
         fixtures::{server, worker},
-        join::{self, JoinHolds, Treatment},
-        node::{Marks, Node, Role, WorkerEvidence},
-        platforms::Provisioner,
-        roster::{self, Roster, Timing},
+        holds::{Enforcement, Gate, JoinHolds, Phase, Standing, Treatment, bind, join},
+        nodes::{Marks, Node, Provisioner, Role, WorkerEvidence},
         settings::Policy,
-        view::Sight,
     },
-    stored::status::{FORMAT, Published, Stored, VIEW_KEY},
+    stored::{
+        node::NodeRecord,
+        status::{FORMAT, Published, StoredStatus, VIEW_KEY},
+    },
 };
 
 const BALANCER: &str = "balancer";
@@ -72,9 +67,9 @@ fn cluster_time(tick: u32) -> Timestamp {
 }
 
 /// Through JSON and the ConfigMap, as a later guard would read it.
-pub fn read_back(published: &Published, at: Timestamp) -> Stored {
+pub fn read_back(published: &Published, at: Timestamp) -> StoredStatus {
     let status = json!({ "data": { VIEW_KEY: serde_json::to_string(published).unwrap() } });
-    Stored::from_config_map(&serde_json::from_value(status).unwrap(), at)
+    StoredStatus::from_config_map(&serde_json::from_value(status).unwrap(), at)
 }
 
 impl Store {
@@ -90,7 +85,7 @@ impl Guard {
         let mut roster = Roster::new(Timing { grace: TICK * GRACE, silent_limit: TICK * silent_limit });
         roster.add(BALANCER, roster::Origin::Configured, now);
         let stored = store.published.as_ref().map(|published| read_back(published, cluster_time(tick)));
-        if let Some(Stored { published: Some(published), age, .. }) = &stored
+        if let Some(StoredStatus { published: Some(published), age, .. }) = &stored
             && fault != Some(Fault::SkipsTheStoredView)
         {
             roster.restore(&published.apiservers, *age, now);
@@ -134,12 +129,12 @@ impl Guard {
         let now = self.now();
         let own_address =
             |number: usize| if cluster.hidden { BALANCER.to_owned() } else { format!("apiserver-{number}") };
-        let serving = (0..APISERVERS).filter(|number| cluster.apiservers[*number].state == State::Serving);
+        let serving = (0..APISERVERS).filter(|number| cluster.apiservers[*number].state == Lifecycle::Serving);
         let listed: Vec<_> = serving.map(own_address).collect();
         self.roster.set_listed(&listed, now);
 
         // A connection through a balancer leads to one apiserver only.
-        let running = cluster.apiservers.iter().enumerate().filter(|(_, apiserver)| apiserver.state != State::Down);
+        let running = cluster.apiservers.iter().enumerate().filter(|(_, apiserver)| apiserver.state != Lifecycle::Down);
         let connections = running.map(|(number, apiserver)| (number, apiserver.process)).take(if cluster.hidden {
             1
         } else {
@@ -155,11 +150,11 @@ impl Guard {
                 continue;
             }
             let is_behind = |(number, apiserver): &(usize, &Apiserver)| match apiserver.state {
-                State::Serving => address == BALANCER || address == own_address(*number),
-                State::Draining => {
+                Lifecycle::Serving => address == BALANCER || address == own_address(*number),
+                Lifecycle::Draining => {
                     address == own_address(*number) && (cluster.hidden || !self.has(Fault::ForgetsWhatLeavesTheSlice))
                 }
-                State::Down => false,
+                Lifecycle::Down => false,
             };
             let behind: Vec<_> =
                 cluster.apiservers.iter().enumerate().filter(is_behind).map(|(_, behind)| behind).collect();
@@ -178,7 +173,7 @@ impl Guard {
         self.roster.prune(now);
     }
 
-    fn record(&self, machine: &Machine) -> Record {
+    fn record(&self, machine: &Machine) -> NodeRecord {
         let (role, evidence, provisioner) = match machine.origin {
             Origin::Karpenter if !self.has(Fault::HoldsKarpenter) => {
                 (Role::Worker, WorkerEvidence::Certain, Some(Provisioner::Karpenter))
@@ -190,11 +185,11 @@ impl Guard {
         let (name, marks) = (machine.name.clone(), machine.marks.clone());
         let cordoned = machine.cordoned && !self.has(Fault::BreakerCountsCordonedNodes);
         let node = Node { name, role, evidence, provisioner, cordoned, marks, ..worker(machine.minor) };
-        Record { node, created: Some(cluster_time(machine.created)), ..Record::default() }
+        NodeRecord { node, created: Some(cluster_time(machine.created)), ..NodeRecord::default() }
     }
 
     pub fn see(&mut self, machine: &Machine) {
-        let is_current = |Record { node, .. }: &Record| {
+        let is_current = |NodeRecord { node, .. }: &NodeRecord| {
             (node.minor.map(|minor| minor.minor), node.cordoned, &node.marks)
                 == (Some(machine.minor), machine.cordoned, &machine.marks)
         };

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use super::{
     HEARTBEAT, SILENT_LIMIT,
-    cluster::{APISERVERS, Cluster, Machine, Origin, State},
+    cluster::{APISERVERS, Cluster, Lifecycle, Machine, Origin},
 };
-use crate::policy::node::Marks;
+use crate::policy::nodes::Marks;
 
 #[derive(Default)]
 pub struct Oracle {
@@ -60,10 +60,10 @@ impl Oracle {
         self.installed = self.installed.or(guarded.then_some(cluster.tick));
         self.must_count.clear();
         for (apiserver, known) in cluster.apiservers.iter().zip(&mut self.apiservers) {
-            let running = apiserver.state != State::Down;
+            let running = apiserver.state != Lifecycle::Down;
             self.ever_served.extend(running.then_some(apiserver.minor));
             // Nothing can find an apiserver that began to drain before any guard saw it.
-            known.address |= guarded && apiserver.state == State::Serving;
+            known.address |= guarded && apiserver.state == Lifecycle::Serving;
             known.ticks_unheard += 1;
             if guarded && running && known.address {
                 known.ticks_unheard = 0;

@@ -8,11 +8,9 @@ use jiff::Timestamp;
 use super::{GRACE, SILENT_LIMIT, TICK, guard::read_back};
 use crate::{
     policy::{
-        address::Address,
+        apiservers::{Address, Origin, Roster, Sight, Timing},
         fixtures::server,
-        roster::{Origin, Roster, Timing},
         version::Minor,
-        view::Sight,
     },
     stored::status::{FORMAT, Published},
 };

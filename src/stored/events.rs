@@ -7,10 +7,13 @@ use k8s_openapi::{
 };
 use ring::digest::{SHA256, digest};
 
-use crate::api::names::{self, DEFAULT_NAMESPACE, GUARD};
+use crate::api::{
+    names,
+    names::{DEFAULT_NAMESPACE, GUARD},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum EventKind {
     Held,
     Released,
     Refused,
@@ -18,7 +21,7 @@ pub enum Kind {
     ComponentSkew,
 }
 
-impl Kind {
+impl EventKind {
     pub fn reason(self) -> &'static str {
         match self {
             Self::Held => "SkewHeld",
@@ -35,13 +38,13 @@ pub fn collection() -> String {
 }
 
 /// A valid name, whatever the parts hold.
-pub fn name_for(kind: Kind, parts: &[&str]) -> String {
+pub fn name_for(kind: EventKind, parts: &[&str]) -> String {
     let hash = digest(&SHA256, format!("{kind:?}{parts:?}").as_bytes());
     let hex: String = hash.as_ref().iter().take(10).map(|byte| format!("{byte:02x}")).collect();
     format!("{GUARD}.{hex}")
 }
 
-pub fn about_node(kind: Kind, event_name: String, node: &str, uid: &str, message: &str) -> Event {
+pub fn about_node(kind: EventKind, event_name: String, node: &str, uid: &str, message: &str) -> Event {
     let now = Some(Time(Timestamp::now()));
     Event {
         metadata: names::own_metadata(&event_name),
@@ -52,7 +55,7 @@ pub fn about_node(kind: Kind, event_name: String, node: &str, uid: &str, message
             uid: Some(uid.to_owned()),
             ..ObjectReference::default()
         },
-        type_: Some(if kind == Kind::Released { "Normal" } else { "Warning" }.to_owned()),
+        type_: Some(if kind == EventKind::Released { "Normal" } else { "Warning" }.to_owned()),
         reason: Some(kind.reason().to_owned()),
         message: Some(message.to_owned()),
         source: Some(EventSource { component: Some(GUARD.to_owned()), host: None }),

@@ -4,7 +4,7 @@ use json_patch::{AddOperation, Patch, PatchOperation, RemoveOperation, ReplaceOp
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::policy::node::{Marks, Taint};
+use crate::policy::nodes::{Marks, Taint};
 
 pub const HELD_LABEL: &str = "kube-skew-guard/held";
 pub const REASON_ANNOTATION: &str = "kube-skew-guard/reason";
@@ -103,11 +103,11 @@ fn remove(path: &[&str]) -> PatchOperation {
 mod tests {
     use super::*;
     use crate::{
-        observe::node::{NodeObject, Record},
-        policy::{fixtures::marked, node::HoldKind, settings::Policy},
+        policy::{fixtures::marked, nodes::HoldKind, settings::Policy},
+        stored::node::{NodeObject, NodeRecord},
     };
 
-    fn read(node: &Value) -> Record {
+    fn read(node: &Value) -> NodeRecord {
         NodeObject::deserialize(node).unwrap().trim(&Policy::default())
     }
 

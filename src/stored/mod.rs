@@ -2,6 +2,8 @@
 
 pub mod events;
 pub mod marks;
+pub mod node;
 pub mod pause;
 pub mod refusals;
+mod signs;
 pub mod status;

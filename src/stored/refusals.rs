@@ -8,9 +8,13 @@ use k8s_openapi::{api::core::v1::Event, apimachinery::pkg::apis::meta::v1::Time}
 use kube::ResourceExt;
 use serde::Serialize;
 
-use super::events::{self, Kind};
+use super::{events, events::EventKind};
 use crate::{
-    policy::{node::Node, platforms::Provisioner, reason::Reason, version::Minor},
+    policy::{
+        holds::Reason,
+        nodes::{Node, Provisioner},
+        version::Minor,
+    },
     text::printable,
 };
 
@@ -48,16 +52,16 @@ pub struct Refusal {
     pub past_limit: Option<String>,
     /// `Refused`, or `Audited` for what audit mode let pass.
     #[serde(skip)]
-    pub kind: Kind,
+    pub kind: EventKind,
 }
 
 impl Refusal {
     #[cfg(test)]
     pub fn new(node: &Node, reason: &Reason, now: Timestamp) -> Self {
-        Self::of(Kind::Refused, node, reason, &reason.until("refused"), now)
+        Self::of(EventKind::Refused, node, reason, &reason.until("refused"), now)
     }
 
-    pub fn of(kind: Kind, node: &Node, reason: &Reason, sentence: &str, now: Timestamp) -> Self {
+    pub fn of(kind: EventKind, node: &Node, reason: &Reason, sentence: &str, now: Timestamp) -> Self {
         let mut addresses = node.addresses.clone();
         addresses.dedup();
         let mut refusal = Self {
@@ -147,7 +151,7 @@ impl Refusal {
             attempts: event.count?,
             provisioner: detail(PROVISIONER).and_then(|name| Provisioner::named(&name)),
             past_limit: detail(JOIN_HOLDS),
-            kind: [Kind::Refused, Kind::Audited]
+            kind: [EventKind::Refused, EventKind::Audited]
                 .into_iter()
                 .find(|kind| event.reason.as_deref() == Some(kind.reason()))?,
         })
@@ -168,7 +172,7 @@ mod tests {
         };
         assert_eq!(Refusal::from_event(&refusal("i-1").to_event()), Some(refusal("i-1")));
         let audited = Refusal {
-            kind: Kind::Audited,
+            kind: EventKind::Audited,
             provisioner: Some(Provisioner::Eks),
             past_limit: Some("3 of 3".into()),
             ..refusal("i-1")

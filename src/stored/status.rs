@@ -9,12 +9,10 @@ use serde::{Deserialize, Serialize};
 
 use super::pause::Pause;
 use crate::{
-    api::names::{self, STATUS_CONFIG_MAP},
+    api::{names, names::STATUS_CONFIG_MAP},
     policy::{
-        address::Address,
+        apiservers::{Address, Blindness, View, Window},
         settings::Policy,
-        view::{Blindness, View},
-        window::Window,
     },
 };
 
@@ -55,7 +53,7 @@ mod policy {
 
     #[derive(Serialize, Deserialize)]
     #[serde(rename_all = "camelCase")]
-    struct Stored {
+    struct StoredStatus {
         #[serde(flatten)]
         policy: Policy,
         #[serde(default)]
@@ -69,11 +67,11 @@ mod policy {
         let (auto, too_old_auto) = (policy.mode == Mode::Auto, policy.too_old_mode == Some(Mode::Auto));
         let policy =
             Policy { mode: known(policy.mode), too_old_mode: policy.too_old_mode.map(known), ..policy.clone() };
-        Stored { policy, auto, too_old_auto }.serialize(serializer)
+        StoredStatus { policy, auto, too_old_auto }.serialize(serializer)
     }
 
     pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Policy, D::Error> {
-        let Stored { policy, auto, too_old_auto } = Stored::deserialize(deserializer)?;
+        let StoredStatus { policy, auto, too_old_auto } = StoredStatus::deserialize(deserializer)?;
         let mode = if auto { Mode::Auto } else { policy.mode };
         Ok(Policy { mode, too_old_mode: too_old_auto.then_some(Mode::Auto).or(policy.too_old_mode), ..policy })
     }
@@ -90,7 +88,7 @@ pub enum Canary {
 
 /// The ConfigMap as read at one moment.
 #[derive(Clone, Debug)]
-pub struct Stored {
+pub struct StoredStatus {
     pub published: Option<Published>,
     /// Of the published view, by the server's clock.
     pub age: Duration,
@@ -121,7 +119,7 @@ impl Published {
     }
 }
 
-impl Stored {
+impl StoredStatus {
     /// The published view, if a guard is still keeping it up.
     pub fn current(&self) -> Option<&Published> {
         self.published.as_ref().filter(|_| self.age < CURRENT_FOR)
@@ -172,9 +170,9 @@ mod tests {
         "canary": { "state": "failing", "detail": "timeout" }
     }"#;
 
-    fn stored(view: &str, metadata: Value) -> Stored {
+    fn stored(view: &str, metadata: Value) -> StoredStatus {
         let status = serde_json::from_value(json!({ "metadata": metadata, "data": { VIEW_KEY: view } })).unwrap();
-        Stored::from_config_map(&status, "2026-06-01T00:00:20Z".parse().unwrap())
+        StoredStatus::from_config_map(&status, "2026-06-01T00:00:20Z".parse().unwrap())
     }
 
     #[test]

@@ -152,7 +152,7 @@ pub async fn follow<T: Followed, U>(
     trim: impl Fn(T) -> U,
     mut sink: impl FnMut(Change<U>),
 ) {
-    let mut state = State::default();
+    let mut state = Follower::default();
     // So that the series starts at 0.
     client.counters().relists(query.resource());
     loop {
@@ -161,7 +161,7 @@ pub async fn follow<T: Followed, U>(
 }
 
 #[derive(Default)]
-struct State {
+struct Follower {
     /// The version to watch from. Without one, a list is due.
     position: Option<String>,
     /// A watch from a version that a restored etcd has not reached is accepted, and stays silent. A restore
@@ -172,7 +172,7 @@ struct State {
     lists: u32,
 }
 
-impl State {
+impl Follower {
     /// One list or one watch, and the pause after it.
     async fn step<T: Followed, U>(
         &mut self,

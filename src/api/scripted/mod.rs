@@ -68,11 +68,11 @@ pub struct Seen {
 pub struct Answer {
     delay: Duration,
     headers: Vec<(&'static str, String)>,
-    kind: Kind,
+    kind: Script,
 }
 
 #[derive(Clone)]
-enum Kind {
+enum Script {
     Stored,
     Hang,
     Broken,
@@ -96,7 +96,7 @@ type Parts = stream::BoxStream<'static, io::Result<Vec<u8>>>;
 impl Answer {
     /// What the store says; useful with `after`.
     pub fn stored() -> Self {
-        Self::of(Kind::Stored)
+        Self::of(Script::Stored)
     }
 
     pub fn json(body: impl Serialize) -> Self {
@@ -111,12 +111,12 @@ impl Answer {
 
     /// No answer, ever.
     pub fn hang() -> Self {
-        Self::of(Kind::Hang)
+        Self::of(Script::Hang)
     }
 
     /// The connection fails before any answer.
     pub fn broken() -> Self {
-        Self::of(Kind::Broken)
+        Self::of(Script::Broken)
     }
 
     /// A watch that sends these `(type, object)` events at once, and then stops.
@@ -129,7 +129,7 @@ impl Answer {
     }
 
     pub fn parts(code: u16, parts: Vec<(Duration, Vec<u8>)>, then: Fault) -> Self {
-        Self::of(Kind::Parts(code, parts, then))
+        Self::of(Script::Parts(code, parts, then))
     }
 
     pub fn after(self, delay: Duration) -> Self {
@@ -141,7 +141,7 @@ impl Answer {
         self
     }
 
-    fn of(kind: Kind) -> Self {
+    fn of(kind: Script) -> Self {
         Self { delay: Duration::ZERO, headers: Vec::new(), kind }
     }
 }
@@ -243,14 +243,14 @@ impl Scripted {
         if !answer.delay.is_zero() {
             sleep(answer.delay).await;
         }
-        if matches!(answer.kind, Kind::Stored) && seen.verb != "WATCH" {
+        if matches!(answer.kind, Script::Stored) && seen.verb != "WATCH" {
             answer.kind = self.0.store.answer(&seen).map_or_else(Answer::status, Answer::json).kind;
         }
         let (code, parts) = match answer.kind {
-            Kind::Hang => std::future::pending().await,
-            Kind::Broken => return Err(io::ErrorKind::ConnectionRefused.into()),
-            Kind::Stored => (200, self.watch(seen)),
-            Kind::Parts(code, parts, then) => {
+            Script::Hang => std::future::pending().await,
+            Script::Broken => return Err(io::ErrorKind::ConnectionRefused.into()),
+            Script::Stored => (200, self.watch(seen)),
+            Script::Parts(code, parts, then) => {
                 let paced = stream::iter(parts).then(|(pause, part)| async move {
                     if !pause.is_zero() {
                         sleep(pause).await;

@@ -8,8 +8,8 @@ use clap_complete::{ArgValueCandidates, CompleteEnv, CompletionCandidate, Shell,
 
 use crate::{
     api::{kubeconfig::Source, names::GUARD},
-    cli::{self, Answer, Cli, ClusterFlags, Identity, output},
-    observe::survey::inventory,
+    cli,
+    cli::{Answer, Cli, ClusterFlags, Identity, output, survey::inventory},
     policy::settings::Policy,
 };
 

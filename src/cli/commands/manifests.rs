@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::{
     api::names::GUARD,
     cli::{Answer, ClusterFlags, Identity, output},
-    observe::probe,
+    feed::probe,
     policy::{settings::Mode, version::Minor},
     serve::flags::values,
 };

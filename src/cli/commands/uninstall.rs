@@ -16,17 +16,20 @@ use kube::ResourceExt;
 use serde::{Serialize, de::IgnoredAny};
 
 use crate::{
+    api,
     api::{
-        self, OrAbsent, Patch,
+        OrAbsent, Patch,
         follow::{Query, list},
-        names::{self, GUARD, NAME_LABEL},
+        names,
+        names::{GUARD, NAME_LABEL},
     },
     cli::{
-        Answer, Cluster,
-        output::{self, Format, Page},
+        Answer, Cluster, output,
+        output::{Format, Page},
+        survey::inventory,
     },
-    observe::{node::Record, survey::inventory},
-    policy::{node::Marks, settings::Policy},
+    policy::{nodes::Marks, settings::Policy},
+    stored::node::NodeRecord,
     text::count,
 };
 
@@ -207,7 +210,7 @@ async fn pods_have_ended(cluster: &Cluster) -> Result<bool> {
     Ok(true)
 }
 
-async fn marked_nodes(cluster: &Cluster) -> Result<Vec<Record>> {
+async fn marked_nodes(cluster: &Cluster) -> Result<Vec<NodeRecord>> {
     let mut records = inventory::nodes(&cluster.client, &Policy::default()).await?;
     records.retain(|record| !record.node.marks.is_empty());
     Ok(records)
@@ -230,7 +233,7 @@ async fn strip_marks(cluster: &Cluster, stripped: &mut BTreeSet<String>) -> Resu
 }
 
 /// Its name, unless the Node has changed or gone meanwhile.
-async fn strip(cluster: &Cluster, record: &Record) -> Result<Option<String>> {
+async fn strip(cluster: &Cluster, record: &NodeRecord) -> Result<Option<String>> {
     let (path, patch) = (names::object::<Node>(None, &record.node.name), record.patch_to(&Marks::default()));
     match cluster.client.patch(&path, Patch::Json(&patch)).await.or_absent() {
         Err(error) if error.may_be_stale() => Ok(None),

@@ -13,11 +13,11 @@ use crate::{
 pub struct Format {
     /// The form of the output
     #[arg(short, long, value_name = "FORMAT", default_value = "text", ignore_case = true)]
-    output: Kind,
+    output: OutputKind,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
-enum Kind {
+enum OutputKind {
     #[default]
     Text,
     Wide,
@@ -47,11 +47,11 @@ impl<T> Outcome<T> {
 impl Format {
     /// JSON or YAML, so standard output must hold nothing else.
     pub fn is_data(self) -> bool {
-        matches!(self.output, Kind::Json | Kind::Yaml)
+        matches!(self.output, OutputKind::Json | OutputKind::Yaml)
     }
 
     pub fn is_wide(self) -> bool {
-        self.output == Kind::Wide
+        self.output == OutputKind::Wide
     }
 
     /// All of them under `-o wide`.
@@ -83,15 +83,15 @@ impl Format {
 
     /// As one of several results that follow each other.
     pub fn render_in_stream<T: Serialize>(self, value: &T, as_text: impl FnOnce(&T) -> Page) -> Result<String> {
-        let separator = if self.output == Kind::Yaml { "---\n" } else { "" };
+        let separator = if self.output == OutputKind::Yaml { "---\n" } else { "" };
         Ok(format!("{separator}{}", self.render(value, as_text)?))
     }
 
     pub fn render<T: Serialize>(self, value: &T, as_text: impl FnOnce(&T) -> Page) -> Result<String> {
         Ok(match self.output {
-            Kind::Text | Kind::Wide => as_text(value).0,
-            Kind::Json => serde_json::to_string_pretty(value)? + "\n",
-            Kind::Yaml => serde_saphyr::to_string(value)?,
+            OutputKind::Text | OutputKind::Wide => as_text(value).0,
+            OutputKind::Json => serde_json::to_string_pretty(value)? + "\n",
+            OutputKind::Yaml => serde_saphyr::to_string(value)?,
         })
     }
 }
@@ -119,8 +119,8 @@ mod tests {
         let render = |output| Format { output }.render(&outcome, |_| Page::default()).unwrap();
         let expected =
             json!({ "cluster": { "context": "no", "server": "https://[::1]:6443" }, "to": "1.30", "error": "a: #b" });
-        assert_eq!(serde_json::from_str::<Value>(&render(Kind::Json)).unwrap(), expected);
-        assert_eq!(serde_saphyr::from_str::<Value>(&render(Kind::Yaml)).unwrap(), expected);
-        assert!(render(Kind::Yaml).contains("context: \"no\""), "kubectl's YAML reads a bare no as false");
+        assert_eq!(serde_json::from_str::<Value>(&render(OutputKind::Json)).unwrap(), expected);
+        assert_eq!(serde_saphyr::from_str::<Value>(&render(OutputKind::Yaml)).unwrap(), expected);
+        assert!(render(OutputKind::Yaml).contains("context: \"no\""), "kubectl's YAML reads a bare no as false");
     }
 }

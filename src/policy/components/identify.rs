@@ -1,6 +1,6 @@
 //! Which part of Kubernetes a pod runs, and which release, however it is packaged.
 
-use super::Kind;
+use super::ComponentKind;
 use crate::policy::version::Minor;
 
 /// Images that hold every component, and are tagged with the Kubernetes release.
@@ -15,7 +15,7 @@ const OLDEST_LIKELY: Minor = Minor::v1(20);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Program {
     Apiserver,
-    Component(Kind),
+    Component(ComponentKind),
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -37,7 +37,7 @@ pub struct Identity<'a> {
 }
 
 impl Program {
-    pub fn component(self) -> Option<Kind> {
+    pub fn component(self) -> Option<ComponentKind> {
         match self {
             Self::Apiserver => None,
             Self::Component(kind) => Some(kind),
@@ -47,8 +47,10 @@ impl Program {
     fn named(name: &str) -> Option<Self> {
         match name {
             "kube-apiserver" => Some(Self::Apiserver),
-            _ if name.ends_with("cloud-controller-manager") => Some(Self::Component(Kind::CloudControllerManager)),
-            _ => Kind::ALL.into_iter().find(|kind| kind.as_str() == name).map(Self::Component),
+            _ if name.ends_with("cloud-controller-manager") => {
+                Some(Self::Component(ComponentKind::CloudControllerManager))
+            }
+            _ => ComponentKind::ALL.into_iter().find(|kind| kind.as_str() == name).map(Self::Component),
         }
     }
 }
@@ -79,7 +81,7 @@ impl<'a> Container<'a> {
         let tagged = Minor::parse(&tag.replace('_', "+")).filter(|minor| minor.major == 1);
         let is_the_release = |minor: &Minor| match program {
             _ if COMBINED_IMAGES.contains(&image) => true,
-            Program::Component(Kind::CloudControllerManager) => CLOUD_IMAGES.contains(&image),
+            Program::Component(ComponentKind::CloudControllerManager) => CLOUD_IMAGES.contains(&image),
             _ => Program::named(image) == Some(program) || (tag.starts_with('v') && *minor >= OLDEST_LIKELY),
         };
         Identity { program, container: self.name, tag, minor: self.emulated().or(tagged.filter(is_the_release)) }
@@ -95,9 +97,9 @@ impl<'a> Container<'a> {
 mod tests {
     use super::*;
 
-    const PROXY: Program = Program::Component(Kind::KubeProxy);
-    const SCHEDULER: Program = Program::Component(Kind::KubeScheduler);
-    const CLOUD: Program = Program::Component(Kind::CloudControllerManager);
+    const PROXY: Program = Program::Component(ComponentKind::KubeProxy);
+    const SCHEDULER: Program = Program::Component(ComponentKind::KubeScheduler);
+    const CLOUD: Program = Program::Component(ComponentKind::CloudControllerManager);
 
     fn found(containers: &[(&str, &str)], label: &str) -> Option<(Program, Option<u16>)> {
         let containers: Vec<_> =
@@ -117,7 +119,7 @@ mod tests {
 
     #[test]
     fn a_tag_is_read_past_ports_digests_and_vendors_suffixes() {
-        let manager = Program::Component(Kind::KubeControllerManager);
+        let manager = Program::Component(ComponentKind::KubeControllerManager);
         for (image, program, minor) in [
             ("example.com:5000/kube-scheduler:v1.33.4@sha256:ab", SCHEDULER, 33),
             ("example.com/eks/kube-proxy:v1.30.0-minimal-eksbuild.3", PROXY, 30),

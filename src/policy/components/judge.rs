@@ -3,16 +3,16 @@
 
 use std::{fmt, slice};
 
-use super::{Component, Kind, Program};
+use super::{Component, ComponentKind, Program};
 use crate::policy::{
-    node::{Node, same_host},
+    apiservers::{Apiserver, Skew, oldest_kubelet},
+    nodes::{Node, same_host},
     version::{Minor, ServerVersion},
-    window::{Apiserver, Skew, oldest_kubelet},
 };
 
 /// A pod that runs a part of Kubernetes. The guard keeps one for each Node, so it is small.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Pod {
+pub struct ComponentPod {
     pub name: Box<str>,
     /// Empty until it is scheduled.
     pub node: Box<str>,
@@ -29,13 +29,13 @@ pub struct Pod {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Judged<'a> {
-    pub pod: &'a Pod,
-    pub kind: Kind,
-    pub verdict: Verdict,
+    pub pod: &'a ComponentPod,
+    pub kind: ComponentKind,
+    pub verdict: Compliance,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum Compliance {
     Inside,
     Outside(Breach),
     /// Its version cannot be read.
@@ -50,7 +50,7 @@ pub enum Breach {
     Kubelet(Skew, Minor),
 }
 
-impl Pod {
+impl ComponentPod {
     /// The Node may be gone or dead long before the pod's object is.
     fn is_on_a_dead_node(&self, node: Option<&Node>) -> bool {
         !self.node.is_empty() && !node.is_some_and(Node::is_live)
@@ -58,7 +58,8 @@ impl Pod {
 
     /// Whether a Lease's holder with this host name is this pod. On the host's network, a pod has its machine's name.
     pub fn is_holder(&self, host: &str, node: &Node) -> bool {
-        let on_host_network = self.is_static || self.program == Program::Component(Kind::CloudControllerManager);
+        let on_host_network =
+            self.is_static || self.program == Program::Component(ComponentKind::CloudControllerManager);
         host == &*self.name || (on_host_network && has_host_name(node, host))
     }
 
@@ -76,7 +77,7 @@ impl Judged<'_> {
     }
 
     pub fn is_outside(&self) -> bool {
-        matches!(self.verdict, Verdict::Outside(_))
+        matches!(self.verdict, Compliance::Outside(_))
     }
 }
 
@@ -89,33 +90,34 @@ pub fn has_host_name(node: &Node, host: &str) -> bool {
 
 /// The kube-apiserver pods on live Nodes. `node` finds a Node by its name.
 pub fn apiserver_pods<'a, 'n>(
-    pods: &'a [Pod],
+    pods: &'a [ComponentPod],
     node: impl Fn(&str) -> Option<&'n Node>,
-) -> impl Iterator<Item = &'a Pod> {
+) -> impl Iterator<Item = &'a ComponentPod> {
     pods.iter().filter(move |pod| pod.program == Program::Apiserver && node(&pod.node).is_some_and(Node::is_live))
 }
 
 /// Every component, but for those on dead Nodes. `node` finds a Node by its name.
 pub fn judge<'a, 'n>(
-    pods: &'a [Pod],
+    pods: &'a [ComponentPod],
     apiservers: &[Apiserver],
     node: impl Fn(&str) -> Option<&'n Node>,
 ) -> impl Iterator<Item = Judged<'a>> {
-    let mirrored: Vec<Apiserver> = pods.iter().filter_map(Pod::as_apiserver).collect();
+    let mirrored: Vec<Apiserver> = pods.iter().filter_map(ComponentPod::as_apiserver).collect();
     pods.iter().filter_map(move |pod| {
         let (kind, node) = (pod.program.component()?, node(&pod.node));
         if pod.is_on_a_dead_node(node) {
             return None;
         }
-        let Some(minor) = pod.minor else { return Some(Judged { pod, kind, verdict: Verdict::Unread }) };
+        let Some(minor) = pod.minor else { return Some(Judged { pod, kind, verdict: Compliance::Unread }) };
         // Installers point a static controller-manager or scheduler at the apiserver beside it. Any other pod goes
         // through a Service or a balancer, and may reach them all.
-        let stays_local = pod.is_static && matches!(kind, Kind::KubeControllerManager | Kind::KubeScheduler);
+        let stays_local =
+            pod.is_static && matches!(kind, ComponentKind::KubeControllerManager | ComponentKind::KubeScheduler);
         let own = node.filter(|_| stays_local).and_then(|node| apiserver_on(node, apiservers, &mirrored));
-        let kubelet = node.and_then(|node| node.minor).filter(|_| kind == Kind::KubeProxy);
+        let kubelet = node.and_then(|node| node.minor).filter(|_| kind == ComponentKind::KubeProxy);
         let breach = against_apiservers(kind, minor, own.map_or(apiservers, slice::from_ref))
             .or_else(|| against_kubelet(minor, kubelet?));
-        Some(Judged { pod, kind, verdict: breach.map_or(Verdict::Inside, Verdict::Outside) })
+        Some(Judged { pod, kind, verdict: breach.map_or(Compliance::Inside, Compliance::Outside) })
     })
 }
 
@@ -128,7 +130,7 @@ fn apiserver_on<'a>(node: &Node, probed: &'a [Apiserver], mirrored: &'a [Apiserv
 }
 
 /// Too new comes first: it is the skew that stops a component from working.
-fn against_apiservers(kind: Kind, minor: Minor, apiservers: &[Apiserver]) -> Option<Breach> {
+fn against_apiservers(kind: ComponentKind, minor: Minor, apiservers: &[Apiserver]) -> Option<Breach> {
     let is_too_old_for = |server: &&Apiserver| kind.range(slice::from_ref(server)).is_some_and(|(min, _)| minor < min);
     let (skew, server) = match apiservers.iter().find(|server| minor > server.version.serves) {
         Some(older) => (Skew::TooNew, older),
@@ -147,17 +149,17 @@ fn against_kubelet(proxy: Minor, kubelet: Minor) -> Option<Breach> {
 /// A whole clause, which names the pod and its node.
 impl fmt::Display for Judged<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Pod { name, node, tag, minor, .. } = self.pod;
+        let ComponentPod { name, node, tag, minor, .. } = self.pod;
         let version = minor.map(|minor| format!(" {minor}")).unwrap_or_default();
         let place = if node.is_empty() { ", not scheduled".to_owned() } else { format!(" on {node}") };
         write!(f, "{}{version} (pod {name}{place}) ", self.kind.as_str())?;
         match &self.verdict {
-            Verdict::Inside => write!(f, "is inside the skew policy"),
-            Verdict::Unread if tag.is_empty() => write!(f, "has no readable version: its image has no tag"),
-            Verdict::Unread => write!(f, "has no readable version: its image's tag is {tag}"),
-            Verdict::Outside(Breach::Apiserver(Skew::TooNew, server)) => write!(f, "is newer than {server}"),
-            Verdict::Outside(Breach::Apiserver(Skew::TooOld, server)) => write!(f, "is too old for {server}"),
-            Verdict::Outside(Breach::Kubelet(skew, kubelet)) => {
+            Compliance::Inside => write!(f, "is inside the skew policy"),
+            Compliance::Unread if tag.is_empty() => write!(f, "has no readable version: its image has no tag"),
+            Compliance::Unread => write!(f, "has no readable version: its image's tag is {tag}"),
+            Compliance::Outside(Breach::Apiserver(Skew::TooNew, server)) => write!(f, "is newer than {server}"),
+            Compliance::Outside(Breach::Apiserver(Skew::TooOld, server)) => write!(f, "is too old for {server}"),
+            Compliance::Outside(Breach::Kubelet(skew, kubelet)) => {
                 let side = if *skew == Skew::TooNew { "new" } else { "old" };
                 write!(f, "is too {side} for its node's kubelet {kubelet}")
             }
@@ -170,24 +172,24 @@ mod tests {
     use super::*;
     use crate::policy::{
         fixtures::{apiservers, worker},
-        node::Health,
+        nodes::Health,
     };
 
-    fn pod(program: Program, minor: u16, node: &str) -> Pod {
+    fn pod(program: Program, minor: u16, node: &str) -> ComponentPod {
         let (tag, minor) = (format!("v1.{minor}.0").into(), Some(Minor::v1(minor)));
-        Pod { name: "p".into(), node: node.into(), program, tag, minor, is_static: true, running: true }
+        ComponentPod { name: "p".into(), node: node.into(), program, tag, minor, is_static: true, running: true }
     }
 
-    fn scheduler(minor: u16, node: &str) -> Pod {
-        pod(Program::Component(Kind::KubeScheduler), minor, node)
+    fn scheduler(minor: u16, node: &str) -> ComponentPod {
+        pod(Program::Component(ComponentKind::KubeScheduler), minor, node)
     }
 
-    fn proxy(minor: u16, node: &str) -> Pod {
-        pod(Program::Component(Kind::KubeProxy), minor, node)
+    fn proxy(minor: u16, node: &str) -> ComponentPod {
+        pod(Program::Component(ComponentKind::KubeProxy), minor, node)
     }
 
     /// cp-1 and cp-2 are at the addresses of the first two apiservers.
-    fn not_inside(pods: &[Pod], apiservers: &[Apiserver]) -> Vec<String> {
+    fn not_inside(pods: &[ComponentPod], apiservers: &[Apiserver]) -> Vec<String> {
         let node = |name: &str, address: &str, minor| Node {
             name: name.into(),
             addresses: vec![address.into()],
@@ -202,7 +204,7 @@ mod tests {
             Node { health: Health::Silent, ..node("dead", "192.0.2.53", 33) },
         ];
         let judged = judge(pods, apiservers, |name| nodes.iter().find(|node| node.name == name));
-        judged.filter(|judged| judged.verdict != Verdict::Inside).map(|judged| judged.to_string()).collect()
+        judged.filter(|judged| judged.verdict != Compliance::Inside).map(|judged| judged.to_string()).collect()
     }
 
     #[test]
@@ -224,7 +226,7 @@ mod tests {
 
     #[test]
     fn a_scheduler_that_can_reach_an_older_apiserver_is_outside() {
-        let in_a_deployment = Pod { is_static: false, ..scheduler(34, "cp-1") };
+        let in_a_deployment = ComponentPod { is_static: false, ..scheduler(34, "cp-1") };
         for pod in [scheduler(34, "cp-2"), scheduler(34, "other"), in_a_deployment] {
             let expected = format!(
                 "kube-scheduler 1.34 (pod p on {}) is newer than kube-apiserver v1.33 at 192.0.2.2:6443",
@@ -257,15 +259,16 @@ mod tests {
     #[test]
     fn only_a_pod_on_the_hosts_network_leads_under_its_machines_name() {
         let node = Node { name: "cp-1.example.com".into(), addresses: vec!["ip-1".into()], ..worker(33) };
-        let holds =
-            |pod: Pod| ["p", "cp-1", "CP-1.example.com", "ip-1", "cp-10"].map(|host| pod.is_holder(host, &node));
+        let holds = |pod: ComponentPod| {
+            ["p", "cp-1", "CP-1.example.com", "ip-1", "cp-10"].map(|host| pod.is_holder(host, &node))
+        };
         assert_eq!(holds(scheduler(33, "")), [true, true, true, true, false]);
-        assert_eq!(holds(Pod { is_static: false, ..scheduler(33, "") }), [true, false, false, false, false]);
+        assert_eq!(holds(ComponentPod { is_static: false, ..scheduler(33, "") }), [true, false, false, false, false]);
     }
 
     #[test]
     fn pods_on_dead_nodes_are_passed_over_and_an_unread_version_is_named() {
-        let unread = Pod { minor: None, tag: "latest".into(), ..proxy(33, "other") };
+        let unread = ComponentPod { minor: None, tag: "latest".into(), ..proxy(33, "other") };
         assert_eq!(
             not_inside(&[proxy(20, "dead"), proxy(20, "deleted"), unread], &apiservers(&[33])),
             ["kube-proxy (pod p on other) has no readable version: its image's tag is latest"]

@@ -6,16 +6,16 @@ mod judge;
 use serde::Serialize;
 
 pub use identify::{Container, Identity, Program, identify};
-pub use judge::{Breach, Judged, Pod, Verdict, apiserver_pods, has_host_name, judge};
+pub use judge::{Breach, Compliance, ComponentPod, Judged, apiserver_pods, has_host_name, judge};
 
 use super::{
+    apiservers::{Apiserver, oldest_kubelet},
     version::Minor,
-    window::{Apiserver, oldest_kubelet},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Kind {
+pub enum ComponentKind {
     KubeControllerManager,
     KubeScheduler,
     CloudControllerManager,
@@ -24,11 +24,11 @@ pub enum Kind {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Component {
-    pub kind: Kind,
+    pub kind: ComponentKind,
     pub minor: Minor,
 }
 
-impl Kind {
+impl ComponentKind {
     pub const ALL: [Self; 4] =
         [Self::KubeControllerManager, Self::KubeScheduler, Self::CloudControllerManager, Self::KubeProxy];
 
@@ -80,9 +80,10 @@ mod tests {
 
     #[test]
     fn a_scheduler_may_lag_by_one_and_kube_proxy_by_three() {
-        let range = |kind: Kind, minors| kind.range(&apiservers(minors)).map(|(min, max)| (min.minor, max.minor));
-        assert_eq!(range(Kind::KubeScheduler, &[34]), Some((33, 34)));
-        assert_eq!(range(Kind::KubeScheduler, &[33, 34]), Some((33, 33)));
-        assert_eq!(range(Kind::KubeProxy, &[33, 34]), Some((31, 33)));
+        let range =
+            |kind: ComponentKind, minors| kind.range(&apiservers(minors)).map(|(min, max)| (min.minor, max.minor));
+        assert_eq!(range(ComponentKind::KubeScheduler, &[34]), Some((33, 34)));
+        assert_eq!(range(ComponentKind::KubeScheduler, &[33, 34]), Some((33, 33)));
+        assert_eq!(range(ComponentKind::KubeProxy, &[33, 34]), Some((31, 33)));
     }
 }

@@ -7,9 +7,11 @@ use k8s_openapi::api::core::v1::Event;
 
 use crate::{
     api::{Client, Error},
-    observe::node::Record,
     serve::rate_limit::RateLimit,
-    stored::events::{Kind, about_node, collection, name_for},
+    stored::{
+        events::{EventKind, about_node, collection, name_for},
+        node::NodeRecord,
+    },
 };
 
 const DEADLINE: Duration = Duration::from_secs(2);
@@ -29,7 +31,7 @@ impl Recorder {
     }
 
     /// One Event for each `occasion`, however many leaders report it. A failure is logged and no more.
-    pub async fn record(&self, kind: Kind, record: &Record, occasion: &str, message: &str) {
+    pub async fn record(&self, kind: EventKind, record: &NodeRecord, occasion: &str, message: &str) {
         let name = name_for(kind, &[&record.uid, occasion]);
         self.create(&about_node(kind, name, &record.node.name, &record.uid, message)).await;
     }

@@ -8,13 +8,13 @@ use serde_json::json;
 use tokio::{sync::watch, time::Instant};
 
 use crate::{
-    api::{
-        Client, Error, OrAbsent, Patch,
-        names::{self, STATUS_CONFIG_MAP},
+    api::{Client, Error, OrAbsent, Patch, names, names::STATUS_CONFIG_MAP},
+    feed::Observer,
+    policy::apiservers::{Address, View},
+    stored::{
+        status,
+        status::{Canary, FORMAT, Published, VIEW_KEY},
     },
-    observe::Observer,
-    policy::{address::Address, view::View},
-    stored::status::{self, Canary, FORMAT, Published, VIEW_KEY},
 };
 
 const HEARTBEAT: Duration = Duration::from_secs(10);

@@ -12,16 +12,14 @@ use tokio::time::{Instant, sleep};
 use super::{queue::Queue, write::Writer};
 use crate::{
     api::{Client, Error},
-    observe::{
-        Observer,
-        node::Record,
-        snapshot::{Entry, Snapshot, Update},
-    },
+    feed::Observer,
+    index::snapshot::{Entry, Snapshot, Update},
     policy::{
-        decide::{Phase, Standing},
-        node::Marks,
+        holds::{Phase, Standing},
+        nodes::Marks,
     },
     serve::metrics::Metrics,
+    stored::node::NodeRecord,
 };
 
 const WRITES_AT_ONCE: usize = 32;
@@ -61,7 +59,7 @@ enum Audit {
 }
 
 struct Job {
-    record: Arc<Record>,
+    record: Arc<NodeRecord>,
     phase: Phase,
     wanted: Option<Marks>,
     announce_join: bool,
@@ -137,7 +135,7 @@ impl Term {
         for entry in snapshot.entries() {
             let decision = snapshot.decide(&entry.record, entry.phase());
             if decision.change.is_some()
-                || decision.standing == Standing::Audited
+                || decision.standing == Standing::Unenforced
                 || entry.record.node.is_held_at_join()
             {
                 self.fresh.add(entry.record.node.name.clone(), Duration::ZERO);
@@ -151,7 +149,7 @@ impl Term {
         let Entry { record, taint, .. } = entry;
         let now = Instant::now();
         let decision = snapshot.decide(record, entry.phase());
-        if decision.change.is_none() && decision.standing != Standing::Audited && record.node.marks.is_empty() {
+        if decision.change.is_none() && decision.standing != Standing::Unenforced && record.node.marks.is_empty() {
             return None;
         }
         let mut progress = earlier.filter(|earlier| earlier.uid == record.uid).unwrap_or_default();

@@ -8,17 +8,17 @@ use k8s_openapi::api::core::v1;
 use super::events::Recorder;
 use crate::{
     api::{Client, Error, OrAbsent, Patch, names},
-    observe::{
-        Observer,
-        node::{NodeObject, Record},
-    },
+    feed::Observer,
     policy::{
-        audit,
-        decide::{Decision, Enforcement, Phase, Standing},
-        node::{HoldKind, Marks, Node, Role},
+        holds::{Decision, Enforcement, Phase, Standing, audit},
+        nodes::{HoldKind, Marks, Node, Role},
     },
     serve::metrics::Metrics,
-    stored::{events::Kind, refusals::Refusal},
+    stored::{
+        events::EventKind,
+        node::{NodeObject, NodeRecord},
+        refusals::Refusal,
+    },
     text::printable,
 };
 
@@ -39,7 +39,7 @@ impl Writer {
     }
 
     /// False if there turned out to be nothing to write.
-    pub async fn write(&self, mut record: Arc<Record>, phase: Phase, announce: bool) -> Result<bool, Error> {
+    pub async fn write(&self, mut record: Arc<NodeRecord>, phase: Phase, announce: bool) -> Result<bool, Error> {
         let (path, policy) = (names::object::<v1::Node>(None, &record.node.name), &self.observer.policy);
         for _ in 0..ATTEMPTS {
             let decision = self.observer.snapshot().decide(&record, phase);
@@ -74,9 +74,9 @@ impl Writer {
         Ok(false)
     }
 
-    pub async fn announce_join(&self, record: &Record) {
+    pub async fn announce_join(&self, record: &NodeRecord) {
         let message = record.node.marks.reason.as_deref().unwrap_or("it registered with the guard's taint");
-        self.announce(Kind::Held, record, HoldKind::Join.as_str(), &printable(message, 500)).await;
+        self.announce(EventKind::Held, record, HoldKind::Join.as_str(), &printable(message, 500)).await;
     }
 
     pub async fn record_audit(&self, node: &Node) {
@@ -85,14 +85,14 @@ impl Writer {
             audit::would_have(node, Phase::Running, snapshot.context(), snapshot.fleet())
         };
         let Some((reason, sentence)) = found else { return };
-        let audited = Refusal::of(Kind::Audited, node, &reason, &sentence, Timestamp::now());
+        let audited = Refusal::of(EventKind::Audited, node, &reason, &sentence, Timestamp::now());
         if self.events.create(&audited.to_event()).await {
             self.metrics.audited_machines.inc();
             tracing::warn!(node = node.name, reason = audited.message, "node audited");
         }
     }
 
-    async fn announce_change(&self, record: &Record, decision: &Decision, wanted: &Marks) {
+    async fn announce_change(&self, record: &NodeRecord, decision: &Decision, wanted: &Marks) {
         let node = &record.node;
         let (enforcement, role) = {
             let snapshot = self.observer.snapshot();
@@ -101,19 +101,21 @@ impl Writer {
         let (kind, message) = match &wanted.reason {
             // Only the wording of a hold has changed.
             Some(_) if node.marks.taint.is_some() => return,
-            Some(reason) => (Kind::Held, reason.clone()),
-            None if enforcement == Enforcement::Paused => (Kind::Released, "the guard is paused".to_owned()),
-            None if role != Role::Worker => (Kind::Released, "the node is exempt".to_owned()),
-            None if decision.standing != Standing::Held => (Kind::Released, "the guard is in audit mode".to_owned()),
-            None => (Kind::Released, format!("kubelet {} now suits every apiserver", node.kubelet_version)),
+            Some(reason) => (EventKind::Held, reason.clone()),
+            None if enforcement == Enforcement::Paused => (EventKind::Released, "the guard is paused".to_owned()),
+            None if role != Role::Worker => (EventKind::Released, "the node is exempt".to_owned()),
+            None if decision.standing != Standing::Held => {
+                (EventKind::Released, "the guard is in audit mode".to_owned())
+            }
+            None => (EventKind::Released, format!("kubelet {} now suits every apiserver", node.kubelet_version)),
         };
         let at_join = wanted.kind() == Some(HoldKind::Join);
         self.announce(kind, record, if at_join { HoldKind::Join.as_str() } else { &record.resource_version }, &message)
             .await;
     }
 
-    async fn announce(&self, kind: Kind, record: &Record, occasion: &str, message: &str) {
-        let verb = if kind == Kind::Held { "held" } else { "released" };
+    async fn announce(&self, kind: EventKind, record: &NodeRecord, occasion: &str, message: &str) {
+        let verb = if kind == EventKind::Held { "held" } else { "released" };
         tracing::info!(node = record.node.name, reason = message, "node {verb}");
         self.events.record(kind, record, occasion, message).await;
     }

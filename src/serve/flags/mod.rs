@@ -8,11 +8,10 @@ use tracing::level_filters::LevelFilter;
 
 use super::logging;
 use crate::{
-    observe::apiservers::Discovery,
+    feed::apiservers::Discovery,
     policy::{
-        roster::Timing,
-        selector::Selector,
-        settings::{JoinLimit, Mode, Policy},
+        apiservers::Timing,
+        settings::{JoinLimit, Mode, Policy, Selector},
     },
 };
 

@@ -9,15 +9,12 @@ use tokio::time::Instant;
 
 use super::PREFIX;
 use crate::{
-    observe::snapshot::Snapshot,
+    index::snapshot::Snapshot,
     policy::{
-        address::Address,
-        bind::TAINT_PATIENCE,
+        apiservers::{Address, View},
         components::upgrade_in_progress,
-        decide::{Enforcement, Standing},
-        risks::Risk,
+        holds::{Enforcement, Risk, Standing, TAINT_PATIENCE},
         version::Minor,
-        view::View,
     },
 };
 
@@ -192,11 +189,11 @@ mod tests {
 
     use super::*;
     use crate::{
-        observe::node::Record,
         policy::{
             fixtures::worker,
-            node::{Node, Role},
+            nodes::{Node, Role},
         },
+        stored::node::NodeRecord,
     };
 
     #[test]
@@ -204,7 +201,7 @@ mod tests {
         for (role, good) in [(Role::Worker, 1), (Role::Exempted, 1), (Role::ControlPlane, 0), (Role::Virtual, 0)] {
             let mut snapshot = Snapshot::new(Arc::default());
             snapshot.apply(
-                Record { node: Node { role, ..worker(33) }, ..Record::default() }.into(),
+                NodeRecord { node: Node { role, ..worker(33) }, ..NodeRecord::default() }.into(),
                 Instant::now().into_std(),
             );
             assert_eq!(snapshot.fleet().cluster.good, good, "{role:?}");
@@ -213,8 +210,10 @@ mod tests {
 
     #[test]
     fn kubelets_cannot_make_series_without_end() {
-        let record =
-            |minor: u16| Record { node: Node { name: minor.to_string(), ..worker(minor) }, ..Record::default() };
+        let record = |minor: u16| NodeRecord {
+            node: Node { name: minor.to_string(), ..worker(minor) },
+            ..NodeRecord::default()
+        };
         let mut snapshot = Snapshot::new(Arc::default());
         (1..=500).for_each(|minor| _ = snapshot.apply(record(minor).into(), Instant::now().into_std()));
         let gauges = Gauges(Registry::new());

@@ -16,11 +16,12 @@ use tower::ServiceExt;
 use super::{
     controller::{publish::Publisher, reconcile::Reconciler},
     metrics::Metrics,
-    webhook::{self, refusals::Refusals},
+    webhook,
+    webhook::refusals::Refusals,
 };
 use crate::{
     api::scripted::{Answer, Fault, Scripted},
-    observe::{Observer, apiservers::Discovery},
+    feed::{Observer, apiservers::Discovery},
     policy::{fixtures::TIMING, settings::Policy},
 };
 

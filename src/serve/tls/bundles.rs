@@ -10,10 +10,7 @@ use kube::api::ObjectMeta;
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::api::{
-    Client, Error, OrAbsent, Patch,
-    names::{self, GUARD},
-};
+use crate::api::{Client, Error, OrAbsent, Patch, names, names::GUARD};
 
 /// Either kind.
 #[derive(Deserialize)]

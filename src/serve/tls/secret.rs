@@ -22,10 +22,14 @@ use super::{
     issue::{Lifetimes, Material},
     pair::{BadPair, Pair},
 };
-use crate::api::{
-    self, Client, OrAbsent,
-    follow::{Query, follow_only},
-    names::{self, GUARD, TLS_SECRET},
+use crate::{
+    api,
+    api::{
+        Client, OrAbsent,
+        follow::{Query, follow_only},
+        names,
+        names::{GUARD, TLS_SECRET},
+    },
 };
 
 /// Time for every apiserver to load a new `caBundle`, before a certificate that needs it is served.

@@ -6,8 +6,8 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::{
-    observe::snapshot::Snapshot,
-    policy::{join::JoinHolds, node::Node},
+    index::snapshot::Snapshot,
+    policy::{holds::JoinHolds, nodes::Node},
 };
 
 /// Longer than a watch can hang. A machine that has no Node by then was turned away by something else.

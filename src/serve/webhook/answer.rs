@@ -12,7 +12,7 @@ use super::review::{API_VERSION, KIND, Request};
 pub struct Answer {
     allowed: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
-    status: Option<Status>,
+    status: Option<Denial>,
     #[serde(skip_serializing_if = "Option::is_none")]
     patch_type: Option<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -24,7 +24,7 @@ pub struct Answer {
 }
 
 #[derive(Debug, Serialize)]
-struct Status {
+struct Denial {
     code: u16,
     message: String,
 }
@@ -58,7 +58,7 @@ impl Answer {
     }
 
     pub fn deny(code: StatusCode, message: String) -> Self {
-        let status = Some(Status { code: code.as_u16(), message: message.clone() });
+        let status = Some(Denial { code: code.as_u16(), message: message.clone() });
         Self { allowed: false, status, ..Self::allow() }.audited("denied", Some(message))
     }
 

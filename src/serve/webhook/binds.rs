@@ -14,11 +14,9 @@ use super::{
     review::Request,
 };
 use crate::{
-    observe::{node::Record, snapshot::Snapshot},
-    policy::{
-        bind::{self, Gate},
-        decide::Phase,
-    },
+    index::snapshot::Snapshot,
+    policy::holds::{Gate, Phase, bind},
+    stored::node::NodeRecord,
     text::printable,
 };
 
@@ -53,7 +51,7 @@ async fn judge(
     let (taint, message) = match gate {
         Gate::Open => return Ok(Answer::allow()),
         Gate::Overdue => return Ok(Answer::unchecked("the node is outside the skew policy, but its taint is overdue")),
-        Gate::Audited => {
+        Gate::WouldClose => {
             webhook.metrics.binds.would_deny.inc_by(u64::from(!request.dry_run));
             return Ok(Answer::allow().audited("audited", Some("the node would be held".to_owned())));
         }
@@ -94,6 +92,6 @@ async fn live_gate(webhook: &Webhook, node: &str, deadline: Instant) -> Result<G
     Ok(gate(&webhook.observer.snapshot(), &record, Phase::Registering, age.unwrap_or(Duration::MAX)))
 }
 
-fn gate(snapshot: &Snapshot, record: &Record, phase: Phase, due_for: Duration) -> Gate {
+fn gate(snapshot: &Snapshot, record: &NodeRecord, phase: Phase, due_for: Duration) -> Gate {
     bind::gate(&record.node, &snapshot.decide(record, phase), snapshot.context().view, due_for)
 }

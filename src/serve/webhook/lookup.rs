@@ -9,9 +9,9 @@ use tokio::{sync::Semaphore, time::Instant};
 use super::pod::Placement;
 use crate::{
     api::{Client, Error, OrAbsent, names},
-    observe::node::{NodeObject, Record},
-    policy::{bind::Pod, settings::Policy},
+    policy::{holds::PodToPlace, settings::Policy},
     serve::rate_limit::RateLimit,
+    stored::node::{NodeObject, NodeRecord},
     text::is_dns_subdomain,
 };
 
@@ -65,12 +65,12 @@ impl Lookups {
         found.map_or(cache_is_recent, |node| node.is_none())
     }
 
-    pub async fn node(&self, name: &str, policy: &Policy, deadline: Instant) -> Result<Option<Record>, Skipped> {
+    pub async fn node(&self, name: &str, policy: &Policy, deadline: Instant) -> Result<Option<NodeRecord>, Skipped> {
         let trim = |body: &[u8]| serde_json::from_slice(body).map(|node: NodeObject| node.trim(policy));
         self.read(&[name], names::object::<v1::Node>(None, name), deadline, trim).await
     }
 
-    pub async fn pod(&self, namespace: &str, name: &str, deadline: Instant) -> Result<Option<Pod>, Skipped> {
+    pub async fn pod(&self, namespace: &str, name: &str, deadline: Instant) -> Result<Option<PodToPlace>, Skipped> {
         let trim = |body: &[u8]| serde_json::from_slice(body).and_then(|pod: Placement<'_>| pod.pod());
         self.read(&[namespace, name], names::object::<v1::Pod>(Some(namespace), name), deadline, trim).await
     }

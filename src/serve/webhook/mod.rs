@@ -16,10 +16,7 @@ use std::sync::Arc;
 use axum::{Router, body::Body, extract::State, response::IntoResponse, routing::post};
 
 use super::{metrics::Metrics, rate_limit::RateLimit, webhook::refusals::Refusals};
-use crate::{
-    api::{self, Client},
-    observe::{Observer, node::NodeObject},
-};
+use crate::{api, api::Client, feed::Observer, stored::node::NodeObject};
 use admitted::Admitted;
 use answer::Answer;
 use body::{Bodies, Rejection};
@@ -77,7 +74,12 @@ async fn review_bind(State(webhook): State<Arc<Webhook>>, body: Body) -> Result<
 /// Parses, judges and patches with no cluster, for the fuzzer.
 #[cfg(fuzzing)]
 pub fn fuzz_reviews(body: &[u8]) {
-    use crate::policy::{decide, settings::Policy, version, view::View, window};
+    use crate::policy::{
+        apiservers::{View, window},
+        holds::decide,
+        settings::Policy,
+        version,
+    };
 
     let mut body = body.to_vec();
     long_strings::empty(&mut body, 400);

@@ -7,19 +7,18 @@ use jiff::Timestamp;
 
 use super::{Webhook, answer::Answer, review::Request};
 use crate::{
-    observe::{
-        node::{NodeObject, Record},
-        snapshot::Snapshot,
-    },
+    index::snapshot::Snapshot,
     policy::{
-        audit,
-        decide::{Decision, Phase, Standing},
-        join::{self, JoinHolds, Treatment},
-        node::Node,
-        reason::Reason,
+        holds::{Decision, JoinHolds, Phase, Reason, Standing, Treatment, audit, join},
+        nodes::Node,
     },
     serve::canary,
-    stored::{events::Kind, marks, refusals::Refusal},
+    stored::{
+        events::EventKind,
+        marks,
+        node::{NodeObject, NodeRecord},
+        refusals::Refusal,
+    },
     text::is_dns_subdomain,
 };
 
@@ -60,7 +59,7 @@ pub async fn review(webhook: &Webhook, request: &Request<'_>, object: NodeObject
             webhook.admitted.add(node, &observer.snapshot());
         }
     }
-    if decision.standing == Standing::Audited && !request.dry_run {
+    if decision.standing == Standing::Unenforced && !request.dry_run {
         webhook.metrics.nodes.would_deny.inc();
         if is_new && is_dns_subdomain(&node.name) {
             record_audit(webhook, node, &observer.snapshot());
@@ -92,7 +91,7 @@ fn refuse(webhook: &Webhook, request: &Request<'_>, node: &Node, reason: &Reason
         webhook.metrics.rejected_joins.inc();
         webhook
             .refusals
-            .note(Refusal { past_limit, ..Refusal::of(Kind::Refused, node, reason, &message, Timestamp::now()) });
+            .note(Refusal { past_limit, ..Refusal::of(EventKind::Refused, node, reason, &message, Timestamp::now()) });
         if webhook.log_budget.spend() {
             tracing::warn!(node = node.name, reason = message, "join refused");
         }
@@ -104,11 +103,11 @@ fn refuse(webhook: &Webhook, request: &Request<'_>, node: &Node, reason: &Reason
 fn record_audit(webhook: &Webhook, node: &Node, snapshot: &Snapshot) {
     if let Some((reason, sentence)) = audit::would_have(node, Phase::Registering, snapshot.context(), snapshot.fleet())
     {
-        webhook.refusals.note(Refusal::of(Kind::Audited, node, &reason, &sentence, Timestamp::now()));
+        webhook.refusals.note(Refusal::of(EventKind::Audited, node, &reason, &sentence, Timestamp::now()));
     }
 }
 
-fn admit(record: &Record, Decision { standing, reason, change }: Decision) -> Answer {
+fn admit(record: &NodeRecord, Decision { standing, reason, change }: Decision) -> Answer {
     let mut answer = Answer::allow();
     if let Some(wanted) = &change {
         answer = answer.patched(&marks::patch(&record.layout, &record.node.marks, wanted, None));

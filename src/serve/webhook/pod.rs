@@ -8,7 +8,7 @@ use serde::{
 };
 use serde_json::value::RawValue;
 
-use crate::{api::capped::List, policy::bind::Pod};
+use crate::{api::capped::List, policy::holds::PodToPlace};
 
 /// Either kind: they share no field but `metadata`. Its lists stay text until `pod` is called, since a review may wait
 /// for a live read, and a parsed list can be many times the size.
@@ -60,9 +60,9 @@ pub struct Spec<'a> {
 }
 
 impl Placement<'_> {
-    pub fn pod(&self) -> serde_json::Result<Pod> {
+    pub fn pod(&self) -> serde_json::Result<PodToPlace> {
         let Metadata { annotations, owner_references } = &self.metadata;
-        Ok(Pod {
+        Ok(PodToPlace {
             mirror: annotations.as_ref().is_some_and(|annotations| annotations.mirror.is_some()),
             daemon_set: items::<Owner>(*owner_references)?.iter().any(|owner| owner.kind == "DaemonSet"),
             tolerations: items(self.spec.tolerations)?,

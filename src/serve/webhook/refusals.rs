@@ -9,10 +9,11 @@ use tokio::{sync::Notify, time::Instant};
 
 use crate::{
     api::{Client, Error, OrAbsent},
-    observe::snapshot::Snapshot,
+    index::snapshot::Snapshot,
     serve::{metrics::Metrics, rate_limit::RateLimit},
     stored::{
-        events::{self, Kind},
+        events,
+        events::EventKind,
         refusals::{RECENT, Refusal},
     },
 };
@@ -40,7 +41,7 @@ struct Ledger {
 
 struct Machine {
     name: String,
-    kind: Kind,
+    kind: EventKind,
     last_seen: Instant,
     attempts: i32,
     /// How many of them its Event shows, and since when.
@@ -106,7 +107,7 @@ impl Refusals {
     pub fn waiting(&self, snapshot: &Snapshot) -> usize {
         let Ledger { machines, unsent } = &mut *self.ledger.lock();
         machines.retain(|key, machine| machine.last_seen.elapsed() < RECENT || unsent.contains_key(key));
-        let is_trying = |machine: &&Machine| machine.kind == Kind::Refused && machine.last_seen.elapsed() < RECENT;
+        let is_trying = |machine: &&Machine| machine.kind == EventKind::Refused && machine.last_seen.elapsed() < RECENT;
         machines.values().filter(is_trying).filter(|machine| snapshot.get(&machine.name).is_none()).count()
     }
 
@@ -131,7 +132,7 @@ impl Refusals {
         let result = add_to_series(client, refusal.clone()).await;
         match (&result, refusal.kind) {
             (Ok(false), _) => {}
-            (Ok(true), Kind::Audited) => {
+            (Ok(true), EventKind::Audited) => {
                 metrics.audited_machines.inc();
                 tracing::warn!(node = refusal.name, reason = refusal.message, "node audited");
             }
@@ -173,8 +174,8 @@ mod tests {
     use super::*;
     use crate::policy::{
         fixtures::{window, worker},
-        node::Node,
-        reason::Reason,
+        holds::Reason,
+        nodes::Node,
     };
 
     fn refusal(name: impl ToString) -> Refusal {

@@ -14,12 +14,13 @@ use crate::{
         cluster::PoolFlags,
         fleet::{Fleet, FleetFlags, Summarized, Summary},
         output::{Format, some_of},
+        suggest::Suggest,
+        survey::{Source, Survey},
+        upgrade,
+        upgrade::{Assessment, Direction},
     },
-    observe::survey::{Source, Survey},
     policy::{
         components::{Component, Judged, spread},
-        suggest::Suggest,
-        upgrade::{self, Direction, Verdict},
         version::Minor,
     },
     serve::flags::{DiscoveryFlags, values},
@@ -70,7 +71,7 @@ pub struct NextStep {
     to: Minor,
     max_lag: Option<u16>,
     #[serde(flatten)]
-    verdict: Verdict,
+    verdict: Assessment,
 }
 
 #[derive(Serialize)]

@@ -2,8 +2,10 @@
 
 use super::{Check, NextStep};
 use crate::{
-    cli::output::{BAD, Cell, GOOD, Page, WARN, some_of},
-    policy::upgrade::{Blocker, Direction, Pool},
+    cli::{
+        output::{BAD, Cell, GOOD, Page, WARN, some_of},
+        upgrade::{Blocker, Direction, KubeletGroup},
+    },
     text::count,
 };
 
@@ -49,7 +51,7 @@ pub fn render(Check { safe, source, step, steps, caveats, .. }: &Check, wide: bo
     } else if !verdict.at_limit.is_empty() {
         page.gap();
         page.line(format!("At {to} these are as old as a kubelet may be, and must move before the next minor:"));
-        for Pool { pool, minor, nodes } in &verdict.at_limit {
+        for KubeletGroup { pool, minor, nodes } in &verdict.at_limit {
             page.indented(2, format!("- {pool}: {} on {minor} ({}).", count(nodes.len(), "kubelet"), names(nodes)));
         }
     }
@@ -73,16 +75,18 @@ pub fn in_brief(blocker: &Blocker) -> String {
 mod tests {
     use super::*;
     use crate::{
-        cli::caveats::Strict,
-        observe::survey::{
-            Survey,
-            fixtures::{component_pod, control_plane, survey},
+        cli::{
+            caveats::Strict,
+            suggest::Suggest,
+            survey::{
+                Survey,
+                fixtures::{component_pod, control_plane, survey},
+            },
         },
         policy::{
-            components::Kind,
+            components::ComponentKind,
             fixtures::worker,
-            node::{Health, Node},
-            suggest::Suggest,
+            nodes::{Health, Node},
             version::Minor,
         },
     };
@@ -97,7 +101,8 @@ mod tests {
 
     #[test]
     fn a_step_with_every_kind_of_blocker() {
-        let survey = survey(control_plane(&[33, 34]), gpus(), vec![component_pod(Kind::KubeScheduler, "gpu-0", 33)]);
+        let survey =
+            survey(control_plane(&[33, 34]), gpus(), vec![component_pod(ComponentKind::KubeScheduler, "gpu-0", 33)]);
         let check = check(&survey, Some(35), None);
         insta::assert_snapshot!(format!("{}\n{}", render(&check, false).plain(), serde_json::json!(check)));
     }
@@ -105,8 +110,10 @@ mod tests {
     #[test]
     fn a_yes_says_what_it_assumed() {
         let dead = Node { name: "dead".into(), health: Health::Silent, ..worker(30) };
-        let pods =
-            vec![component_pod(Kind::CloudControllerManager, "gpu-0", 32), component_pod(Kind::KubeProxy, "dead", 29)];
+        let pods = vec![
+            component_pod(ComponentKind::CloudControllerManager, "gpu-0", 32),
+            component_pod(ComponentKind::KubeProxy, "dead", 29),
+        ];
         let survey = survey(control_plane(&[33]), gpus().chain([dead]), pods);
         let pages = [None, Some(33), Some(32)].map(|to| render(&check(&survey, to, None), false).plain());
         insta::assert_snapshot!(pages.join("\n=====\n"));

@@ -3,10 +3,9 @@
 use anyhow::{Result, bail};
 
 use crate::{
-    cli::output::some_of,
-    observe::{node::Record, survey::ControlPlane},
-    policy::node::{Node, same_host},
-    stored::refusals::Refusal,
+    cli::{output::some_of, survey::ControlPlane},
+    policy::nodes::{Node, same_host},
+    stored::{node::NodeRecord, refusals::Refusal},
 };
 
 const MAX_SIMILAR: usize = 3;
@@ -15,10 +14,10 @@ const MAX_SIMILAR: usize = 3;
 /// `refusals` has audit mode's records too, and the latest first.
 pub fn find<'a>(
     wanted: &str,
-    records: &'a [Record],
+    records: &'a [NodeRecord],
     refusals: &'a [Refusal],
     plane: &ControlPlane,
-) -> Result<(Option<&'a Record>, Option<&'a Refusal>)> {
+) -> Result<(Option<&'a NodeRecord>, Option<&'a Refusal>)> {
     let answers_to = |node: &Node| {
         let id = node.provider_id.iter().flat_map(|id| [id.as_str(), id.rsplit('/').next().unwrap_or(id)]);
         id.chain(node.addresses.iter().map(String::as_str))
@@ -29,7 +28,7 @@ pub fn find<'a>(
     if let Some(record) = named(wanted) {
         return Ok((Some(record), None));
     }
-    let (live, silent): (Vec<&Record>, Vec<&Record>) =
+    let (live, silent): (Vec<&NodeRecord>, Vec<&NodeRecord>) =
         records.iter().filter(|record| answers_to(&record.node)).partition(|record| record.node.is_live());
     let refusal = refusals.iter().find(|refusal| answers_to(&refusal.node()) && named(&refusal.name).is_none());
     let is_recent = refusal.is_some_and(|refusal| plane.is_still_trying(refusal));
@@ -69,8 +68,8 @@ pub fn similar_names<'a>(wanted: &str, names: impl Iterator<Item = &'a str>) -> 
 mod tests {
     use super::*;
     use crate::{
-        observe::survey::fixtures::{control_plane, refusal},
-        policy::{fixtures::worker, node::Health},
+        cli::survey::fixtures::{control_plane, refusal},
+        policy::{fixtures::worker, nodes::Health},
     };
 
     #[test]
@@ -89,12 +88,12 @@ mod tests {
     #[test]
     fn a_reused_address_means_the_machine_that_has_it_now() {
         let plane = control_plane(&[33]);
-        let at = |name: &str, health| Record {
+        let at = |name: &str, health| NodeRecord {
             node: Node { name: name.into(), addresses: vec!["192.0.2.9".into()], health, ..worker(33) },
-            ..Record::default()
+            ..NodeRecord::default()
         };
         let refusals = [Refusal { addresses: vec!["192.0.2.9".into()], ..refusal(&plane) }];
-        let found = |records: &[Record], refusals| {
+        let found = |records: &[NodeRecord], refusals| {
             let found = find("192.0.2.9", records, refusals, &plane).map_err(|error| error.to_string())?;
             Ok(found.0.map(|record| record.node.name.clone()).or(found.1.map(|refusal| refusal.name.clone())).unwrap())
         };

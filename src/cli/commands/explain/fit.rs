@@ -9,8 +9,8 @@ use k8s_openapi::{
 use kube::ResourceExt;
 
 use crate::policy::{
-    bind::{self, Toleration},
-    node::Taint,
+    holds::{Toleration, bind},
+    nodes::Taint,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,7 +30,7 @@ pub fn fit(pod: &PodSpec, node: &Node) -> Fit {
         value: text(&toleration.value),
         effect: text(&toleration.effect),
     });
-    let tolerant = bind::Pod { tolerations: tolerations.collect(), ..bind::Pod::default() };
+    let tolerant = bind::PodToPlace { tolerations: tolerations.collect(), ..bind::PodToPlace::default() };
     let (ours, others): (Vec<Taint>, Vec<Taint>) = (spec.taints.into_iter().flatten())
         .map(|taint| Taint { key: taint.key, value: taint.value.unwrap_or_default(), effect: taint.effect })
         .filter(|taint| taint.keeps_pods_off() && !tolerant.may_pass(taint))

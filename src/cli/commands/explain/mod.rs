@@ -13,14 +13,12 @@ use crate::{
         Answer, Cluster,
         caveats::{Caveats, Strict},
         cluster::PoolFlags,
+        diagnose::{ClusterFacts, Finding},
         output::{BAD, Cell, Format, Page},
-    },
-    observe::survey::Survey,
-    policy::{
-        components::Judged,
-        diagnose::{Finding, Surroundings},
         suggest::Suggest,
+        survey::Survey,
     },
+    policy::components::Judged,
     serve::flags::DiscoveryFlags,
     text::is_dns_subdomain,
 };
@@ -94,10 +92,10 @@ impl Subject {
 fn diagnose_in(
     survey: &Survey,
     suggest: &Suggest,
-    diagnose: impl FnOnce(Surroundings<'_>) -> Vec<Finding>,
+    diagnose: impl FnOnce(ClusterFacts<'_>) -> Vec<Finding>,
 ) -> Vec<Finding> {
     let components: Vec<Judged<'_>> = survey.components().into_iter().filter(Judged::is_outside).collect();
-    diagnose(Surroundings {
+    diagnose(ClusterFacts {
         view: &survey.plane.view,
         apiservers: &survey.plane.serving_now(),
         enforcement: survey.plane.snapshot([]).context().enforcement,

@@ -20,17 +20,14 @@ use crate::{
     cli::{
         Answer, Cluster,
         caveats::{Caveats, Strict},
-        output::{BOLD, Cell, Format, GOOD, Page},
-    },
-    observe::survey::{Source, Survey, inventory},
-    policy::{
         diagnose::{
             Finding,
-            pod::{State, Unbound, diagnose, guard_is_the_cause},
+            pod::{PodState, Unbound, diagnose, guard_is_the_cause},
         },
-        node::Role,
-        platforms::{Meaning, meaning_of_label},
+        output::{BOLD, Cell, Format, GOOD, Page},
+        survey::{Source, Survey, inventory},
     },
+    policy::nodes::{Meaning, Role, meaning_of_label},
 };
 
 #[derive(Serialize)]
@@ -69,14 +66,15 @@ pub async fn explain(
     let state = match (why_waiting(&pod), node.clone()) {
         (None, node) => {
             survey.plane.notes.extend(node.zip(skew).map(|(node, reason)| format!("on its node {node}, {reason}")));
-            State::Started
+            PodState::Started
         }
-        (Some(waiting), Some(node)) => State::Bound { node, waiting, skew },
-        (Some(_), None) if !gates.is_empty() => State::Gated(gates),
-        (Some(_), None) => State::Unbound(unbound(&cluster.client, &pod, &spec, &mut survey).await?),
+        (Some(waiting), Some(node)) => PodState::Bound { node, waiting, skew },
+        (Some(_), None) if !gates.is_empty() => PodState::Gated(gates),
+        (Some(_), None) => PodState::Unbound(unbound(&cluster.client, &pod, &spec, &mut survey).await?),
     };
     let findings = diagnose_in(&survey, &cluster.suggest, |around| diagnose(namespace, name, &state, around));
-    let Unbound { verdict, held, .. } = if let State::Unbound(unbound) = state { unbound } else { Unbound::default() };
+    let Unbound { verdict, held, .. } =
+        if let PodState::Unbound(unbound) = state { unbound } else { Unbound::default() };
     let report = PodExplanation {
         namespace: namespace.to_owned(),
         name: name.to_owned(),

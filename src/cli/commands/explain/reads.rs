@@ -6,12 +6,13 @@ use serde::Serialize;
 use x509_parser::{certification_request::X509CertificationRequest, prelude::FromDer};
 
 use crate::{
+    api,
     api::{
-        self, Client,
+        Client,
         follow::{Query, list},
         names,
     },
-    policy::diagnose::Csr,
+    cli::diagnose::Csr,
 };
 
 /// A pod that was on a node before it was held, or got past the hold.

@@ -12,19 +12,21 @@ use serde::Serialize;
 use tokio::time::{Instant, sleep};
 
 use crate::{
+    api,
     api::{
-        self, Client, Patch,
+        Client, Patch,
         follow::{Query, list},
-        names::{self, GUARD, NAME_LABEL},
+        names,
+        names::{GUARD, NAME_LABEL},
     },
     cli::{
         Answer, Cluster,
         output::{BAD, Cell, Format, GOOD, Page, some_of},
     },
-    observe::{self, node::NodeObject},
+    feed,
     policy::settings::Policy,
     serve::flags::values,
-    stored::{marks::HELD_LABEL, pause::Pause, status},
+    stored::{marks::HELD_LABEL, node::NodeObject, pause::Pause, status},
     text::{count, printable},
 };
 pub use resume::resume;
@@ -82,7 +84,7 @@ struct EarlierPause {
 pub async fn pause(cluster: &Cluster, Flags { length, reason, format }: Flags) -> Result<Answer> {
     let client = &cluster.client;
     let (held, user) = tokio::join!(quickly(client, marked(client, true)), quickly(client, user_name(client)));
-    let Some(stored) = observe::status::read(client, &cluster.namespace).await? else {
+    let Some(stored) = feed::status::read(client, &cluster.namespace).await? else {
         let message = format!("nothing to pause: no guard has run in namespace {}", cluster.namespace);
         let report = PauseResult { message, ..PauseResult::default() };
         return format.conclude(cluster, report, Ok(Answer::No), |report| Page::of(&report.message));
@@ -152,7 +154,7 @@ fn why_writes_fail(cluster: &Cluster) -> String {
 }
 
 impl EarlierPause {
-    fn of(stored: &status::Stored) -> Option<Self> {
+    fn of(stored: &status::StoredStatus) -> Option<Self> {
         let pause = stored.pause.as_ref()?;
         Some(Self { until: pause.in_force(stored.server_time)?, by: pause.by.clone(), reason: pause.reason.clone() })
     }

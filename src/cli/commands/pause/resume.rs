@@ -12,12 +12,14 @@ use crate::{
     cli::{
         Answer, Cluster,
         output::{Cell, Format, Page, WARN},
+        survey::Surveyor,
     },
-    observe::{self, apiservers::Discovery, survey::Surveyor},
+    feed,
+    feed::apiservers::Discovery,
     policy::{
-        decide::{Phase, Standing},
-        node::Role,
-        roster::Timing,
+        apiservers::Timing,
+        holds::{Phase, Standing},
+        nodes::Role,
     },
     text::count,
 };
@@ -44,7 +46,7 @@ struct Unheld {
 
 pub async fn resume(cluster: &Cluster, format: Format) -> Result<Answer> {
     // Only for the report, so a failure must not keep the pause.
-    let before = observe::status::read(&cluster.client, &cluster.namespace).await;
+    let before = feed::status::read(&cluster.client, &cluster.namespace).await;
     let mut report = ResumeResult::default();
     if store(cluster, None).await.or_absent()?.is_none() {
         report.message = format!("nothing to resume: no guard has run in namespace {}", cluster.namespace);

@@ -13,12 +13,12 @@ use crate::{
         cluster::PoolFlags,
         fleet::{Fleet, FleetFlags},
         output::{Format, Page},
+        survey::{Survey, Surveyor, inventory},
     },
-    observe::survey::{Survey, Surveyor, inventory},
-    policy::selector::Selector,
+    policy::settings::Selector,
     serve::flags::DiscoveryFlags,
 };
-use report::Status;
+use report::StatusReport;
 
 /// Show the apiservers, the window, and the nodes and machines outside it
 #[derive(clap::Args)]
@@ -80,7 +80,7 @@ impl Flags {
         surveyor
     }
 
-    async fn examine(&self, cluster: &Cluster, mut survey: Survey) -> (Status, Result<Answer>) {
+    async fn examine(&self, cluster: &Cluster, mut survey: Survey) -> (StatusReport, Result<Answer>) {
         let (refusals, audited) =
             tokio::join!(inventory::refusals(&cluster.client), inventory::audited(&cluster.client));
         let refusals = survey.plane.or_note(refusals, "refused joins");
@@ -88,7 +88,7 @@ impl Flags {
         if self.selector.is_some() && refusals.iter().any(|refusal| survey.is_still_refused(refusal)) {
             survey.plane.notes.push("a refused machine has no labels to select by, so all of them count".to_owned());
         }
-        let status = Status::new(&survey, refusals, audited, self.strict, &cluster.suggest);
+        let status = StatusReport::new(&survey, refusals, audited, self.strict, &cluster.suggest);
         let answer = self.ensure_seen(&survey).map(|()| Answer::yes_if(status.is_fine()));
         (status, answer)
     }
@@ -103,7 +103,7 @@ impl Flags {
         }
     }
 
-    fn render(&self, status: &Status) -> Page {
+    fn render(&self, status: &StatusReport) -> Page {
         text::render(status, text::Detail { all: self.all, wide: self.format.is_wide() })
     }
 }

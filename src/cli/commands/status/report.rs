@@ -7,36 +7,29 @@ use serde::Serialize;
 
 use crate::{
     cli::{
-        caveats::{self, Caveats, Strict},
+        caveats,
+        caveats::{Caveats, Strict},
         commands::check::NextStep,
         fleet::{Summarized, Summary},
-    },
-    observe::{
-        node::Record,
-        snapshot::Snapshot,
+        remedy::Remedy,
+        suggest::Suggest,
         survey::{ControlPlane, GuardState, Source, Survey},
     },
+    index::snapshot::Snapshot,
     policy::{
-        address::Address,
-        bind::awaited_taint,
-        components::{Kind, spread},
-        decide::{Phase, Standing},
-        join::JoinHolds,
-        platforms::Remedy,
-        risks::Risk,
+        apiservers::{Address, Apiserver, Blindness},
+        components::{ComponentKind, spread},
+        holds::{JoinHolds, Phase, Risk, Standing, awaited_taint},
         settings::{Mode, Policy},
-        suggest::Suggest,
         version::{Minor, ServerVersion},
-        view::Blindness,
-        window::Apiserver,
     },
-    stored::{refusals::Refusal, status::Canary},
+    stored::{node::NodeRecord, refusals::Refusal, status::Canary},
     text::count,
 };
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Status {
+pub struct StatusReport {
     /// Why it exits 1, `--strict` aside.
     pub problems: Vec<String>,
     pub source: Source,
@@ -46,7 +39,7 @@ pub struct Status {
     pub apiservers: Vec<ApiserverRow>,
     pub apiservers_too_far_apart: bool,
     pub guard_state: GuardState,
-    pub guard: Option<Guard>,
+    pub guard: Option<GuardRow>,
     pub paused_until: Option<Timestamp>,
     pub breaker_open: bool,
     /// Present when a running guard limits them.
@@ -93,7 +86,7 @@ pub struct ApiserverRow {
 }
 
 #[derive(Serialize)]
-pub struct Guard {
+pub struct GuardRow {
     pub version: String,
     pub leader: String,
     pub policy: Policy,
@@ -122,7 +115,7 @@ pub struct NodeRow {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ComponentRow {
-    pub component: Kind,
+    pub component: ComponentKind,
     pub minor: Minor,
     pub read_from: &'static str,
     pub pods: usize,
@@ -146,7 +139,7 @@ pub struct PodRow {
     pub reason: String,
 }
 
-impl Status {
+impl StatusReport {
     pub fn new(
         survey: &Survey,
         mut refusals: Vec<Refusal>,
@@ -169,7 +162,7 @@ impl Status {
             apiservers: apiserver_rows(plane),
             apiservers_too_far_apart: spread(&plane.live()).is_some_and(|(oldest, newest)| newest > oldest.next()),
             guard_state: plane.guard_state,
-            guard: plane.guard.clone().map(|guard| Guard {
+            guard: plane.guard.clone().map(|guard| GuardRow {
                 version: guard.guard_version,
                 leader: guard.leader,
                 policy: guard.policy,
@@ -199,7 +192,7 @@ impl Status {
         }
         if status.guard.as_ref().is_some_and(|guard| guard.canary == Canary::Untried) {
             let untried = "the guard does not know yet whether the apiserver reaches it";
-            status.caveats.add(caveats::Kind::Unread, [untried.to_owned()]);
+            status.caveats.add(caveats::ConcernKind::Unread, [untried.to_owned()]);
         }
         status.problems = status.find_problems();
         status.summary.details = [status.problems.clone(), status.caveats.failures()].concat();
@@ -221,8 +214,8 @@ impl Status {
 
     fn find_problems(&self) -> Vec<String> {
         let guard = match &self.guard {
-            Some(Guard { canary: Canary::Failing(_), .. }) => Some("the guard's canary is failing"),
-            Some(Guard { blind: Some(_), .. }) => Some("the guard is blind"),
+            Some(GuardRow { canary: Canary::Failing(_), .. }) => Some("the guard's canary is failing"),
+            Some(GuardRow { blind: Some(_), .. }) => Some("the guard is blind"),
             None if self.guard_state == GuardState::Down => Some("the guard is installed, but not running"),
             _ => None,
         };
@@ -244,7 +237,7 @@ impl Status {
     }
 }
 
-impl Summarized for Status {
+impl Summarized for StatusReport {
     const RESULTS: [&str; 2] = ["ok", "not ok"];
 
     fn summary(&self) -> &Summary {
@@ -276,7 +269,7 @@ fn component_rows(survey: &Survey) -> Vec<ComponentRow> {
     rows.into_values().collect()
 }
 
-fn node_row(record: &Record, snapshot: &Snapshot, plane: &ControlPlane) -> NodeRow {
+fn node_row(record: &NodeRecord, snapshot: &Snapshot, plane: &ControlPlane) -> NodeRow {
     let (decision, node) = (snapshot.decide(record, Phase::Running), &record.node);
     let reason = match (&decision.reason, decision.standing) {
         (Some(reason), _) if awaited_taint(node, &decision).is_some() => Some(format!("not tainted yet: {reason}")),

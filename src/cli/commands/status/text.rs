@@ -2,14 +2,18 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::report::{NodeRow, Range, Status};
+use super::report::{NodeRow, Range, StatusReport};
 use crate::{
     cli::{
         caveats,
         output::{BAD, BOLD, Cell, GOOD, Page, WARN},
+        survey::{GuardState, Source},
     },
-    observe::survey::{GuardState, Source},
-    policy::{decide::Standing, join::JoinHolds, version::Minor, view::View},
+    policy::{
+        apiservers::View,
+        holds::{JoinHolds, Standing},
+        version::Minor,
+    },
     stored::status::Canary,
     text::{age, count},
 };
@@ -27,7 +31,7 @@ pub struct Detail {
     pub wide: bool,
 }
 
-pub fn render(report: &Status, detail: Detail) -> Page {
+pub fn render(report: &StatusReport, detail: Detail) -> Page {
     let mut page = Page::default();
     summary(&mut page, report);
     apiservers(&mut page, report, detail);
@@ -37,11 +41,11 @@ pub fn render(report: &Status, detail: Detail) -> Page {
     audited(&mut page, report, detail);
     components(&mut page, report, detail);
     risks(&mut page, report);
-    report.caveats.render(&mut page, &[caveats::Kind::Paused, caveats::Kind::ComponentSkew]);
+    report.caveats.render(&mut page, &[caveats::ConcernKind::Paused, caveats::ConcernKind::ComponentSkew]);
     page
 }
 
-fn summary(page: &mut Page, report: &Status) {
+fn summary(page: &mut Page, report: &StatusReport) {
     let plane = &report.plane;
     let window = match &plane.view {
         View::Blind(why) => Cell::styled(BAD, format!("none: {why}")),
@@ -96,7 +100,7 @@ fn summary(page: &mut Page, report: &Status) {
     page.table(None, rows.into_iter().map(|(title, value)| [Cell::styled(BOLD, format!("{title}:")), value]));
 }
 
-fn apiservers(page: &mut Page, report: &Status, Detail { wide, .. }: Detail) {
+fn apiservers(page: &mut Page, report: &StatusReport, Detail { wide, .. }: Detail) {
     let rows = report.apiservers.iter().map(|row| {
         // The address answers, but not with a version that is on its way out.
         let answered = row.seconds_since_answer.map(|seconds| format!("{} ago", age(Duration::from_secs(seconds))));
@@ -117,7 +121,7 @@ fn apiservers(page: &mut Page, report: &Status, Detail { wide, .. }: Detail) {
     }
 }
 
-fn chart(page: &mut Page, report: &Status) {
+fn chart(page: &mut Page, report: &StatusReport) {
     let mut counts: BTreeMap<Minor, usize> = BTreeMap::new();
     for minor in report.nodes.iter().filter_map(|node| node.minor) {
         *counts.entry(minor).or_default() += 1;
@@ -141,7 +145,7 @@ fn chart(page: &mut Page, report: &Status) {
     page.table(Some(["KUBELET", "WINDOW", "NODES"]), rows);
 }
 
-fn nodes(page: &mut Page, report: &Status, Detail { all, wide }: Detail) {
+fn nodes(page: &mut Page, report: &StatusReport, Detail { all, wide }: Detail) {
     let mut groups: BTreeMap<_, Vec<&NodeRow>> = BTreeMap::new();
     for node in report.nodes.iter().filter(|node| node.standing != Standing::Ok || (all && wide)) {
         groups.entry((node.standing, &node.pool, &node.reason)).or_default().push(node);
@@ -178,7 +182,7 @@ fn nodes(page: &mut Page, report: &Status, Detail { all, wide }: Detail) {
     }
 }
 
-fn refusals(page: &mut Page, report: &Status, Detail { all, .. }: Detail) {
+fn refusals(page: &mut Page, report: &StatusReport, Detail { all, .. }: Detail) {
     let shown = if all { usize::MAX } else { ROWS_IN_FULL };
     let rows = report.refused_joins.iter().take(shown).map(|refusal| {
         let ago = |time| format!("{} ago", age(report.plane.since(time)));
@@ -199,7 +203,7 @@ fn refusals(page: &mut Page, report: &Status, Detail { all, .. }: Detail) {
     }
 }
 
-fn audited(page: &mut Page, report: &Status, Detail { all, .. }: Detail) {
+fn audited(page: &mut Page, report: &StatusReport, Detail { all, .. }: Detail) {
     let shown = if all { usize::MAX } else { ROWS_IN_FULL };
     let rows = report.audited_machines.iter().take(shown).map(|machine| {
         let when = format!("{} ago", age(report.plane.since(machine.last_seen)));
@@ -211,7 +215,7 @@ fn audited(page: &mut Page, report: &Status, Detail { all, .. }: Detail) {
     }
 }
 
-fn risks(page: &mut Page, report: &Status) {
+fn risks(page: &mut Page, report: &StatusReport) {
     for risk in &report.risks {
         page.gap();
         page.line(Cell::styled(BAD, format!("Risk: {}", risk.what)));
@@ -221,7 +225,7 @@ fn risks(page: &mut Page, report: &Status) {
 }
 
 /// A cloud-controller-manager is among the notes.
-fn components(page: &mut Page, report: &Status, Detail { all, .. }: Detail) {
+fn components(page: &mut Page, report: &StatusReport, Detail { all, .. }: Detail) {
     let rows: Vec<_> = report.components.iter().filter(|row| !row.inside && !row.component.is_only_a_note()).collect();
     if !rows.is_empty() {
         page.gap();
@@ -244,19 +248,19 @@ fn or_dash(text: Option<&str>) -> Cell {
 mod tests {
     use super::*;
     use crate::{
-        cli::caveats::Strict,
-        observe::survey::{
-            ControlPlane,
-            fixtures::{apiserver_pod, component_pod, control_plane, refusal, survey},
+        cli::{
+            caveats::Strict,
+            suggest::Suggest,
+            survey::{
+                ControlPlane,
+                fixtures::{apiserver_pod, component_pod, control_plane, refusal, survey},
+            },
         },
         policy::{
-            address::Fading,
-            components::{Kind, Pod},
+            apiservers::{Blindness, Fading, Window},
+            components::{ComponentKind, ComponentPod},
             fixtures::{marked, server, worker},
-            node::{HoldKind, Node, Role},
-            suggest::Suggest,
-            view::Blindness,
-            window::Window,
+            nodes::{HoldKind, Node, Role},
         },
         stored::refusals::Refusal,
     };
@@ -265,11 +269,11 @@ mod tests {
         Node { name: name.into(), pool: Some(pool.into()), ..node }
     }
 
-    fn status(plane: ControlPlane, nodes: Vec<Node>, pods: Vec<Pod>, refusals: Vec<Refusal>) -> Status {
-        Status::new(&survey(plane, nodes, pods), refusals, vec![], Strict { strict: false }, &Suggest::default())
+    fn status(plane: ControlPlane, nodes: Vec<Node>, pods: Vec<ComponentPod>, refusals: Vec<Refusal>) -> StatusReport {
+        StatusReport::new(&survey(plane, nodes, pods), refusals, vec![], Strict { strict: false }, &Suggest::default())
     }
 
-    fn mid_upgrade() -> Status {
+    fn mid_upgrade() -> StatusReport {
         let plane = control_plane(&[33, 34]);
         let nodes = vec![
             Node { name: "cp-2".into(), role: Role::ControlPlane, ..worker(34) },
@@ -279,7 +283,7 @@ mod tests {
             Node { name: "by-hand".into(), ..Node::default() },
         ];
         let refusals = vec![refusal(&plane)];
-        status(plane, nodes, vec![component_pod(Kind::KubeControllerManager, "cp-2", 34)], refusals)
+        status(plane, nodes, vec![component_pod(ComponentKind::KubeControllerManager, "cp-2", 34)], refusals)
     }
 
     #[test]
@@ -296,7 +300,7 @@ mod tests {
     fn five_thousand_nodes_fit_on_a_screen_unless_all_are_asked_for() {
         let node =
             |n: usize| named(&format!("node-{n}"), &format!("pool-{}", n % 3), worker(if n < 4000 { 34 } else { 33 }));
-        let proxies = (0..5000).map(|n| component_pod(Kind::KubeProxy, &format!("node-{n}"), 34)).collect();
+        let proxies = (0..5000).map(|n| component_pod(ComponentKind::KubeProxy, &format!("node-{n}"), 34)).collect();
         let report = status(control_plane(&[33]), (0..5000).map(node).collect(), proxies, vec![]);
         insta::assert_snapshot!(render(&report, Detail::default()).plain());
         let rows = |all, wide| render(&report, Detail { all, wide }).plain().matches("\nnode-").count();
@@ -365,7 +369,8 @@ mod tests {
         let mut plane = control_plane(&[33]);
         plane.guard.as_mut().unwrap().canary = Canary::Untried;
         let survey = survey(plane, [worker(33)], vec![]);
-        let is_fine = |strict| Status::new(&survey, vec![], vec![], Strict { strict }, &Suggest::default()).is_fine();
+        let is_fine =
+            |strict| StatusReport::new(&survey, vec![], vec![], Strict { strict }, &Suggest::default()).is_fine();
         assert_eq!([is_fine(false), is_fine(true)], [true, false]);
     }
 

@@ -9,8 +9,8 @@ use serde_json::Value;
 
 use super::Flags;
 use crate::cli::{
-    Answer, Cluster,
-    output::{self, BAD, BOLD, Cell, Outcome, Page},
+    Answer, Cluster, output,
+    output::{BAD, BOLD, Cell, Outcome, Page},
 };
 
 const INTERVAL: Duration = Duration::from_secs(2);

@@ -4,23 +4,19 @@ use anyhow::Result;
 
 use crate::{
     cli::{
-        caveats::{Caveats, Kind, Strict},
+        caveats::{Caveats, ConcernKind, Strict},
         output::some_of,
-    },
-    observe::{
-        node::Record,
         survey::{CannotTell, ControlPlane, Survey},
     },
     policy::{
+        apiservers::{Apiserver, Origin},
         components::spread,
-        decide::{Phase, Standing},
-        node::{Node, Role},
-        roster::Origin,
-        selector::Selector,
+        holds::{Phase, Standing},
+        nodes::{Node, Role},
+        settings::Selector,
         version::Minor,
-        window::Apiserver,
     },
-    stored::refusals::Refusal,
+    stored::{node::NodeRecord, refusals::Refusal},
     text::count,
 };
 
@@ -41,7 +37,7 @@ pub struct Goal {
 }
 
 #[derive(Debug, PartialEq)]
-pub enum State {
+pub enum WaitState {
     Reached(String),
     Awaiting(String),
     CannotSee(String),
@@ -59,7 +55,7 @@ impl Goal {
     }
 
     /// `None` if the conditions hold.
-    pub fn unmet(&self, survey: &Survey, selector: Option<&Selector>, strict: Strict) -> Result<Option<State>> {
+    pub fn unmet(&self, survey: &Survey, selector: Option<&Selector>, strict: Strict) -> Result<Option<WaitState>> {
         if (self.is_about_apiservers() || strict.strict)
             && let Some(state) = self.awaited_of_apiservers(&survey.plane)
         {
@@ -68,19 +64,19 @@ impl Goal {
         if survey.plane.addresses.iter().any(|address| address.origin == Origin::Named && address.is_unheard())
             && let Err(error) = survey.plane.trusted_window()
         {
-            return Ok(Some(State::CannotSee(error.to_string())));
+            return Ok(Some(WaitState::CannotSee(error.to_string())));
         }
         if !self.is_about_nodes() {
             return Ok(None);
         }
         match survey.ensure_nodes() {
             Err(CannotTell::Without(what, error)) if error.is_denied() => Err(CannotTell::Without(what, error).into()),
-            Err(error) => Ok(Some(State::CannotSee(error.to_string()))),
-            Ok(()) => Ok(self.awaited_of_nodes(survey, selector).map(State::Awaiting)),
+            Err(error) => Ok(Some(WaitState::CannotSee(error.to_string()))),
+            Ok(()) => Ok(self.awaited_of_nodes(survey, selector).map(WaitState::Awaiting)),
         }
     }
 
-    fn awaited_of_apiservers(&self, plane: &ControlPlane) -> Option<State> {
+    fn awaited_of_apiservers(&self, plane: &ControlPlane) -> Option<WaitState> {
         let live = plane.live();
         let newest = spread(&live).map(|(_, newest)| newest);
         if let Some(wanted) = self.version.or(newest.filter(|_| !self.is_about_nodes())) {
@@ -90,18 +86,18 @@ impl Goal {
             match (behind(plane.serving_now()).as_slice(), behind(live).as_slice()) {
                 ([], []) => {}
                 ([], replaced) => {
-                    return Some(State::Awaiting(format!("--grace to pass with no sign of {}", some_of(replaced))));
+                    return Some(WaitState::Awaiting(format!("--grace to pass with no sign of {}", some_of(replaced))));
                 }
-                (old, _) => return Some(State::Awaiting(format!("{wanted} to replace {}", some_of(old)))),
+                (old, _) => return Some(WaitState::Awaiting(format!("{wanted} to replace {}", some_of(old)))),
             }
         }
         let awaited = match plane.trusted_window() {
-            Err(error) => return Some(State::CannotSee(error.to_string())),
+            Err(error) => return Some(WaitState::CannotSee(error.to_string())),
             Ok(_) if plane.unseen_drain => "an apiserver that has left the EndpointSlice to stop",
             Ok(_) if !plane.view.is_settled() => "the view to settle",
             Ok(_) => return None,
         };
-        Some(State::Awaiting(awaited.to_owned()))
+        Some(WaitState::Awaiting(awaited.to_owned()))
     }
 
     fn awaited_of_nodes(&self, survey: &Survey, selector: Option<&Selector>) -> Option<String> {
@@ -132,12 +128,12 @@ impl Goal {
     }
 
     /// The conditions hold. What is left is to say what they do not cover.
-    pub fn conclude(&self, survey: &Survey, refusals: &[Refusal], caveats: &mut Caveats) -> State {
+    pub fn conclude(&self, survey: &Survey, refusals: &[Refusal], caveats: &mut Caveats) -> WaitState {
         let plane = &survey.plane;
         if let Err(error) = plane.ensure_no_read_failed() {
-            return State::CannotSee(error.to_string());
+            return WaitState::CannotSee(error.to_string());
         }
-        let dead = names(survey, |Record { node, .. }| {
+        let dead = names(survey, |NodeRecord { node, .. }| {
             !node.is_live() && (self.is_behind(node) || (self.released && !node.marks.is_empty()))
         });
         if !dead.is_empty() {
@@ -155,9 +151,9 @@ impl Goal {
             message += &reservations(survey, refusals, caveats);
         }
         match caveats.failures().as_slice() {
-            [] => State::Reached(format!("{message} (seen {})", plane.source.describe())),
-            _ if !plane.unread.is_empty() => State::Failed(format!("{message}, but --strict is not satisfied")),
-            failures => State::Awaiting(format!("--strict to be satisfied: {}", failures.join("; "))),
+            [] => WaitState::Reached(format!("{message} (seen {})", plane.source.describe())),
+            _ if !plane.unread.is_empty() => WaitState::Failed(format!("{message}, but --strict is not satisfied")),
+            failures => WaitState::Awaiting(format!("--strict to be satisfied: {}", failures.join("; "))),
         }
     }
 }
@@ -165,7 +161,7 @@ impl Goal {
 /// No node is held, which need not mean that all is well.
 fn reservations(survey: &Survey, refusals: &[Refusal], caveats: &mut Caveats) -> String {
     let (snapshot, mut said) = (survey.snapshot(), String::new());
-    let standing = |record: &Record| snapshot.decide(record, Phase::Running).standing;
+    let standing = |record: &NodeRecord| snapshot.decide(record, Phase::Running).standing;
     let outside = names(survey, |record| record.node.is_live() && standing(record).needs_attention());
     if !outside.is_empty() {
         let why = match (&survey.plane.guard, survey.plane.paused_until()) {
@@ -182,12 +178,12 @@ fn reservations(survey: &Survey, refusals: &[Refusal], caveats: &mut Caveats) ->
     if machines > 0 {
         said += &format!("; {} still to join", count(machines, "refused machine"));
         let which = if refused.is_empty() { count(machines, "machine") } else { some_of(&refused) };
-        caveats.add(Kind::StillRefused, [format!("refused lately, and not joined since: {which}")]);
+        caveats.add(ConcernKind::StillRefused, [format!("refused lately, and not joined since: {which}")]);
     }
     said
 }
 
-fn names(survey: &Survey, wanted: impl Fn(&Record) -> bool) -> Vec<String> {
+fn names(survey: &Survey, wanted: impl Fn(&NodeRecord) -> bool) -> Vec<String> {
     survey.selected().filter(|record| wanted(record)).map(|record| record.node.name.clone()).collect()
 }
 
@@ -195,8 +191,8 @@ fn names(survey: &Survey, wanted: impl Fn(&Record) -> bool) -> Vec<String> {
 mod tests {
     use super::*;
     use crate::{
-        observe::survey::fixtures::{control_plane, refusal, survey},
-        policy::{address::Address, fixtures::worker, node::Health},
+        cli::survey::fixtures::{control_plane, refusal, survey},
+        policy::{apiservers::Address, fixtures::worker, nodes::Health},
         stored::pause::Pause,
     };
 

@@ -14,13 +14,13 @@ use crate::{
         Answer, Cluster,
         caveats::{Caveats, Strict},
         output::{Format, Page, progress::Progress},
+        survey::{Surveyor, inventory},
     },
-    observe::survey::{Surveyor, inventory},
-    policy::selector::Selector,
+    policy::settings::Selector,
     serve::flags::{DiscoveryFlags, values},
     text::age,
 };
-use goal::{Goal, State};
+use goal::{Goal, WaitState};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -69,14 +69,15 @@ pub async fn run(cluster: &Cluster, flags: Flags) -> Result<Answer> {
     let mut surveyor = cluster.surveyor(flags.discovery.clone());
     surveyor.selector.clone_from(&flags.selector);
     let mut progress = Progress::new(flags.format);
-    let (mut state, mut caveats) = (State::CannotSee("the cluster has not answered".to_owned()), Caveats::default());
+    let (mut state, mut caveats) =
+        (WaitState::CannotSee("the cluster has not answered".to_owned()), Caveats::default());
     let poll = async {
         loop {
             state = look(cluster, &mut surveyor, &flags, &mut caveats).await?;
             match &state {
-                State::Reached(_) | State::Failed(_) => return anyhow::Ok(()),
-                State::Awaiting(what) => progress.show(&format!("waiting for {what}"))?,
-                State::CannotSee(why) => progress.show(&format!("waiting: {why}"))?,
+                WaitState::Reached(_) | WaitState::Failed(_) => return anyhow::Ok(()),
+                WaitState::Awaiting(what) => progress.show(&format!("waiting for {what}"))?,
+                WaitState::CannotSee(why) => progress.show(&format!("waiting: {why}"))?,
             }
             sleep(POLL_INTERVAL).await;
         }
@@ -86,10 +87,10 @@ pub async fn run(cluster: &Cluster, flags: Flags) -> Result<Answer> {
     finished.unwrap_or(Ok(()))?;
     let timed_out = format!("timed out after {}", age(flags.timeout));
     let (done, message) = match state {
-        State::Reached(summary) => (true, summary),
-        State::Failed(why) => (false, why),
-        State::Awaiting(what) => (false, format!("{timed_out}, still waiting for {what}")),
-        State::CannotSee(why) => return Err(anyhow!("{timed_out}: {why}")),
+        WaitState::Reached(summary) => (true, summary),
+        WaitState::Failed(why) => (false, why),
+        WaitState::Awaiting(what) => (false, format!("{timed_out}, still waiting for {what}")),
+        WaitState::CannotSee(why) => return Err(anyhow!("{timed_out}: {why}")),
     };
     flags.format.conclude(cluster, WaitResult { done, message, caveats }, Ok(Answer::yes_if(done)), |result| {
         let mut page = Page::of(&result.message);
@@ -99,11 +100,16 @@ pub async fn run(cluster: &Cluster, flags: Flags) -> Result<Answer> {
 }
 
 /// An outage is part of an upgrade, so only what waiting cannot mend is an error.
-async fn look(cluster: &Cluster, surveyor: &mut Surveyor<'_>, flags: &Flags, caveats: &mut Caveats) -> Result<State> {
+async fn look(
+    cluster: &Cluster,
+    surveyor: &mut Surveyor<'_>,
+    flags: &Flags,
+    caveats: &mut Caveats,
+) -> Result<WaitState> {
     let mut survey = match surveyor.survey_again().await {
         Ok(survey) => survey,
         Err(error) if error.is(StatusCode::UNAUTHORIZED) => return Err(error.into()),
-        Err(error) => return Ok(State::CannotSee(error.to_string())),
+        Err(error) => return Ok(WaitState::CannotSee(error.to_string())),
     };
     if let Some(state) = flags.goal.unmet(&survey, flags.selector.as_ref(), flags.strict)? {
         *caveats = Caveats::of(&survey, flags.strict);

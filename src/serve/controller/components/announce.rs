@@ -6,10 +6,10 @@ use tokio::time::Instant;
 
 use crate::{
     api::{Client, Error},
-    observe::{components::lease_holder, node::Record},
-    policy::components::{Judged, Kind, Pod},
+    feed::components::lease_holder,
+    policy::components::{ComponentKind, ComponentPod, Judged},
     serve::controller::events::Recorder,
-    stored::events,
+    stored::{events, node::NodeRecord},
 };
 
 /// No more pods of one component than this are announced within `QUIET_TIME`, or while those stay outside.
@@ -27,13 +27,13 @@ pub struct Outside {
 }
 
 struct Offender {
-    pod: Pod,
-    node: Arc<Record>,
+    pod: ComponentPod,
+    node: Arc<NodeRecord>,
     clause: String,
 }
 
 pub struct Announcer<'a> {
-    kind: Kind,
+    kind: ComponentKind,
     client: &'a Client,
     recorder: &'a Recorder,
     announced: Vec<(String, Instant)>,
@@ -49,7 +49,7 @@ struct LeaseRead {
 }
 
 impl Outside {
-    pub fn add(&mut self, judged: &Judged<'_>, node: &Arc<Record>) {
+    pub fn add(&mut self, judged: &Judged<'_>, node: &Arc<NodeRecord>) {
         self.count += 1;
         if self.first.len() < MAX_KEPT {
             self.first.push(Offender { pod: judged.pod.clone(), node: node.clone(), clause: judged.to_string() });
@@ -65,7 +65,7 @@ impl Offender {
 }
 
 impl<'a> Announcer<'a> {
-    pub fn new(kind: Kind, client: &'a Client, recorder: &'a Recorder) -> Self {
+    pub fn new(kind: ComponentKind, client: &'a Client, recorder: &'a Recorder) -> Self {
         Self { kind, client, recorder, announced: Vec::new(), lease: None, was_outside: false }
     }
 
@@ -95,16 +95,16 @@ impl<'a> Announcer<'a> {
             };
             let others = if count > 1 { format!(" ({count} pods of {component} are outside)") } else { String::new() };
             let message = format!("{}{lease}{others}", offender.clause);
-            let Pod { name, node, .. } = &offender.pod;
+            let ComponentPod { name, node, .. } = &offender.pod;
             tracing::warn!(component, pod = &**name, node = &**node, "{message}");
-            self.recorder.record(events::Kind::ComponentSkew, &offender.node, &occasion, &message).await;
+            self.recorder.record(events::EventKind::ComponentSkew, &offender.node, &occasion, &message).await;
             self.announced.push((occasion, Instant::now()));
         }
     }
 
     /// `None` if there is no need to know, or the component elects no leader.
     async fn holder(&mut self, offenders: &[Offender]) -> Option<Result<Option<String>, Error>> {
-        if offenders.is_empty() || self.kind == Kind::KubeProxy {
+        if offenders.is_empty() || self.kind == ComponentKind::KubeProxy {
             self.lease = None;
             return None;
         }

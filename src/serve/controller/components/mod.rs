@@ -16,14 +16,10 @@ use tokio::{
 use super::events::Recorder;
 use crate::{
     api::{Client, follow::Change},
-    observe::{
-        Observer,
-        components::{self, Cache},
-    },
+    feed::{Observer, components, components::Cache},
     policy::{
-        address::Address,
-        components::{Kind, judge},
-        window::Apiserver,
+        apiservers::{Address, Apiserver},
+        components::{ComponentKind, judge},
     },
     serve::Error,
 };
@@ -111,7 +107,7 @@ impl ComponentWatch {
     }
 
     async fn keep_judging(&self, pods: &Mutex<Pods>) {
-        let mut announcers = Kind::ALL.map(|kind| Announcer::new(kind, &self.client, &self.recorder));
+        let mut announcers = ComponentKind::ALL.map(|kind| Announcer::new(kind, &self.client, &self.recorder));
         let (mut judged_at, mut judged_against) = (Instant::now(), Vec::new());
         loop {
             sleep(TICK).await;
@@ -124,7 +120,7 @@ impl ComponentWatch {
             let Some(outside) = self.find_outside(&pods.lock().cache, &apiservers) else { continue };
             (judged_at, judged_against) = (Instant::now(), apiservers);
             self.gauges.watched.set(1);
-            for (kind, outside) in Kind::ALL.into_iter().zip(&outside) {
+            for (kind, outside) in ComponentKind::ALL.into_iter().zip(&outside) {
                 self.gauges.set(kind, outside.count);
             }
             for (announcer, outside) in announcers.iter_mut().zip(outside) {
@@ -150,13 +146,13 @@ impl ComponentWatch {
 }
 
 impl Gauges {
-    fn set(&self, kind: Kind, count: usize) {
+    fn set(&self, kind: ComponentKind, count: usize) {
         self.outside.with_label_values(&[kind.as_str()]).set(count.try_into().unwrap_or(i64::MAX));
     }
 
     fn zero(&self) {
         self.watched.set(0);
-        Kind::ALL.into_iter().for_each(|kind| self.set(kind, 0));
+        ComponentKind::ALL.into_iter().for_each(|kind| self.set(kind, 0));
     }
 }
 

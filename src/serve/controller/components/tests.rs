@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::{
     api::scripted::{Answer, Fault, Scripted},
-    observe::apiservers::Discovery,
+    feed::apiservers::Discovery,
     policy::{fixtures::TIMING, settings::Policy},
 };
 
@@ -29,7 +29,7 @@ fn run_pod(server: &Scripted, name: &str, image: &str) {
     server.put(&format!("{PODS}/{name}"), json!({ "spec": spec, "status": { "phase": "Running" } }));
 }
 
-fn outside(watch: &ComponentWatch, kind: Kind) -> i64 {
+fn outside(watch: &ComponentWatch, kind: ComponentKind) -> i64 {
     watch.gauges.outside.with_label_values(&[kind.as_str()]).get()
 }
 
@@ -51,7 +51,7 @@ async fn at_rest_it_makes_at_most_four_requests_a_minute_even_with_a_lagging_clo
     sleep(10 * MINUTE).await;
     let requests = server.requests("kube-system").len() - before;
     assert!(requests <= 40, "{requests} requests in ten minutes");
-    assert_eq!((outside(&watch, Kind::CloudControllerManager), messages(&server).len()), (1, 1));
+    assert_eq!((outside(&watch, ComponentKind::CloudControllerManager), messages(&server).len()), (1, 1));
 }
 
 #[tokio::test(start_paused = true)]
@@ -64,9 +64,9 @@ async fn a_change_is_noticed_within_a_minute_even_if_the_watch_has_frozen() {
     sleep(TICK).await;
     run_pod(&server, "s", "kube-scheduler:v1.34.3");
     sleep(5 * TICK).await;
-    assert_eq!(outside(&watch, Kind::KubeScheduler), 0);
+    assert_eq!(outside(&watch, ComponentKind::KubeScheduler), 0);
     sleep(MINUTE - 5 * TICK).await;
-    assert_eq!(outside(&watch, Kind::KubeScheduler), 1);
+    assert_eq!(outside(&watch, ComponentKind::KubeScheduler), 1);
 }
 
 #[tokio::test(start_paused = true)]
@@ -76,16 +76,16 @@ async fn a_fleet_of_old_proxies_is_counted_whole_and_gets_few_events_however_it_
     (0..200).for_each(|number| run_pod(&server, &name(number), "kube-proxy:v1.29.0"));
     let (watch, term) = start(&server);
     sleep(MINUTE).await;
-    assert_eq!(outside(&watch, Kind::KubeProxy), 200);
+    assert_eq!(outside(&watch, ComponentKind::KubeProxy), 200);
     for number in 0..100 {
         server.remove(&format!("{PODS}/{}", name(number)));
         sleep(2 * TICK).await;
     }
-    assert_eq!((outside(&watch, Kind::KubeProxy), messages(&server).len()), (100, 5));
+    assert_eq!((outside(&watch, ComponentKind::KubeProxy), messages(&server).len()), (100, 5));
 
     term.abort();
     _ = term.await;
-    assert_eq!((outside(&watch, Kind::KubeProxy), watch.gauges.watched.get()), (0, 0));
+    assert_eq!((outside(&watch, ComponentKind::KubeProxy), watch.gauges.watched.get()), (0, 0));
 }
 
 #[tokio::test(start_paused = true)]
@@ -122,6 +122,6 @@ async fn without_the_rights_it_asks_rarely_and_starts_once_it_has_them() {
 
         server.forget(&pattern);
         sleep(2 * MINUTE).await;
-        assert_eq!((watch.gauges.watched.get(), outside(&watch, Kind::KubeScheduler)), (1, 1));
+        assert_eq!((watch.gauges.watched.get(), outside(&watch, ComponentKind::KubeScheduler)), (1, 1));
     }
 }

@@ -19,11 +19,10 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::api::{
-    Client, Error, OrAbsent,
-    names::{self, GUARD},
+use crate::{
+    api::{Client, Error, OrAbsent, names, names::GUARD},
+    text::printable,
 };
-use crate::text::printable;
 use standby::Standby;
 
 /// Short, so that a new leader's taints come within the 10 s for which binds wait for them.

@@ -6,25 +6,25 @@ use serde::Serialize;
 use super::{
     answer, diagnose_in,
     find::{find, similar_names},
-    reads::{self, StrandedPod},
+    reads,
+    reads::StrandedPod,
     show_findings,
 };
 use crate::{
     cli::{
         Answer, Cluster,
         caveats::{Caveats, Strict},
+        diagnose::{ApiserverSigns, Evidence, Finding, OwnApiserver, Refused, Registered, diagnose, skew_is_the_cause},
         output::{BOLD, Cell, Format, GOOD, Page, WARN},
-    },
-    observe::survey::{ControlPlane, Source, Survey, inventory},
-    policy::{
-        decide::{Decision, Phase, Standing},
-        diagnose::{Evidence, Finding, OwnApiserver, Refused, Registered, Signs, diagnose, skew_is_the_cause},
-        node::{Health, Node, Role},
-        platforms::{Provisioner, Remedy},
-        risks::Risk,
+        remedy::Remedy,
         suggest::Suggest,
+        survey::{ControlPlane, Source, Survey, inventory},
     },
-    stored::{events::Kind, refusals::Refusal},
+    policy::{
+        holds::{Decision, Phase, Risk, Standing},
+        nodes::{Health, Node, Provisioner, Role},
+    },
+    stored::{events::EventKind, refusals::Refusal},
     text::{age, count},
 };
 
@@ -93,8 +93,8 @@ async fn gather(cluster: &Cluster, wanted: &str, survey: &mut Survey, strict: St
     let is_about_it = |event: &&Refusal| {
         node.is_some_and(|node| (&node.name, &node.provider_id) == (&event.name, &event.provider_id))
     };
-    let refusal = event.filter(|event| event.kind == Kind::Refused);
-    let audited = events.iter().filter(|event| event.kind == Kind::Audited).find(is_about_it);
+    let refusal = event.filter(|event| event.kind == EventKind::Refused);
+    let audited = events.iter().filter(|event| event.kind == EventKind::Audited).find(is_about_it);
     let decision = record.map(|record| match snapshot.decide(record, Phase::Running) {
         ok @ Decision { standing: Standing::Ok, .. } => Decision { reason: plane.skew_of(&record.node), ..ok },
         decision => decision,
@@ -107,7 +107,7 @@ async fn gather(cluster: &Cluster, wanted: &str, survey: &mut Survey, strict: St
         None => String::new(),
     };
     let stranded_pods = match standing {
-        Some(Standing::Held | Standing::Spared | Standing::Audited) => {
+        Some(Standing::Held | Standing::Spared | Standing::Unenforced) => {
             plane.or_note(reads::stranded_pods(client, name).await, "the pods on it")
         }
         _ => Vec::new(),
@@ -118,7 +118,7 @@ async fn gather(cluster: &Cluster, wanted: &str, survey: &mut Survey, strict: St
     let similar_names =
         if node.is_none() && pending_csrs.is_empty() { similar_names(wanted, known_names) } else { Vec::new() };
     let renewing = plane.renewing.as_deref().unwrap_or_default();
-    let signs = Signs { nodes: &nodes, addresses: &plane.addresses, pods, renewing };
+    let signs = ApiserverSigns { nodes: &nodes, addresses: &plane.addresses, pods, renewing };
     let registered = record.zip(decision.as_ref()).map(|(record, decision)| Registered {
         node: &record.node,
         decision,
@@ -134,7 +134,7 @@ async fn gather(cluster: &Cluster, wanted: &str, survey: &mut Survey, strict: St
         still_trying: plane.is_still_trying(refusal),
         past_limit: refusal.past_limit.as_deref(),
     });
-    let gone = event.filter(|event| event.kind == Kind::Audited).map(|event| event.message.as_str());
+    let gone = event.filter(|event| event.kind == EventKind::Audited).map(|event| event.message.as_str());
     let evidence = Evidence { registered, refused, audited: gone, pending_csrs, similar_names: &similar_names };
     let findings = diagnose_in(survey, &cluster.suggest, |around| diagnose(&evidence, around));
     Ok(Explanation {

@@ -5,15 +5,13 @@ use serde_json::json;
 use super::*;
 use crate::{
     api::scripted::Scripted,
-    observe::survey::fixtures::{control_plane, refusal, survey},
+    cli::survey::fixtures::{control_plane, refusal, survey},
     policy::{
-        address::{Address, Fading},
+        apiservers::{Address, Apiserver, Fading, View, Window},
         fixtures::{marked, server, worker},
-        node::HoldKind,
-        reason::Reason,
+        holds::Reason,
+        nodes::HoldKind,
         settings::Mode,
-        view::View,
-        window::{Apiserver, Window},
     },
 };
 
@@ -84,7 +82,7 @@ async fn audit_modes_record_is_shown_while_the_node_exists_and_after_it_has_gone
     plane.policy.mode = Mode::Audit;
     let node = Node { provider_id: Some("aws:///zone/i-0abc".into()), ..worker(34) };
     let reason = Reason::of(&node, plane.view.window().unwrap()).unwrap();
-    let server = recording(&Refusal::of(Kind::Audited, &node, &reason, "it would have been held", plane.now));
+    let server = recording(&Refusal::of(EventKind::Audited, &node, &reason, "it would have been held", plane.now));
     let (present, gone) = (
         explained(&server, plane.clone(), vec![node], "i-0abc").await,
         explained(&server, plane, Vec::new(), "i-0abc").await,

@@ -1,0 +1,88 @@
+//! What can be wrong with a machine besides its version.
+
+use super::{Cause, Csr, Finding, OwnApiserver, Registered};
+use crate::{
+    cli::suggest::Suggest,
+    policy::nodes::{Health, Node},
+};
+
+const CHECK_KUBELET: &str = "check that its kubelet runs and reaches the apiserver: journalctl -u kubelet";
+
+pub fn silence(node: &Node) -> Option<Finding> {
+    (node.health == Health::Silent).then(|| {
+        Finding::new(
+            Cause::StoppedHeartbeating,
+            "Its machine has stopped heartbeating.",
+            "Check that the machine and its kubelet are running. If the machine is gone, delete the Node.",
+        )
+    })
+}
+
+pub fn missing_apiserver(registered: &Registered<'_>, suggest: &Suggest) -> Option<Finding> {
+    let OwnApiserver::Missing { pod } = &registered.apiserver else { return None };
+    let finding = Finding::new(
+        Cause::NoLiveApiserver,
+        "It is a control-plane node, and no apiserver answers at its address.",
+        "Read the logs of kube-apiserver and etcd on the machine.",
+    );
+    Some(match pod {
+        Some(pod) => finding.run(suggest.kubectl(&["logs", "-n", "kube-system", pod])),
+        None => finding,
+    })
+}
+
+pub fn no_registration(similar_names: &[String], awaits_certificate: bool) -> Finding {
+    if awaits_certificate {
+        let what = "It has no Node yet, because its kubelet is waiting for a certificate.";
+        return Finding::new(Cause::NoRegistration, what, "It registers once the request below is approved.");
+    }
+    if similar_names.is_empty() {
+        let what = "No registration seen: there is no such Node, and the guard has refused no such machine lately.";
+        return Finding::new(Cause::NoRegistration, what, format!("On the machine, {CHECK_KUBELET}"));
+    }
+    Finding::new(
+        Cause::NoRegistration,
+        format!("No Node or refused machine has this name. Did you mean {}?", similar_names.join(" or ")),
+        format!("If the name is right, the machine has not registered; {CHECK_KUBELET}"),
+    )
+}
+
+pub fn not_ready(registered: &Registered<'_>) -> Option<Finding> {
+    (registered.node.health == Health::NotReady).then(|| {
+        Finding::new(
+            Cause::NotReady,
+            format!("It is NotReady: {}", registered.ready_message),
+            "Read the kubelet's log on the machine; a network plugin that has not started is the usual cause.",
+        )
+    })
+}
+
+pub fn no_pod_cidr() -> Finding {
+    Finding::new(
+        Cause::NoPodCidr,
+        "It has no pod CIDR, while other Nodes do.",
+        "Check that kube-controller-manager is running, is no newer than any apiserver, and has CIDRs left.",
+    )
+}
+
+/// A kubelet files request after request, so one of each kind stands for the rest.
+pub fn pending_requests(csrs: &[Csr], suggest: &Suggest) -> impl Iterator<Item = Finding> {
+    [false, true].into_iter().filter_map(|serving| {
+        let name = &csrs.iter().find(|csr| csr.serving == serving)?.name;
+        let finding = match serving {
+            false => Finding::new(
+                Cause::PendingCsr,
+                format!("Its certificate request {name} is pending."),
+                "Check the approver in kube-controller-manager, or review the request:",
+            ),
+            true => Finding::new(
+                Cause::PendingServingCsr,
+                format!(
+                    "Its request {name} for a serving certificate is pending. Pods run, but logs and exec may fail."
+                ),
+                "Kubernetes approves none of these by itself. Review it:",
+            ),
+        };
+        Some(finding.run(suggest.kubectl(&["describe", "csr", name])))
+    })
+}

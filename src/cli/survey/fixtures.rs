@@ -1,0 +1,99 @@
+//! A control plane with a running guard, for the output tests.
+
+use std::time::Duration;
+
+use super::{ControlPlane, GuardState, Listed, Source, Survey};
+use crate::{
+    policy::{
+        apiservers::{Address, Origin, View},
+        components::{ComponentKind, ComponentPod, Program},
+        fixtures::{apiservers, window, worker},
+        holds::Reason,
+        nodes::Node,
+        settings::Policy,
+        version::Minor,
+    },
+    stored::{
+        node::NodeRecord,
+        refusals::Refusal,
+        status::{Canary, FORMAT, Published},
+    },
+};
+
+pub fn control_plane(minors: &[u16]) -> ControlPlane {
+    let addresses = apiservers(minors).into_iter().map(|server| Address {
+        address: server.address,
+        origin: Origin::Discovered,
+        listed: true,
+        versions: vec![server.version],
+        seconds_since_answer: Some(0),
+        ..Address::default()
+    });
+    let now = "2026-01-01T12:00:00Z".parse().unwrap();
+    let guard = Published {
+        format: FORMAT,
+        published_at: now,
+        guard_version: "0.1.0".into(),
+        leader: "guard-1".into(),
+        settled: true,
+        apiservers: addresses.collect(),
+        canary: Canary::Reached,
+        ..Published::default()
+    };
+    ControlPlane {
+        source: Source::Published,
+        addresses: guard.apiservers.clone(),
+        view: View::Settled(window(minors)),
+        policy: Policy::default(),
+        guard: Some(guard),
+        pause: None,
+        now,
+        guard_state: GuardState::Running,
+        known_from_pods: Vec::new(),
+        renewing: Some(vec![String::new(); minors.len()]),
+        unread: Vec::new(),
+        unproven: None,
+        unseen_drain: false,
+        doubt: None,
+        notes: Vec::new(),
+        failed_read: None,
+    }
+}
+
+pub fn survey(plane: ControlPlane, nodes: impl IntoIterator<Item = Node>, pods: Vec<ComponentPod>) -> Survey {
+    let listed = |node| Listed { record: NodeRecord { node, ..NodeRecord::default() }, selected: true };
+    Survey::new(plane, Ok(nodes.into_iter().map(listed).collect()), Ok(pods))
+}
+
+pub fn apiserver_pod(node: &str, minor: u16) -> ComponentPod {
+    let name = format!("kube-apiserver-{node}").into();
+    ComponentPod {
+        name,
+        program: Program::Apiserver,
+        is_static: true,
+        ..component_pod(ComponentKind::KubeProxy, node, minor)
+    }
+}
+
+pub fn component_pod(kind: ComponentKind, node: &str, minor: u16) -> ComponentPod {
+    ComponentPod {
+        name: format!("{}-{node}", kind.as_str()).into(),
+        node: node.into(),
+        program: Program::Component(kind),
+        tag: format!("v1.{minor}.4").into(),
+        minor: Some(Minor::v1(minor)),
+        is_static: false,
+        running: true,
+    }
+}
+
+pub fn refusal(plane: &ControlPlane) -> Refusal {
+    let node = Node {
+        name: "c-1".into(),
+        pool: Some("c".into()),
+        provider_id: Some("aws:///zone/i-0abc".into()),
+        ..worker(34)
+    };
+    let refusal = Refusal::new(&node, &Reason::of(&node, plane.view.window().unwrap()).unwrap(), plane.now);
+    Refusal { first_seen: plane.now - Duration::from_secs(180), attempts: 26, ..refusal }
+}

@@ -1,0 +1,183 @@
+//! What a survey found of the apiservers and the guard, and what it could not see.
+
+use std::time::Duration;
+
+use http::StatusCode;
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::{
+    api::Error,
+    index::snapshot::Snapshot,
+    policy::{
+        apiservers::{Address, Apiserver, View, Window},
+        holds::{Enforcement, Reason},
+        nodes::Node,
+        settings::Policy,
+    },
+    stored::{
+        node::NodeRecord,
+        pause::Pause,
+        refusals::{RECENT, Refusal},
+        status::Published,
+    },
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Source {
+    Published,
+    Probed,
+    Sampled,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum GuardState {
+    Running,
+    /// Installed, but no replica is publishing a view.
+    Down,
+    NotInstalled,
+    Unknown,
+}
+
+#[derive(Clone, Debug)]
+pub struct ControlPlane {
+    pub source: Source,
+    pub addresses: Vec<Address>,
+    /// Apiservers that could not be asked, but whose pods are running. The address is `pod/NAME`.
+    pub known_from_pods: Vec<Apiserver>,
+    /// The host of each apiserver that is renewing its identity Lease. `None` without the right to look.
+    pub renewing: Option<Vec<String>>,
+    pub view: View,
+    pub policy: Policy,
+    /// What a running guard last published.
+    pub guard: Option<Published>,
+    pub guard_state: GuardState,
+    pub pause: Option<Pause>,
+    /// By the server's clock.
+    pub now: Timestamp,
+    /// Why `view` may leave an apiserver out.
+    pub unproven: Option<String>,
+    /// An apiserver left the EndpointSlice before the first look, and is still running.
+    pub unseen_drain: bool,
+    /// Why the view cannot be relied on.
+    pub doubt: Option<String>,
+    /// All that the user should know about how this was seen. It includes `unproven` and `unread`.
+    pub notes: Vec<String>,
+    /// What could not be read.
+    pub unread: Vec<String>,
+    /// A read that failed for another cause than a missing right.
+    pub failed_read: Option<CannotTell>,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum CannotTell {
+    #[error("cannot tell: {0}")]
+    Because(String),
+    #[error("cannot tell without {0}: {1}")]
+    Without(&'static str, Error),
+}
+
+impl Source {
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Published => "as published by the running guard",
+            Self::Probed => "by asking each apiserver",
+            Self::Sampled => {
+                "by sampling through the kubeconfig's server, as no apiserver's own address can be reached"
+            }
+        }
+    }
+}
+
+impl ControlPlane {
+    /// Every apiserver that there is evidence of. A running guard's `view` rests only on those that it can ask.
+    pub fn live(&self) -> Vec<Apiserver> {
+        [Address::live(&self.addresses), self.known_from_pods.clone()].concat()
+    }
+
+    /// Without the version that an upgraded apiserver keeps for a while.
+    pub fn serving_now(&self) -> Vec<Apiserver> {
+        [Address::current(&self.addresses), self.known_from_pods.clone()].concat()
+    }
+
+    /// What the apiservers that could not be asked allow. A running guard's `view` may be wider.
+    pub fn window_by_pods(&self) -> Option<Window> {
+        Window::of(&self.known_from_pods, None)
+    }
+
+    /// Why a kubelet does not suit some apiserver, whether or not a guard knows of that one.
+    pub fn skew_of(&self, node: &Node) -> Option<Reason> {
+        let seen = self.view.window().and_then(|window| Reason::of(node, window));
+        seen.or_else(|| Reason::of(node, &self.window_by_pods()?))
+    }
+
+    pub fn paused_until(&self) -> Option<Timestamp> {
+        self.pause.as_ref()?.in_force(self.now)
+    }
+
+    /// These Nodes, judged as the guard judges them.
+    pub fn snapshot(&self, records: impl IntoIterator<Item = NodeRecord>) -> Snapshot {
+        let enforcement = match (&self.guard, self.paused_until()) {
+            (None, _) => Enforcement::Absent,
+            (Some(_), Some(_)) => Enforcement::Paused,
+            (Some(_), None) => Enforcement::On,
+        };
+        Snapshot::of(self.policy.clone(), self.view.clone(), enforcement, records)
+    }
+
+    pub fn since(&self, time: Timestamp) -> Duration {
+        self.now.duration_since(time).try_into().unwrap_or_default()
+    }
+
+    pub fn is_still_trying(&self, refusal: &Refusal) -> bool {
+        self.since(refusal.last_seen) < RECENT
+    }
+
+    /// What could be read, or a note of what could not.
+    pub fn or_note<T: Default>(&mut self, read: Result<T, Error>, what: &'static str) -> T {
+        read.unwrap_or_else(|error| {
+            self.note_unread(format!("could not see {what}: {error}"));
+            if !error.is(StatusCode::FORBIDDEN) {
+                self.failed_read = Some(CannotTell::Without(what, error));
+            }
+            T::default()
+        })
+    }
+
+    pub fn note_unread(&mut self, note: String) {
+        self.unread.push(note.clone());
+        self.notes.push(note);
+    }
+
+    /// Someone with few rights gets the answer that those allow. An outage must not turn a no into a yes.
+    pub fn ensure_no_read_failed(&self) -> Result<(), CannotTell> {
+        self.failed_read.clone().map_or(Ok(()), Err)
+    }
+
+    /// The window, unless there is no telling.
+    pub fn trusted_window(&self) -> Result<&Window, CannotTell> {
+        match (&self.doubt, &self.view) {
+            (Some(doubt), _) => Err(CannotTell::Because(doubt.clone())),
+            (None, View::Blind(why)) => Err(CannotTell::Because(why.to_string())),
+            (None, View::Settling(window) | View::Settled(window)) => Ok(window),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cli::survey::fixtures::control_plane;
+
+    #[test]
+    fn a_missing_right_is_a_note_and_any_other_failure_means_no_telling() {
+        for (code, can_tell) in [(403, true), (429, false), (500, false)] {
+            let mut plane = control_plane(&[33]);
+            plane.or_note::<()>(Err(Error::Refused { code, message: "no".into() }), "refused joins");
+            assert_eq!(plane.notes, ["could not see refused joins: no"]);
+            assert_eq!(plane.ensure_no_read_failed().is_ok(), can_tell, "{code}");
+        }
+    }
+}

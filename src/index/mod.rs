@@ -1,0 +1,3 @@
+//! The cluster, as last seen.
+
+pub mod snapshot;

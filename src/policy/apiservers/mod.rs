@@ -1,0 +1,11 @@
+//! Which apiservers count, and which kubelets they allow.
+
+mod address;
+pub mod roster;
+mod view;
+mod window;
+
+pub use address::{Address, Fading};
+pub use roster::{LastProbe, Origin, Roster, Timing};
+pub use view::{Blindness, CACHE_LIMIT, Sight, View};
+pub use window::{Apiserver, Floor, Skew, Window, oldest_kubelet};

@@ -1,0 +1,116 @@
+//! Stops the guard from taking most of a running fleet out of service.
+
+use crate::policy::{
+    apiservers::Window,
+    nodes::{Node, Tally, WorkerClass},
+};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Breaker {
+    pub open: bool,
+    /// The same, were every worker that is outside able to take pods again. After an outage none is able to, and
+    /// that must not be taken as leave to hold them all.
+    open_if_they_return: bool,
+}
+
+impl Breaker {
+    pub fn of(fleet: &Tally, window: Option<&Window>, max_hold_percent: u8) -> Self {
+        let Some(window) = window else { return Self::default() };
+        let is_over_the_share = |counts: &dyn Fn(WorkerClass) -> bool| {
+            let (mut lost, mut all) = (0, 0);
+            for (kind, count) in fleet.running().filter(|(kind, _)| counts(*kind)) {
+                lost += if kind.is_lost(window) { count } else { 0 };
+                all += count;
+            }
+            lost * 100 > all * usize::from(max_hold_percent)
+        };
+        // Nor may nodes that take only some pods make up the numbers.
+        let is_over_among = |capacity: &dyn Fn(WorkerClass) -> bool| {
+            is_over_the_share(capacity) || is_over_the_share(&|kind| capacity(kind) && !kind.dedicated)
+        };
+        Self {
+            open: is_over_the_share(&|kind| kind.live) || is_over_among(&|kind| kind.can_take_pods),
+            open_if_they_return: is_over_among(&|kind| kind.can_take_pods || kind.is_lost(window)),
+        }
+    }
+
+    /// A node that cannot take pods is judged again when it can.
+    pub fn spares(self, node: &Node) -> bool {
+        self.open || (!node.can_take_pods() && self.open_if_they_return)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policy::{
+        fixtures::{World, marked, worker},
+        nodes::{Health, HoldKind, Role},
+    };
+
+    fn breaker(nodes: &[Node]) -> Breaker {
+        World::settled(&[33]).with_fleet(nodes).breaker
+    }
+
+    fn silent(minor: u16) -> Node {
+        Node { health: Health::Silent, ..worker(minor) }
+    }
+
+    #[test]
+    fn it_opens_above_the_share_and_not_at_it() {
+        assert!(!breaker(&[worker(33), worker(34)]).open);
+        assert!(breaker(&[worker(33), worker(34), worker(29)]).open);
+    }
+
+    #[test]
+    fn join_holds_the_control_plane_and_dead_machines_are_not_the_fleet() {
+        let control_plane = Node { role: Role::ControlPlane, ..worker(34) };
+        let joined = marked(34, HoldKind::Join);
+        assert!(!breaker(&[worker(33), worker(34), control_plane, joined, silent(34)]).open);
+        assert!(breaker(&[worker(34), silent(33), silent(33)]).open);
+    }
+
+    #[test]
+    fn a_hold_that_awaits_release_still_counts() {
+        assert!(breaker(&[marked(33, HoldKind::Running), worker(34)]).open);
+    }
+
+    #[test]
+    fn a_fleet_that_has_all_gone_silent_is_spared() {
+        assert!(breaker(&[silent(34), silent(34)]).spares(&silent(34)));
+        assert!(!breaker(&[silent(34), worker(33)]).spares(&silent(34)));
+    }
+
+    #[test]
+    fn nodes_that_cannot_take_ordinary_pods_do_not_make_up_the_numbers() {
+        let cordoned = Node { cordoned: true, ..worker(33) };
+        let not_ready = Node { health: Health::NotReady, ..worker(33) };
+        let dedicated = Node { dedicated: true, ..worker(33) };
+        for idle in [cordoned, not_ready, dedicated] {
+            assert!(breaker(&[idle.clone(), worker(34)]).open, "{idle:?}");
+            assert!(!breaker(&[idle, worker(33), worker(34)]).open);
+        }
+        let all_dedicated = [(33, true), (33, true), (34, false)].map(|(minor, cordoned)| Node {
+            dedicated: true,
+            cordoned,
+            ..worker(minor)
+        });
+        assert!(breaker(&all_dedicated).open);
+    }
+
+    #[test]
+    fn the_only_working_nodes_are_not_held_while_they_blink() {
+        for health in [Health::NotReady, Health::Silent] {
+            let blinking = Node { health, ..worker(34) };
+            for idle in [Node { cordoned: true, ..worker(33) }, Node { dedicated: true, ..worker(33) }] {
+                assert!(breaker(&[idle, blinking.clone()]).spares(&blinking));
+            }
+        }
+    }
+
+    #[test]
+    fn a_node_that_is_drained_for_its_upgrade_can_still_be_held() {
+        let drained = Node { cordoned: true, ..worker(34) };
+        assert!(!breaker(&[drained.clone(), worker(33)]).spares(&drained));
+    }
+}

@@ -1,0 +1,18 @@
+//! What becomes of a node, a new machine or a bind that is outside the window.
+
+pub mod audit;
+pub mod bind;
+mod breaker;
+mod contest;
+mod decide;
+pub mod join;
+mod reason;
+mod risks;
+
+pub use bind::{Gate, PodToPlace, TAINT_PATIENCE, Toleration, awaited_taint};
+pub use breaker::Breaker;
+pub use contest::{TaintHistory, TaintState};
+pub use decide::{Context, Decision, Enforcement, Phase, Standing, decide};
+pub use join::{JoinHolds, LATE_JOIN_AGE, Treatment};
+pub use reason::Reason;
+pub use risks::{Risk, risks};

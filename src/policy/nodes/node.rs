@@ -1,0 +1,178 @@
+//! A Node, as far as the policy cares.
+
+use super::platforms::Provisioner;
+use crate::policy::version::Minor;
+
+pub const TAINT_NAME: &str = "kubelet-version-skew";
+pub const NO_SCHEDULE: &str = "NoSchedule";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Node {
+    pub name: String,
+    pub kubelet_version: String,
+    pub minor: Option<Minor>,
+    pub role: Role,
+    /// Of the control plane's roles it has only etcd's, so it runs no apiserver.
+    pub etcd_only: bool,
+    pub health: Health,
+    /// Or otherwise closed to new pods: being drained or deleted, or tainted by Kubernetes itself.
+    pub cordoned: bool,
+    /// Someone else's taint keeps ordinary pods off it.
+    pub dedicated: bool,
+    pub provisioner: Option<Provisioner>,
+    pub evidence: WorkerEvidence,
+    pub karpenter_initialized: bool,
+    /// Matches `--reject-selector`.
+    pub in_rejected_pool: bool,
+    pub marks: Marks,
+    pub pool: Option<String>,
+    pub provider_id: Option<String>,
+    pub addresses: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Role {
+    #[default]
+    Worker,
+    ControlPlane,
+    Virtual,
+    Exempted,
+}
+
+/// A kubeadm control-plane machine registers with no role, so the lack of one does not make a worker.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum WorkerEvidence {
+    #[default]
+    None,
+    /// A cloud machine, which is a worker where the control plane is hosted or registers with its role.
+    Cloud,
+    /// It has a label or taint that only workers get.
+    Certain,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Health {
+    Ready,
+    #[default]
+    NotReady,
+    /// Ready is Unknown: the machine has stopped heartbeating.
+    Silent,
+}
+
+/// What the guard has put on a Node.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Marks {
+    pub taint: Option<Taint>,
+    pub label: Option<String>,
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Taint {
+    pub key: String,
+    pub value: String,
+    pub effect: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HoldKind {
+    /// Held since it registered: it has never been in service.
+    Join,
+    Running,
+}
+
+impl HoldKind {
+    /// For the reason annotation, which so keeps the kind when someone removes the taint.
+    pub fn wording(self) -> &'static str {
+        match self {
+            Self::Join => "held at join",
+            Self::Running => "held",
+        }
+    }
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Join => "join",
+            Self::Running => "running",
+        }
+    }
+}
+
+impl Marks {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub fn kind(&self) -> Option<HoldKind> {
+        match &self.taint {
+            // A kubelet may register with the taint itself, under any value.
+            Some(taint) if taint.value != HoldKind::Running.as_str() => Some(HoldKind::Join),
+            None if self.reason.as_ref().is_some_and(|reason| reason.contains(HoldKind::Join.wording())) => {
+                Some(HoldKind::Join)
+            }
+            _ if self.is_empty() => None,
+            _ => Some(HoldKind::Running),
+        }
+    }
+}
+
+impl Taint {
+    /// The guard owns every taint of its name, whatever the prefix.
+    pub fn is_ours(key: &str) -> bool {
+        key.rsplit('/').next() == Some(TAINT_NAME)
+    }
+
+    pub fn keeps_pods_off(&self) -> bool {
+        self.effect == NO_SCHEDULE || self.effect == "NoExecute"
+    }
+}
+
+impl Node {
+    pub fn is_live(&self) -> bool {
+        self.health != Health::Silent
+    }
+
+    /// Leaving aside the guard's own taint.
+    pub fn can_take_pods(&self) -> bool {
+        self.health == Health::Ready && !self.cordoned
+    }
+
+    pub fn is_karpenters(&self) -> bool {
+        self.provisioner == Some(Provisioner::Karpenter)
+    }
+
+    pub fn is_held_at_join(&self) -> bool {
+        self.marks.kind() == Some(HoldKind::Join)
+    }
+
+    pub fn is_tainted(&self) -> bool {
+        self.marks.taint.as_ref().is_some_and(Taint::keeps_pods_off)
+    }
+
+    /// Whether one of the Node's addresses is the host of one of these `host:port` pairs.
+    pub fn is_at_any<'a>(&self, authorities: impl IntoIterator<Item = &'a String>) -> bool {
+        authorities.into_iter().any(|authority| {
+            let host = authority.rsplit_once(':').map_or(authority.as_str(), |(host, _)| host);
+            self.addresses.iter().any(|address| same_host(address, host))
+        })
+    }
+}
+
+/// One IPv6 address has many spellings.
+pub fn same_host(a: &str, b: &str) -> bool {
+    let ip = |host: &str| host.trim_matches(['[', ']']).parse::<std::net::IpAddr>().ok();
+    a.eq_ignore_ascii_case(b) || ip(a).is_some_and(|a| Some(a) == ip(b))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_node_is_found_at_an_address_however_it_is_spelled() {
+        let node = Node { addresses: vec!["2001:DB8:0::1".into(), "192.0.2.1".into()], ..Node::default() };
+        assert!(node.is_at_any(&["[2001:db8::1]:6443".to_owned()]));
+        assert!(node.is_at_any(&["192.0.2.1:443".to_owned()]));
+        assert!(!node.is_at_any(&["192.0.2.10:443".to_owned()]));
+    }
+}

@@ -1,0 +1,298 @@
+//! Trims a Node's JSON to what the guard reads.
+
+use jiff::Timestamp;
+use serde::Deserialize;
+
+use super::signs::NodeSigns;
+use crate::{
+    api::{
+        capped::{Labels, List},
+        follow::Followed,
+    },
+    policy::{
+        nodes::{Health, Marks, Node, Provisioner, Role, WorkerEvidence},
+        settings::{Policy, Selector},
+        version::Minor,
+    },
+    stored::{
+        marks,
+        marks::{AnyTaint, HELD_LABEL, Layout},
+    },
+    text::{into_printable, printable},
+};
+
+const EXEMPT_LABEL: &str = "kube-skew-guard/exempt";
+const MAX_ADDRESSES: usize = 8;
+
+/// One version of a Node: the facts, and what it takes to patch it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NodeRecord {
+    pub node: Node,
+    pub layout: Layout,
+    pub uid: String,
+    pub resource_version: String,
+    pub created: Option<Timestamp>,
+    pub has_pod_cidr: bool,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct NodeObject {
+    metadata: Metadata,
+    spec: Option<Spec>,
+    #[serde(default)]
+    status: NodeStatus,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata {
+    name: String,
+    uid: String,
+    resource_version: String,
+    creation_timestamp: Option<Timestamp>,
+    deletion_timestamp: Option<serde::de::IgnoredAny>,
+    labels: Option<Labels>,
+    annotations: Option<Annotations>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+struct Annotations {
+    #[serde(rename = "kube-skew-guard/reason")]
+    reason: Option<String>,
+    /// With an external cloud provider, a registration may have no other address.
+    #[serde(rename = "alpha.kubernetes.io/provided-node-ip")]
+    provided_ips: Option<String>,
+    #[serde(rename = "cluster.x-k8s.io/owner-name")]
+    machine_set: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Spec {
+    taints: Option<List<AnyTaint>>,
+    unschedulable: bool,
+    #[serde(rename = "providerID")]
+    provider_id: Option<String>,
+    #[serde(rename = "podCIDR")]
+    pod_cidr: Option<serde::de::IgnoredAny>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct NodeStatus {
+    conditions: Option<List<Condition>>,
+    addresses: Option<List<Address>>,
+    node_info: NodeInfo,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Condition {
+    r#type: Word,
+    status: Word,
+}
+
+/// The words of a condition that matter, which so need no allocation.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(field_identifier)]
+enum Word {
+    Ready,
+    True,
+    Unknown,
+    #[default]
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Address {
+    address: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct NodeInfo {
+    kubelet_version: String,
+}
+
+impl Followed for NodeObject {
+    fn resource_version(&self) -> &str {
+        &self.metadata.resource_version
+    }
+}
+
+impl NodeObject {
+    pub fn matches(&self, selector: &Selector) -> bool {
+        selector.matches(|key| self.metadata.labels.as_ref()?.get(key))
+    }
+
+    /// Selectors are applied here, so that no label needs keeping. What a kubelet wrote is made printable here too.
+    pub fn trim(self, policy: &Policy) -> NodeRecord {
+        let selects = |selector: &Option<Selector>| selector.as_ref().is_some_and(|selector| self.matches(selector));
+        let (in_rejected_pool, in_exempt_pool) = (selects(&policy.reject_selector), selects(&policy.exempt_selector));
+        let Self { metadata, spec, status } = self;
+        let mut layout = Layout {
+            has_spec: spec.is_some(),
+            has_taints: spec.as_ref().is_some_and(|spec| spec.taints.is_some()),
+            has_labels: metadata.labels.is_some(),
+            has_annotations: metadata.annotations.is_some(),
+            ours: Vec::new(),
+        };
+        let (labels, annotations) = (metadata.labels.unwrap_or_default(), metadata.annotations.unwrap_or_default());
+        let spec = spec.unwrap_or_default();
+        let taints = spec.taints.unwrap_or_default();
+        let taint;
+        (taint, layout.ours) = marks::find_taint(&taints.items);
+
+        let kubelet_version = into_printable(status.node_info.kubelet_version, 64);
+        // What was not read might have been an exemption or our own taint, so such a Node is left alone.
+        let read_whole = !labels.cut_short && !taints.cut_short;
+        let signs = NodeSigns::read(&labels, &taints.items);
+        let chosen_pool = policy.pool_label.as_ref().and_then(|key| labels.get(key));
+        let pool = chosen_pool.or(signs.pool()).or(annotations.machine_set.as_deref());
+        let reported = status.addresses.unwrap_or_default().items;
+        let provided = annotations.provided_ips.iter().flat_map(|ips| ips.split(',')).map(str::to_owned);
+        let addresses = provided.chain(reported.into_iter().map(|entry| entry.address));
+        let is_exempt =
+            in_exempt_pool || labels.get(EXEMPT_LABEL).is_some_and(|value| value.eq_ignore_ascii_case("true"));
+        let provider_id = spec.provider_id.filter(|id| !id.is_empty());
+        let node = Node {
+            name: into_printable(metadata.name, 253),
+            minor: Minor::parse(&kubelet_version).filter(|_| read_whole),
+            kubelet_version,
+            role: signs.role().unwrap_or(if is_exempt { Role::Exempted } else { Role::Worker }),
+            etcd_only: signs.etcd && !signs.control_plane,
+            health: health(&status.conditions.unwrap_or_default().items),
+            cordoned: spec.unschedulable || signs.unavailable || metadata.deletion_timestamp.is_some(),
+            dedicated: signs.dedicated,
+            provisioner: signs.provisioner.or(annotations.machine_set.as_ref().map(|_| Provisioner::ClusterApi)),
+            evidence: signs.evidence.max(provider_id.as_ref().map_or(WorkerEvidence::None, |_| WorkerEvidence::Cloud)),
+            karpenter_initialized: signs.karpenter_initialized,
+            in_rejected_pool,
+            pool: pool.map(|pool| printable(pool, 63)),
+            provider_id: provider_id.map(|id| into_printable(id, 320)),
+            addresses: addresses.take(MAX_ADDRESSES).map(|address| into_printable(address, 253)).collect(),
+            marks: Marks { taint, label: labels.get(HELD_LABEL).map(str::to_owned), reason: annotations.reason },
+        };
+        NodeRecord {
+            node,
+            layout,
+            uid: metadata.uid,
+            resource_version: metadata.resource_version,
+            created: metadata.creation_timestamp,
+            has_pod_cidr: spec.pod_cidr.is_some(),
+        }
+    }
+}
+
+impl NodeRecord {
+    /// The patch that gives this version of the stored Node these marks.
+    pub fn patch_to(&self, wanted: &Marks) -> json_patch::Patch {
+        marks::patch(&self.layout, &self.node.marks, wanted, Some(&self.resource_version))
+    }
+}
+
+fn health(conditions: &[Condition]) -> Health {
+    match conditions.iter().find(|condition| condition.r#type == Word::Ready).map(|ready| ready.status) {
+        Some(Word::True) => Health::Ready,
+        Some(Word::Unknown) => Health::Silent,
+        _ => Health::NotReady,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::api::capped::MAX_ITEMS;
+
+    fn trim(labels: Value, taints: Value) -> Node {
+        let node = json!({
+            "metadata": { "labels": labels },
+            "spec": { "taints": taints },
+            "status": { "nodeInfo": { "kubeletVersion": "v1.34.3-\u{1b}[2J" } },
+        });
+        let policy = Policy { exempt_selector: "team=infra".parse().ok(), ..Policy::default() };
+        NodeObject::deserialize(node).unwrap().trim(&policy).node
+    }
+
+    #[test]
+    fn roles_come_from_labels_taints_and_the_selector() {
+        for (labels, role) in [
+            (json!({ "node-role.kubernetes.io/control-plane": "" }), Role::ControlPlane),
+            (json!({ "node-role.kubernetes.io/etcd": "true" }), Role::ControlPlane),
+            (json!({ "node-role.kubernetes.io/master": "false" }), Role::Worker),
+            (json!({ "node-role.kubernetes.io/api-server": "" }), Role::ControlPlane),
+            (json!({ "node.kubernetes.io/microk8s-controlplane": "microk8s-controlplane" }), Role::ControlPlane),
+            (
+                json!({ "node.kubernetes.io/microk8s-worker": "microk8s-worker", "microk8s.io/cluster": "true" }),
+                Role::Worker,
+            ),
+            (json!({ "node.k0sproject.io/role": "control-plane" }), Role::ControlPlane),
+            (json!({ "k8sd.io/role": "control-plane", "node-role.kubernetes.io/worker": "" }), Role::ControlPlane),
+            (json!({ "k8sd.io/role": "worker" }), Role::Worker),
+            (json!({ "juju-application": "kubernetes-control-plane" }), Role::ControlPlane),
+            (json!({ "juju-application": "kubernetes-worker" }), Role::Worker),
+            (json!({ "type": "virtual-kubelet" }), Role::Virtual),
+            (json!({ "kube-skew-guard/exempt": "True" }), Role::Exempted),
+            (json!({ "kube-skew-guard/exempt": "false" }), Role::Worker),
+            (json!({ "team": "infra" }), Role::Exempted),
+        ] {
+            assert_eq!(trim(labels.clone(), json!([])).role, role, "{labels}");
+        }
+        assert_eq!(trim(json!({}), json!([{ "key": "node-role.kubernetes.io/master" }])).role, Role::ControlPlane);
+    }
+
+    #[test]
+    fn only_what_a_control_plane_machine_never_has_proves_a_worker() {
+        use Provisioner::*;
+        use WorkerEvidence as Is;
+        let label = |key: &str| trim(json!({ key: "a" }), json!([]));
+        let taint = |key: &str| trim(json!({}), json!([{ "key": key, "effect": "NoSchedule" }]));
+        for (node, evidence, provisioner, pool) in [
+            (label("karpenter.sh/nodepool"), Is::Certain, Some(Karpenter), Some("a")),
+            (taint("karpenter.sh/unregistered"), Is::Certain, Some(Karpenter), None),
+            (taint("node.cluster.x-k8s.io/uninitialized"), Is::Certain, Some(ClusterApi), None),
+            (label("eks.amazonaws.com/nodegroup"), Is::Certain, Some(Eks), Some("a")),
+            (label("alpha.eksctl.io/nodegroup-name"), Is::Certain, Some(Eks), Some("a")),
+            (label("cloud.google.com/gke-nodepool"), Is::Certain, Some(Gke), Some("a")),
+            (label("kubernetes.azure.com/agentpool"), Is::Certain, Some(Aks), Some("a")),
+            (taint("node.cloudprovider.kubernetes.io/uninitialized"), Is::Cloud, None, None),
+            (label("kops.k8s.io/instancegroup"), Is::None, Some(Kops), Some("a")),
+            (label("kops.k8s.io/kops-controller-pki"), Is::None, Some(Kops), None),
+            (label("pool"), Is::None, None, Some("a")),
+        ] {
+            assert_eq!((node.evidence, node.provisioner, node.pool.as_deref()), (evidence, provisioner, pool));
+        }
+        let both = trim(json!({ "eks.amazonaws.com/nodegroup": "a", "karpenter.sh/nodepool": "b" }), json!([]));
+        assert_eq!((both.provisioner, both.pool.as_deref()), (Some(Karpenter), Some("b")));
+    }
+
+    #[test]
+    fn a_taint_closes_a_node_to_all_pods_to_some_or_to_none() {
+        for (key, effect, cordoned, dedicated) in [
+            ("ToBeDeletedByClusterAutoscaler", "NoSchedule", true, false),
+            ("node.kubernetes.io/disk-pressure", "NoSchedule", true, false),
+            ("example.com/gpu", "NoExecute", false, true),
+            ("example.com/gpu", "PreferNoSchedule", false, false),
+            ("example.com/kubelet-version-skew", "NoSchedule", false, false),
+        ] {
+            let node = trim(json!({}), json!([{ "key": key, "effect": effect }]));
+            assert_eq!((node.cordoned, node.dedicated), (cordoned, dedicated), "{key}:{effect}");
+        }
+    }
+
+    #[test]
+    fn a_kubelets_text_is_made_printable() {
+        assert_eq!(trim(json!({}), json!([])).kubelet_version, "v1.34.3-\u{fffd}[2J");
+    }
+
+    #[test]
+    fn a_node_too_large_to_read_whole_has_an_unknown_version() {
+        assert_eq!(trim(json!({}), json!(vec![json!({}); MAX_ITEMS])).minor, Some(Minor::v1(34)));
+        assert_eq!(trim(json!({}), json!(vec![json!({}); MAX_ITEMS + 1])).minor, None);
+        assert_eq!(trim((0..=MAX_ITEMS).map(|n| (n.to_string(), "")).collect(), json!([])).minor, None);
+    }
+}
