@@ -32,6 +32,7 @@ use lab::{
         signs::Provisioner,
         workload::{add_pods, pending_pods},
     },
+    versions::{NEW, NEW_RELEASE, OLD, OLD_RELEASE},
     wait::until,
 };
 use serde_json::{Value, json};
@@ -59,10 +60,12 @@ fn story(afterwards: impl FnOnce(&Lab)) {
     const WORKERS: usize = 10;
     const PODS: usize = 6;
     let say = |text: &str| println!("\n==> {text}");
-    say("Starting a control plane in mid-upgrade: etcd, a 1.34 and a 1.33 apiserver behind haproxy, and a scheduler.");
+    say(&format!(
+        "Starting a control plane in mid-upgrade: etcd, a {NEW} and a {OLD} apiserver behind haproxy, and a scheduler."
+    ));
     let lab = Lab::new();
-    let (_first, mut second) = (lab.apiserver(1, "1.34"), lab.apiserver(2, "1.33"));
-    let _scheduler = lab.scheduler("1.33");
+    let (_first, mut second) = (lab.apiserver(1, NEW), lab.apiserver(2, OLD));
+    let _scheduler = lab.scheduler(OLD);
     let show = |line: &str| {
         // The commands that it suggests begin with the name that it was called by.
         let run = Run::of(lab.command(binary()).arg0("kube-skew-guard").args(line.split(' ')));
@@ -76,9 +79,11 @@ fn story(afterwards: impl FnOnce(&Lab)) {
         );
     };
 
-    say("Ten 1.33 workers join. The machines and the rollout are stand-ins that act as kops and its kubelets do.");
-    let mut cloud = Cloud::new(&lab.api, Provisioner::Kops, "v1.33.4");
-    cloud.set_image(POOL, "v1.33.4");
+    say(&format!(
+        "Ten {OLD} workers join. The machines and the rollout are stand-ins that act as kops and its kubelets do."
+    ));
+    let mut cloud = Cloud::new(&lab.api, Provisioner::Kops, OLD_RELEASE);
+    cloud.set_image(POOL, OLD_RELEASE);
     cloud.launch(POOL, WORKERS);
     cloud.step();
     add_pods(&lab.api, POOL, PODS);
@@ -91,8 +96,8 @@ fn story(afterwards: impl FnOnce(&Lab)) {
     lab.wait_until_called(&guard);
     guard.wait_until_settled();
 
-    say("Too soon, a rollout begins to replace the workers with 1.34 ones. The first is held.");
-    cloud.set_image(POOL, "v1.34.3");
+    say(&format!("Too soon, a rollout begins to replace the workers with {NEW} ones. The first is held."));
+    cloud.set_image(POOL, NEW_RELEASE);
     let rollout = Replacer { pool: POOL, size: WORKERS, surge: 1 };
     rollout.step(&mut cloud);
     let first = cloud.machines.last().unwrap().name.clone();
@@ -108,9 +113,9 @@ fn story(afterwards: impl FnOnce(&Lab)) {
     until("the refusal is on record", || !lab.events(&refused, "JoinRefused").is_empty());
     show("status");
 
-    say("The other apiserver goes to 1.34. No one touches a node.");
-    second.restart_as("1.34");
-    show("wait --version 1.34 --released");
+    say(&format!("The other apiserver goes to {NEW}. No one touches a node."));
+    second.restart_as(NEW);
+    show(&format!("wait --version {NEW} --released"));
     count(&cloud);
 
     say("The refused machine gets in at its next try, and the rollout finishes.");

@@ -4,7 +4,6 @@
 set -euo pipefail
 umask 022
 
-KUBERNETES_VERSIONS=(1.29.4 1.30.3 1.31.4 1.32.3 1.33.4 1.34.3)
 KUBERNETES_PROGRAMS=(kube-apiserver kube-controller-manager kube-scheduler kubelet)
 declare -A VERSION=(
     [etcd]=3.6.13 [kubectl]=1.34.3 [helm]=3.19.0 [helm4]=4.2.0
@@ -19,8 +18,8 @@ usage() {
 usage: scripts/tools.sh GROUP...
 
 Groups:
-  demo   etcd, kubectl, haproxy, ip, Kubernetes 1.33 and 1.34
-  test   all that the cluster tests run, with Kubernetes 1.29 to 1.34 and kubeadm 1.33 and 1.34
+  demo   etcd, kubectl, haproxy, ip, and two minors of Kubernetes
+  test   all that the cluster tests run, with Kubernetes from the oldest supported minor on
   bench  demo, h2load, opa
   lint   helm, actionlint, shellcheck
   helm   helm alone
@@ -29,19 +28,40 @@ Environment:
   SKEW_GUARD_TOOLS         the cache (default: ${XDG_CACHE_HOME:-~/.cache}/kube-skew-guard)
   SKEW_GUARD_TOOLS_SOURCE  "conda" for conda-forge or "official" for the projects' own releases
                            (default: conda if micromamba, mamba or conda is on PATH)
+  SKEW_LAB_KUBERNETES      the minor that the tests upgrade to, such as 1.36, or "newest"
+                           (default and choices: tests/lab/versions.rs)
 END
 }
 
 say() { echo "tools: $*" >&2; }
 die() { say "$@"; exit 1; }
 
+# Sets `pair` to the two releases that the tests upgrade between, and `releases` to all that they run.
+choose_kubernetes() {
+    local file=$here/../tests/lab/versions.rs known default chosen place last=0
+    mapfile -t known < <(sed -n '/^const RELEASES/,/;/p' "$file" | grep -oE '1\.[0-9]+\.[0-9]+')
+    default=$(sed -n 's/^const DEFAULT: &str = "\(.*\)";$/\1/p' "$file")
+    chosen=${SKEW_LAB_KUBERNETES-$default}
+    [[ ${chosen,,} != newest ]] || chosen=${known[-1]%.*}
+    pair=()
+    # One story upgrades three times, so it needs three minors before the chosen one.
+    for ((place = 3; place < ${#known[@]}; place++)); do
+        [[ ${known[place]%.*} != "$chosen" ]] || pair=("${known[@]:place-1:2}")
+        # The fixtures of earlier releases need the default pair, whichever is chosen.
+        [[ ${known[place]%.*} != "$chosen" && ${known[place]%.*} != "$default" ]] || last=$place
+    done
+    ((${#pair[@]})) ||
+        die "SKEW_LAB_KUBERNETES must be newest or a minor from ${known[3]%.*} to ${known[-1]%.*}, not '$chosen'"
+    releases=("${known[@]:0:last+1}")
+}
+
 tools_in() {
     case $1 in
-        demo) echo ip haproxy etcd kubectl kubernetes/1.33.4 kubernetes/1.34.3 ;;
+        demo) echo ip haproxy etcd kubectl "${pair[@]/#/kubernetes/}" ;;
         test)
             # Those that the system may lack come first, so as to fail before the large downloads.
             echo ip openssl haproxy containerd runc cni busybox prometheus promtool alertmanager buildah
-            echo etcd kubectl helm helm4 "${KUBERNETES_VERSIONS[@]/#/kubernetes/}" kubeadm/1.33.4 kubeadm/1.34.3
+            echo etcd kubectl helm helm4 "${releases[@]/#/kubernetes/}" "${pair[@]/#/kubeadm/}"
             ;;
         bench) echo h2load opa "$(tools_in demo)" ;;
         lint) echo helm actionlint shellcheck ;;
@@ -130,6 +150,7 @@ here=$(dirname "${BASH_SOURCE[0]}")
 # shellcheck source-path=SCRIPTDIR source=tools/system.sh
 . "$here/tools/system.sh"
 
+choose_kubernetes
 conda=$(command -v micromamba || command -v mamba || command -v conda || true)
 source=${SKEW_GUARD_TOOLS_SOURCE:-${conda:+conda}}
 debian_mirror=''

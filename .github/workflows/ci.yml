@@ -16,6 +16,10 @@ jobs:
   ci:
     runs-on: ubuntu-24.04
     timeout-minutes: 60
+    env:
+      # The newest supported pair of Kubernetes, from its own releases. Some stories bring the older minors in.
+      SKEW_GUARD_TOOLS_SOURCE: official
+      SKEW_LAB_KUBERNETES: newest
     steps:
       - uses: actions/checkout@v5
         with:

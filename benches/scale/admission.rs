@@ -12,6 +12,7 @@ use crate::{
         guard::WEBHOOKS,
         pods::{binding, pod},
         process::Process,
+        versions::{NEW, OLD, OLD_RELEASE},
         wait::until,
     },
     load::latencies,
@@ -63,10 +64,10 @@ fn set_up(bench: &Bench) -> (Running, Process) {
     let bind = |contender: usize, node: &str| {
         api.post(&format!("{}/p/binding?dryRun=All", pods(contender)), &binding("p", node))
     };
-    api.change_kubelet(&name(1), "1.34");
+    api.change_kubelet(&name(1), NEW);
     until("the guard denies", || bind(2, &name(1)).text.contains("is held"));
     until("the policy denies", || bind(3, HELD_BY_POLICY).text.contains("is held"));
-    api.change_kubelet(&name(1), "v1.33.4");
+    api.change_kubelet(&name(1), OLD_RELEASE);
     api.wait_until_released(&name(1));
     floor.kill();
     until("the floor is called", || bind(1, SUBJECT).status == 500);
@@ -123,7 +124,7 @@ pub fn latency(bench: &mut Bench, results: &Results) {
 /// heap, each as long as a round, do not drown a difference of a few percent.
 pub fn scheduler(bench: &mut Bench, results: &Results) {
     let _servers = set_up(bench);
-    let scheduler = bench.lab.scheduler("1.33");
+    let scheduler = bench.lab.scheduler(OLD);
     let round = |contender: usize| {
         // The pods are all there before the scheduler sees one, so that making them is not what is timed.
         scheduler.freeze();

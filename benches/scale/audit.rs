@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fs};
 
 use serde_json::{Value, json};
 
-use crate::lab::{self, Lab, apiserver::Apiserver};
+use crate::lab::{self, Lab, apiserver::Apiserver, versions::OLD};
 
 pub const GUARD: &str = "system:serviceaccount:kube-skew-guard:kube-skew-guard";
 pub const SCHEDULER: &str = "system:kube-scheduler";
@@ -17,7 +17,7 @@ pub fn audited_apiserver(lab: &Lab, number: u8) -> Apiserver {
     });
     lab::write("audit.json", policy.to_string());
     let log = format!("--audit-log-path=audit-{number}.log");
-    lab.apiserver_with(number, "1.33", &["--audit-policy-file=audit.json", &log])
+    lab.apiserver_with(number, OLD, &["--audit-policy-file=audit.json", &log])
 }
 
 /// The user's requests to apiservers 1 to 3 while `work` runs, a minute, by what they are for.

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use crate::{
     fleet::{Bench, in_parallel, name},
+    lab::versions::{NEW_PLUS_1, OLD_RELEASE},
     results::{Results, Target::AtMost},
     samples::{Samples, rounds},
     slow_link::time_check,
@@ -33,9 +34,11 @@ fn daemon_pod(daemon: &str, node: &str, version: &str) -> Value {
 pub fn memory(bench: &mut Bench, results: &Results) {
     let count = bench.nodes * DAEMONS.len();
     let create = |pod: Value| bench.api.post(PODS, &pod).assert_ok();
-    in_parallel(16, 0..count, |n| create(daemon_pod(DAEMONS[n % DAEMONS.len()], &name(n / DAEMONS.len()), "v1.33.4")));
+    in_parallel(16, 0..count, |n| {
+        create(daemon_pod(DAEMONS[n % DAEMONS.len()], &name(n / DAEMONS.len()), OLD_RELEASE))
+    });
 
-    create(with_name(daemon_pod("kube-proxy", &name(0), "v1.35.0"), TOO_NEW));
+    create(with_name(daemon_pod("kube-proxy", &name(0), &format!("v{NEW_PLUS_1}.0")), TOO_NEW));
     let peak = |_| {
         let guard = bench.guard();
         guard.0.wait_for_metric("components_outside{component=\"kube-proxy\"}", 1);

@@ -10,6 +10,7 @@ use crate::lab::{
     apiserver::{Apiserver, address},
     guard::{Guard, binary, webhook_address},
     nodes::{node, with},
+    versions::{OLD, OLD_RELEASE},
 };
 
 /// The Node that the reviews are about.
@@ -72,7 +73,7 @@ pub fn realistic(number: usize, images: usize) -> Value {
             "images": (0..images).map(image).collect::<Vec<_>>(),
         },
     });
-    with(node(&name, "v1.33.4"), details)
+    with(node(&name, OLD_RELEASE), details)
 }
 
 fn hex(seed: usize, digits: usize) -> String {
@@ -104,7 +105,7 @@ impl Bench {
     pub fn new(nodes: usize) -> Self {
         eprintln!("==> making {nodes} Nodes");
         let lab = Lab::with_balancer("roundrobin", PROBE_INTERVAL);
-        let apiserver = lab.apiserver(1, "1.33");
+        let apiserver = lab.apiserver(1, OLD);
         let api = Api::pooled(&address(1)).with_token(ADMIN_TOKEN);
         in_parallel(8, 0..nodes, |number| assert!(api.register(&realistic(number, 50)).is_ok()));
         lab.install_from(&lab.cli(&format!("manifests --url https://{}", webhook_address(1))).stdout);

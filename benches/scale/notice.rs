@@ -11,6 +11,7 @@ use crate::{
         ADMIN_TOKEN,
         api::Api,
         apiserver::{Apiserver, address},
+        versions::{self, OLD, OLD_MINUS_1},
         wait::until,
     },
     rest::wait_until_at_rest,
@@ -25,7 +26,7 @@ const PATIENCE: Duration = Duration::from_secs(150);
 
 pub fn older_apiservers(bench: &mut Bench, results: &Results) {
     let lab = &bench.lab;
-    let _second = lab.apiserver(2, "1.33");
+    let _second = lab.apiserver(2, OLD);
     let guards = [1, 2].map(|number| Running(start_guard(number, FLAGS)));
     let retire = |mut third: Apiserver| {
         third.stop();
@@ -33,7 +34,7 @@ pub fn older_apiservers(bench: &mut Bench, results: &Results) {
         until("its address is forgotten", || lab.published_address(&address(3)).is_null());
     };
     let newcomer = |flags: &[&str]| {
-        let (seconds, third) = time_to_notice(&guards, || lab.apiserver_with(3, "1.32", flags));
+        let (seconds, third) = time_to_notice(&guards, || lab.apiserver_with(3, OLD_MINUS_1, flags));
         retire(third);
         seconds
     };
@@ -44,14 +45,14 @@ pub fn older_apiservers(bench: &mut Bench, results: &Results) {
 
     report("that is listed", Samples(rounds(60).map(|_| newcomer(&[])).collect()));
 
-    let mut third = lab.apiserver(3, "1.33");
+    let mut third = lab.apiserver(3, OLD);
     let restart = |round: usize| {
         if round > 0 {
-            third.restart_as("1.33");
+            third.restart_as(OLD);
         }
         let crash = || {
             third.kill();
-            third.restart_as("1.32");
+            third.restart_as(OLD_MINUS_1);
         };
         time_to_notice(&guards, crash).0
     };
@@ -62,9 +63,9 @@ pub fn older_apiservers(bench: &mut Bench, results: &Results) {
     results.figure("From rest to notice an older apiserver that only the balancer shows, s", &hidden);
 }
 
-/// From the first answer of the 1.32 apiserver that `start` brings up, until the later replica's window has moved.
+/// From the first answer of the older apiserver that `start` brings up, until the later replica's window has moved.
 fn time_to_notice<T>(guards: &[Running; 2], start: impl FnOnce() -> T) -> (f64, T) {
-    guards.iter().for_each(|guard| guard.0.wait_for_metric("window_max_minor", 33));
+    guards.iter().for_each(|guard| guard.0.wait_for_metric("window_max_minor", versions::number_of(OLD)));
     until("both replicas stay at rest", || {
         wait_until_at_rest(guards);
         // Or the apiserver would always come at the same point between two of the guard's rare requests.
@@ -74,8 +75,10 @@ fn time_to_notice<T>(guards: &[Running; 2], start: impl FnOnce() -> T) -> (f64, 
     let third = Api::pooled(&address(3)).with_token(ADMIN_TOKEN);
     thread::scope(|scope| {
         let timer = scope.spawn(|| {
-            let serving = moment("the apiserver answers", || third.get("/version").text.contains("v1.32."));
-            let has_noticed = |guard: &Running| guard.0.metric("window_max_minor") == 32.0;
+            let serving =
+                moment("the apiserver answers", || third.get("/version").text.contains(&format!("v{OLD_MINUS_1}.")));
+            let has_noticed =
+                |guard: &Running| guard.0.metric("window_max_minor") == f64::from(versions::number_of(OLD_MINUS_1));
             (moment("both replicas have noticed", || guards.iter().all(has_noticed)) - serving).as_secs_f64()
         });
         let started = start();

@@ -13,6 +13,7 @@ use crate::{
         nodes::with,
         pods::PODS,
         process::{Process, tool},
+        versions::{self, OLD, OLD_MINUS_3},
         wait::until,
     },
     servers::FLOOR,
@@ -59,8 +60,12 @@ pub fn floor() -> Process {
 }
 
 pub fn opa(nodes: usize) -> Process {
-    let nodes: Value = (0..nodes).map(|number| (name(number), json!({ "minor": 33 }))).collect();
-    let data = lab::write("opa/data.json", json!({ "nodes": nodes, "window": { "min": 30, "max": 33 } }).to_string());
+    let nodes: Value = (0..nodes).map(|number| (name(number), json!({ "minor": versions::number_of(OLD) }))).collect();
+    let data = lab::write(
+        "opa/data.json",
+        json!({ "nodes": nodes, "window": { "min": versions::number_of(OLD_MINUS_3), "max": versions::number_of(OLD) } })
+            .to_string(),
+    );
     let mut command = Command::new(tool("bin/opa"));
     command
         .args(["run", "--server", "--log-level=error", "--skip-version-check", "--addr", OPA])

@@ -12,6 +12,7 @@ use crate::{
     lab::{
         guard::NAMESPACE,
         nodes::{marks, name_of, node_path},
+        versions::{NEW, OLD_RELEASE},
     },
     results::{Results, Target::AtMost},
     samples::{Samples, interleaved},
@@ -32,7 +33,7 @@ fn set_pause(bench: &Bench, paused: bool) {
 pub fn hold(bench: &mut Bench, results: &Results) {
     let guards = [bench.guard(), Running(start_guard(2, &[]))];
     let mut changes = bench.api.changes("/api/v1/nodes", "");
-    for (title, version, wanted, limit) in [("held", "1.34", 3, 1000.0), ("released", "v1.33.4", 0, 2000.0)] {
+    for (title, version, wanted, limit) in [("held", NEW, 3, 1000.0), ("released", OLD_RELEASE, 0, 2000.0)] {
         let time = |number: usize| {
             let (name, started) = (name(number), Instant::now());
             bench.api.change_kubelet(&name, version);
@@ -78,7 +79,7 @@ pub fn release(bench: &mut Bench, results: &Results) {
         let _guard = bench.guard();
         set_pause(bench, true);
     }
-    in_parallel(8, 1..held + 1, |number| bench.api.change_kubelet(&name(number), "1.34"));
+    in_parallel(8, 1..held + 1, |number| bench.api.change_kubelet(&name(number), NEW));
 
     // A guard watches in both cases, and is new each time, so that its budget of Events is full.
     let [[bare], [guarded]] = interleaved(100, |contender| {
@@ -96,7 +97,7 @@ pub fn release(bench: &mut Bench, results: &Results) {
         [started.elapsed().as_secs_f64()]
     });
     assert_eq!(bench.api.marked_nodes(), [""; 0]);
-    in_parallel(8, 1..held + 1, |number| bench.api.change_kubelet(&name(number), "v1.33.4"));
+    in_parallel(8, 1..held + 1, |number| bench.api.change_kubelet(&name(number), OLD_RELEASE));
     set_pause(bench, false);
     results.figure(&format!("{held} bare patches, 32 at a time, s"), &bare);
     results.figure(&format!("{held} nodes released, with Events, s"), &guarded);

@@ -4,9 +4,12 @@ use std::time::{Duration, Instant};
 
 use crate::{
     fleet::Bench,
-    lab::stand_ins::{
-        signs::{POOL, Provisioner},
-        storm::Storm,
+    lab::{
+        stand_ins::{
+            signs::{POOL, Provisioner},
+            storm::Storm,
+        },
+        versions::NEW,
     },
     results::{Results, Target::AtMost},
     size::sized,
@@ -19,7 +22,7 @@ pub fn all_at_once(bench: &mut Bench, results: &Results) {
     guard.0.wait_for_metric("canary_ok", 1);
     let (machines, started) = (bench.nodes, Instant::now());
     let storm = Storm { machines, boot_within: Duration::from_secs(sized(10, 1)), tries: 4, connections: 64 };
-    let statuses = storm.run(&bench.api, |n| Provisioner::Karpenter.registration(&format!("new-{n}"), "new", "1.34"));
+    let statuses = storm.run(&bench.api, |n| Provisioner::Karpenter.registration(&format!("new-{n}"), "new", NEW));
     let seconds = started.elapsed().as_secs_f64();
 
     let joined = format!("/api/v1/nodes?labelSelector={POOL}");

@@ -12,6 +12,7 @@ use crate::{
         apiserver::Apiserver,
         guard::{Guard, NAMESPACE, binary},
         process::{Process, tool},
+        versions::OLD,
         wait::{until, within},
     },
     results::{
@@ -92,7 +93,7 @@ fn start_guards(bench: &Bench) -> [Running; 2] {
     let guards = [1, 2].map(|number| Guard::start_with_default_grace(&mut Command::new(binary()), number, flags));
     for guard in &guards {
         guard.wait_until_ready();
-        guard.wait_for_metric("apiservers{minor=\"1.33\"}", 3);
+        guard.wait_for_metric(&format!("apiservers{{minor=\"{OLD}\"}}"), 3);
         guard.wait_for_metric("nodes{standing=\"ok\"}", bench.nodes as u32);
     }
     guards.map(Running)
@@ -112,7 +113,7 @@ fn scheduler(lab: &Lab) -> Process {
     let user = json!({
         "client-certificate": lab::write("scheduler.crt", certificate), "client-key": lab::write("scheduler.key", key),
     });
-    let mut command = Command::new(tool("kubernetes/1.33/kube-scheduler"));
+    let mut command = Command::new(tool(&format!("kubernetes/{OLD}/kube-scheduler")));
     command.arg("--kubeconfig").arg(lab::kubeconfig("scheduler", &format!("{BALANCER}:6443"), user));
     let scheduler = Process::start("scheduler-at-rest", command.arg("--secure-port=0"));
     until("the scheduler leads", || scheduler.log().contains("successfully acquired lease"));

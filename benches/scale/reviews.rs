@@ -4,7 +4,7 @@ use std::fs;
 
 use crate::{
     fleet::Bench,
-    lab::{self, guard::webhook_address},
+    lab::{self, guard::webhook_address, versions::NEW_RELEASE},
     load::cpu_per_review,
     peers::{self, OPA},
     plot,
@@ -22,7 +22,7 @@ pub fn requests() -> usize {
 pub fn cpu(bench: &mut Bench, results: &Results) {
     let [bind, node] = peers::reviews();
     let mut too_new: serde_json::Value = serde_json::from_slice(&fs::read(&node).unwrap()).unwrap();
-    too_new["request"]["object"]["status"]["nodeInfo"]["kubeletVersion"] = "v1.34.3".into();
+    too_new["request"]["object"]["status"]["nodeInfo"]["kubeletVersion"] = NEW_RELEASE.into();
     let too_new = lab::write("too-new.json", too_new.to_string());
     let (guard, floor, opa) = (bench.guard(), peers::floor(), peers::opa(bench.nodes));
 

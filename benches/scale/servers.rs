@@ -20,7 +20,7 @@ use serde_json::json;
 
 use crate::{
     fleet::realistic,
-    lab::{api::crypto, path},
+    lab::{api::crypto, path, versions::OLD_RELEASE},
 };
 
 pub const FLOOR: &str = "127.0.0.1:9500";
@@ -86,5 +86,8 @@ pub fn stand_in(address: &str, count: usize) {
         let metadata = json!({ "resourceVersion": "1", "continue": (end < all.len()).then(|| end.to_string()) });
         format!(r#"{{"metadata":{metadata},"items":[{}]}}"#, all[start..end].join(",")).into_response()
     };
-    serve(address, Router::new().route("/version", get(async || r#"{"gitVersion":"v1.33.4"}"#)).fallback(list));
+    serve(
+        address,
+        Router::new().route("/version", get(async || json!({ "gitVersion": OLD_RELEASE }).to_string())).fallback(list),
+    );
 }

@@ -13,7 +13,7 @@ use serde_json::json;
 
 use crate::{
     fleet::Bench,
-    lab::{self, ADMIN_TOKEN, BALANCER, guard::binary, process::Process, wait::within},
+    lab::{self, ADMIN_TOKEN, BALANCER, guard::binary, process::Process, versions::NEW, wait::within},
     results::Results,
 };
 
@@ -29,7 +29,7 @@ pub fn time_check(cluster: &str, results: &Results) {
     let (address, link) = slow_relay();
     let (kubeconfig, started) = (lab::kubeconfig("far", &address, json!({ "token": ADMIN_TOKEN })), Instant::now());
     let mut command = Command::new(binary());
-    let mut check = Process::start("check", command.env("KUBECONFIG", kubeconfig).args(["check", "--to", "1.34"]));
+    let mut check = Process::start("check", command.env("KUBECONFIG", kubeconfig).args(["check", "--to", NEW]));
     let status = within(PATIENCE, "`check` ends", || check.ended());
     assert!(status.success(), "{}", check.log());
     results.figure(&format!("`check` at 5 Mbit/s, {cluster}, s"), &started.elapsed().as_secs_f64().into());

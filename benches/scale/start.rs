@@ -4,7 +4,7 @@ use std::{fs, time::Instant};
 
 use crate::{
     fleet::{Bench, Running, name, start_guard},
-    lab::{self, ADMIN_TOKEN, BALANCER, api::Api, process::log_of, wait::until},
+    lab::{self, ADMIN_TOKEN, BALANCER, api::Api, process::log_of, versions::OLD, wait::until},
     results::{Results, Target::AtMost},
     samples::{Samples, interleaved, rounds},
 };
@@ -43,8 +43,8 @@ pub fn time_and_memory(bench: &mut Bench, results: &Results) {
         // A restarted apiserver cannot resume a watch from before a change that the guard missed.
         guard.0.freeze();
         bench.apiserver.kill();
-        bench.apiserver.restart_as("1.33");
-        bench.api.change_kubelet(&name(2), &format!("v1.33.{round}"));
+        bench.apiserver.restart_as(OLD);
+        bench.api.change_kubelet(&name(2), &format!("v{OLD}.{round}"));
         let lists = || guard.0.log().matches("Nodes listed").count();
         let before = lists();
         guard.0.thaw();

@@ -41,7 +41,7 @@ fn every_rule_has_passing_promtool_tests_and_a_runbook_section() {
 fn the_reference_lists_exactly_the_metrics_that_a_guard_serves() {
     isolated(|| {
         let lab = Lab::new();
-        let _apiserver = lab.apiserver(1, "1.33");
+        let _apiserver = lab.apiserver(1, OLD);
         let scrape = lab.guard(&[]).admin.get("/metrics").text;
         let served: BTreeSet<_> =
             scrape.lines().filter_map(|line| line.strip_prefix("# TYPE kube_skew_guard_")?.split(' ').next()).collect();
@@ -113,9 +113,9 @@ fn monitoring() -> [Process; 2] {
 fn a_refused_join_reaches_a_receiver_and_resolves_and_every_dashboard_query_runs() {
     isolated(|| {
         let lab = Lab::new();
-        let mut apiserver = lab.apiserver(1, "1.33");
+        let mut apiserver = lab.apiserver(1, OLD);
         let guards = lab.two_guards(&["--mode=reject"]);
-        lab.api.join_fleet(1, "1.33");
+        lab.api.join_fleet(1, OLD);
         let (alerts, _monitoring, prometheus) = (receiver(), monitoring(), Api::plain("127.0.0.1:9090"));
         let query = |expression: &str| {
             let parameters = form_urlencoded::Serializer::new(String::new()).append_pair("query", expression).finish();
@@ -123,7 +123,7 @@ fn a_refused_join_reaches_a_receiver_and_resolves_and_every_dashboard_query_runs
         };
         until_equal(|| query("kube_skew_guard_rejected_joins_total == 0"), 2);
 
-        let machine = node("early", "1.34");
+        let machine = node("early", NEW);
         assert_eq!(lab.api.register(&machine).status, 400);
         let next_alert = || eventually("an alert arrives", || alerts.try_recv().ok());
         assert_eq!(next_alert(), (json!("KubeSkewGuardJoinsRejected"), json!("firing")));
@@ -131,7 +131,7 @@ fn a_refused_join_reaches_a_receiver_and_resolves_and_every_dashboard_query_runs
         until_equal(|| query("kube_skew_guard_refused_machines == 1"), 2);
         assert_eq!(query("ALERTS{alertstate=\"firing\"}"), 1, "two replicas must give one alert");
 
-        apiserver.restart_as("1.34");
+        apiserver.restart_as(NEW);
         until("the machine joins", || lab.api.register(&machine).is_ok());
         assert_eq!(next_alert(), (json!("KubeSkewGuardJoinsRejected"), json!("resolved")));
 

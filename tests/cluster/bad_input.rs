@@ -8,11 +8,11 @@ use crate::{lab::guard::review_of, prelude::*};
 fn what_is_not_a_review_is_refused_and_an_unexpected_object_passes_with_a_warning() {
     isolated(|| {
         let lab = Lab::new();
-        let _apiserver = lab.apiserver(1, "1.33");
+        let _apiserver = lab.apiserver(1, OLD);
         let guard = lab.guard(&["--mode=reject"]);
-        lab.api.join("held", "1.33");
-        lab.api.join_fleet(1, "1.33");
-        lab.api.change_kubelet("held", "1.34");
+        lab.api.join("held", OLD);
+        lab.api.join_fleet(1, OLD);
+        lab.api.change_kubelet("held", NEW);
         let held = lab.api.wait_until_held("held");
 
         for route in ["/nodes", "/binds"] {
@@ -39,9 +39,9 @@ fn what_is_not_a_review_is_refused_and_an_unexpected_object_passes_with_a_warnin
 
         // A forged review changes nothing, and its text reaches no URL, metric or log line as anything but text.
         let forged = "a/../../secrets?x=\"\n\u{1b}[2J";
-        guard.review("/nodes", &node("held", "1.33"));
-        assert_eq!(guard.review("/nodes", &node(forged, &format!("v1.34.0-{forged}")))["allowed"], true);
-        assert_eq!(guard.review("/nodes", &node("named", &format!("v1.34.0-{forged}")))["allowed"], false);
+        guard.review("/nodes", &node("held", OLD));
+        assert_eq!(guard.review("/nodes", &node(forged, &format!("v{NEW}.0-{forged}")))["allowed"], true);
+        assert_eq!(guard.review("/nodes", &node("named", &format!("v{NEW}.0-{forged}")))["allowed"], false);
         assert_eq!(guard.review("/binds", &binding("p", forged))["allowed"], true);
         assert_eq!(
             guard.webhook.post("/binds", &review_of(&binding(forged, "held"))).json()["response"]["allowed"],
@@ -64,7 +64,7 @@ fn what_is_not_a_review_is_refused_and_an_unexpected_object_passes_with_a_warnin
 fn reviews_that_wait_for_a_frozen_apiserver_keep_little_more_than_their_bodies() {
     isolated(|| {
         let lab = Lab::new();
-        let apiserver = lab.apiserver(1, "1.33");
+        let apiserver = lab.apiserver(1, OLD);
         let guard = lab.guard(&[]);
         // 24 KiB of JSON, and twenty times that once parsed.
         let items = vec![json!({}); 4000];

@@ -6,10 +6,10 @@ use crate::prelude::*;
 fn all_three_ways_onto_a_held_node_are_closed_to_ordinary_pods_only() {
     isolated(|| {
         let lab = Lab::new();
-        let _apiserver = lab.apiserver(1, "1.33");
+        let _apiserver = lab.apiserver(1, OLD);
         let guard = lab.guard(&[]);
-        lab.api.join("good", "1.33");
-        lab.api.join("early", "1.34");
+        lab.api.join("good", OLD);
+        lab.api.join("early", NEW);
 
         let ways = |name: &str, change: &Value, node: &str| {
             let pod = |way: &str| with(pod(&format!("{name}-{way}")), change.clone());
@@ -21,7 +21,10 @@ fn all_three_ways_onto_a_held_node_are_closed_to_ordinary_pods_only() {
             ]
         };
         for reply in ways("ordinary", &json!({}), "early") {
-            reply.assert_refused(403, "node early is held: kubelet v1.34.0 is newer than kube-apiserver v1.33.4");
+            reply.assert_refused(
+                403,
+                &format!("node early is held: kubelet v{NEW}.0 is newer than kube-apiserver {OLD_RELEASE}"),
+            );
         }
         assert_eq!(guard.metric("denied_binds_total"), 3.0);
 
@@ -55,9 +58,9 @@ fn all_three_ways_onto_a_held_node_are_closed_to_ordinary_pods_only() {
 fn a_bind_to_a_good_node_costs_no_api_call() {
     isolated(|| {
         let lab = Lab::new();
-        let mut apiserver = lab.apiserver(1, "1.33");
+        let mut apiserver = lab.apiserver(1, OLD);
         let guard = lab.guard(&[]);
-        lab.api.join("good", "1.33");
+        lab.api.join("good", OLD);
         guard.wait_for_metric("nodes{standing=\"ok\"}", 1);
         apiserver.kill();
         assert_eq!(guard.review("/binds", &binding("p", "good")), json!({ "uid": "review-1", "allowed": true }));
@@ -76,11 +79,11 @@ fn a_bind_to_a_good_node_costs_no_api_call() {
 fn pods_do_not_starve_when_the_guard_may_not_patch_nodes() {
     isolated(|| {
         let lab = Lab::new();
-        let _apiserver = lab.apiserver(1, "1.33");
+        let _apiserver = lab.apiserver(1, OLD);
         let guard = lab.guard(&[]);
-        let _scheduler = lab.scheduler("1.33");
-        lab.api.join_fleet(2, "1.33");
-        lab.api.join("favourite", "1.33");
+        let _scheduler = lab.scheduler(OLD);
+        lab.api.join_fleet(2, OLD);
+        lab.api.join("favourite", OLD);
         let host = json!({ "key": "kubernetes.io/hostname", "operator": "In", "values": ["favourite"] });
         let preferred = json!([{ "weight": 100, "preference": { "matchExpressions": [host] } }]);
         let affinity = json!({ "nodeAffinity": { "preferredDuringSchedulingIgnoredDuringExecution": preferred } });
@@ -92,7 +95,7 @@ fn pods_do_not_starve_when_the_guard_may_not_patch_nodes() {
         let as_guard = lab.api.with_token(&lab.guard_token(json!({})));
         until_equal(|| as_guard.patch(&node_path("favourite"), &json!({})).status, 403);
 
-        lab.api.change_kubelet("favourite", "1.34");
+        lab.api.change_kubelet("favourite", NEW);
         guard.wait_for_metric("nodes{standing=\"held\"}", 1);
         for number in 0..10 {
             create(&format!("after-{number}")).assert_ok();
@@ -101,7 +104,8 @@ fn pods_do_not_starve_when_the_guard_may_not_patch_nodes() {
         assert!(guard.metric("denied_binds_total") > 0.0 && guard.metric("node_writes_total{result=\"error\"}") > 0.0);
         guard.wait_for_metric("overdue_holds", 1);
         assert_eq!(lab.api.marked_nodes(), [""; 0]);
-        lab.cli("status -o json").expect(1, &["\"tainted\": false", "not tainted yet: kubelet v1.34.0 is newer"]);
+        lab.cli("status -o json")
+            .expect(1, &["\"tainted\": false", &format!("not tainted yet: kubelet v{NEW}.0 is newer")]);
         lab.cli("explain favourite -o json").expect(1, &["awaiting-taint"]);
     });
 }

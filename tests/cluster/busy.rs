@@ -49,7 +49,7 @@ fn fill_workload_low(lab: &Lab, token: &str) {
 fn with_its_flow_schema_the_guard_settles_keeps_its_leader_and_releases_and_without_it_has_no_leader() {
     isolated(|| {
         let lab = Lab::new();
-        let _apiserver = lab.apiserver_with(1, "1.33", &SEATS);
+        let _apiserver = lab.apiserver_with(1, OLD, &SEATS);
         lab.install();
         lab.kubectl(&["create", "serviceaccount", "bystander"]);
         let bystander = lab.api.with_token(lab.kubectl(&["create", "token", "bystander"]).trim());
@@ -61,9 +61,9 @@ fn with_its_flow_schema_the_guard_settles_keeps_its_leader_and_releases_and_with
         let guards = [lab.first_replica(&[]), lab.replica(2, &[])];
         let leaders = || guards.each_ref().map(|guard| guard.metric("leader"));
         guards[1].wait_until_settled();
-        assert_eq!(marks(&lab.api.join("early", "1.34")), 3);
+        assert_eq!(marks(&lab.api.join("early", NEW)), 3);
         throughout(Duration::from_secs(10), "the first replica leads", || leaders() == [1.0, 0.0]);
-        lab.api.change_kubelet("early", "1.33");
+        lab.api.change_kubelet("early", OLD);
         lab.api.wait_until_released("early");
         assert_eq!(lab.api.read(LEASE)["spec"]["leaseTransitions"], 0);
         until("other service accounts are still turned away", is_full);

@@ -38,10 +38,10 @@ fn newest_ca(lab: &Lab) -> String {
 /// Steady calls to both webhooks, none of which may fail.
 fn under_load(lab: &Lab, story: impl FnOnce()) {
     lab.fail_closed();
-    lab.api.join("early", "1.34");
+    lab.api.join("early", NEW);
     lab.api.create_pod("p");
     let call = |_| {
-        assert_eq!(marks(&lab.api.post("/api/v1/nodes?dryRun=All", &node("load", "1.34")).json()), 3);
+        assert_eq!(marks(&lab.api.post("/api/v1/nodes?dryRun=All", &node("load", NEW)).json()), 3);
         lab.api.try_bind("p", "early").assert_refused(403, "is held");
         // An apiserver keeps its connections, which would hide a certificate that a new one could not verify.
         assert!(is_served_under(&decoded(&bundles(lab)[0])));
@@ -54,7 +54,7 @@ fn under_load(lab: &Lab, story: impl FnOnce()) {
 fn a_rolling_restart_fails_no_call() {
     isolated(|| {
         let lab = Lab::new();
-        let _apiserver = lab.apiserver(1, "1.33");
+        let _apiserver = lab.apiserver(1, OLD);
         let flags = ["--shutdown-delay=3s"];
         let mut guards = lab.two_guards(&flags);
         under_load(&lab, || {
@@ -74,7 +74,7 @@ fn a_rolling_restart_fails_no_call() {
 fn renewing_the_leaf_and_the_ca_and_deleting_the_secret_fail_no_call() {
     isolated(|| {
         let lab = Lab::new();
-        let _apiserver = lab.apiserver(1, "1.33");
+        let _apiserver = lab.apiserver(1, OLD);
         let flags = ["--cert-lifetime=36s", "--ca-lifetime=48s"];
         let guards = lab.two_guards(&flags);
         let all_serve_under_a_ca_other_than = |old: &str| {
@@ -100,7 +100,7 @@ fn renewing_the_leaf_and_the_ca_and_deleting_the_secret_fail_no_call() {
 fn three_replicas_started_at_once_agree_on_one_ca_and_a_wiped_bundle_heals() {
     isolated(|| {
         let lab = Lab::new();
-        let _apiserver = lab.apiserver(1, "1.33");
+        let _apiserver = lab.apiserver(1, OLD);
         lab.install();
         let guards = [1, 2, 3].map(|number| Guard::start(&mut Command::new(binary()), number, &[]));
         guards.iter().for_each(Guard::wait_until_ready);
@@ -119,9 +119,7 @@ fn three_replicas_started_at_once_agree_on_one_ca_and_a_wiped_bundle_heals() {
                 .assert_ok();
         }
         until_equal(|| bundles(&lab), [ca.clone(), ca]);
-        until("it guards again", || {
-            marks(&lab.api.post("/api/v1/nodes?dryRun=All", &node("early", "1.34")).json()) == 3
-        });
+        until("it guards again", || marks(&lab.api.post("/api/v1/nodes?dryRun=All", &node("early", NEW)).json()) == 3);
 
         lab.api
             .patch(LEASE, &json!({ "spec": { "holderIdentity": "stranger", "leaseDurationSeconds": 86_400 } }))
@@ -146,7 +144,7 @@ fn mount(directory: &str) {
 fn files_of_every_usual_kind_are_reloaded_and_a_bad_pair_keeps_the_last_good_one() {
     isolated(|| {
         let lab = Lab::new();
-        let _apiserver = lab.apiserver(1, "1.33");
+        let _apiserver = lab.apiserver(1, OLD);
         let new_ca = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes";
         openssl("ca", &format!("{new_ca} -keyout root.key -out root.crt -subj /CN=root"));
         openssl(
@@ -211,20 +209,23 @@ fn files_of_every_usual_kind_are_reloaded_and_a_bad_pair_keeps_the_last_good_one
 fn the_guard_creates_its_own_objects_and_no_others_and_a_late_create_overwrites_nothing() {
     isolated(|| {
         let lab = Lab::new();
-        let mut apiserver = lab.apiserver(1, "1.29");
+        let mut apiserver = lab.apiserver(1, OLDEST_SUPPORTED);
         lab.install();
         let as_guard = lab.api.with_token(&lab.guard_token(json!({})));
         let secret = format!("{NAMESPACE}/secrets/kube-skew-guard-tls");
         let status = format!("{NAMESPACE}/configmaps/kube-skew-guard-status");
         let objects = [secret.as_str(), &status, LEASE];
-        for minor in ["1.29", "1.34"] {
-            if minor != "1.29" {
+        for minor in [OLDEST_SUPPORTED, NEW] {
+            if minor != OLDEST_SUPPORTED {
                 apiserver.restart_as(minor);
             }
             let guards = [1, 2].map(|number| Guard::start(&mut Command::new(binary()), number, &[]));
             guards.iter().for_each(Guard::wait_until_ready);
             objects.iter().for_each(|path| _ = lab.api.read(path));
-            assert_eq!(pem::parse_many(decoded(&bundles(&lab)[0])).unwrap().len(), if minor == "1.29" { 1 } else { 2 });
+            assert_eq!(
+                pem::parse_many(decoded(&bundles(&lab)[0])).unwrap().len(),
+                if minor == OLDEST_SUPPORTED { 1 } else { 2 }
+            );
             until_equal(|| guards.iter().map(|guard| guard.metric("leader")).sum::<f64>(), 1.0);
             drop(guards);
 

@@ -51,7 +51,7 @@ fn define(lab: &Lab, group: &str, kind: &str) {
 fn every_way_to_install_is_accepted_by_a_real_apiserver() {
     isolated(|| {
         let lab = Lab::new();
-        let _apiserver = lab.apiserver(1, "1.34");
+        let _apiserver = lab.apiserver(1, NEW);
         for file in ["install.yaml", "kustomization.yaml"] {
             lab::write(&format!("overlay/base/{file}"), fs::read(format!("{REPOSITORY}/manifests/{file}")).unwrap());
         }
@@ -115,12 +115,12 @@ fn every_way_to_install_is_accepted_by_a_real_apiserver() {
 fn the_replicas_are_spread_and_keep_off_a_held_node() {
     isolated(|| {
         let lab = Lab::new();
-        let _apiserver = lab.apiserver(1, "1.33");
+        let _apiserver = lab.apiserver(1, OLD);
         let _guard = lab.guard(&[]);
-        for (name, version) in [("a", "1.33"), ("b", "1.33"), ("held", "1.34")] {
+        for (name, version) in [("a", OLD), ("b", OLD), ("held", NEW)] {
             lab.api.join(name, version);
         }
-        let _control_plane = [lab.scheduler("1.33"), lab.controller_manager("1.33")];
+        let _control_plane = [lab.scheduler(OLD), lab.controller_manager(OLD)];
         lab.apply(&template("--show-only templates/deployment.yaml").expect(0, &[]).stdout);
         let hosts = || {
             let pods = lab.api.items(&format!("{NAMESPACE}/pods"));
@@ -137,16 +137,16 @@ fn the_replicas_are_spread_and_keep_off_a_held_node() {
 fn each_preset_refuses_the_first_wrong_worker_and_admits_the_control_plane() {
     isolated(|| {
         let lab = Lab::new();
-        let _apiserver = lab.apiserver(1, "1.33");
+        let _apiserver = lab.apiserver(1, OLD);
         lab.install();
-        lab.api.join_fleet(6, "1.33");
+        lab.api.join_fleet(6, OLD);
         let tainted = |key: &str| {
-            with(node("new", "1.34"), json!({ "spec": { "taints": [{ "key": key, "effect": "NoSchedule" }] } }))
+            with(node("new", NEW), json!({ "spec": { "taints": [{ "key": key, "effect": "NoSchedule" }] } }))
         };
-        let label = |key: &str, value: &str| labelled(node("new", "1.34"), key, value);
+        let label = |key: &str, value: &str| labelled(node("new", NEW), key, value);
         let role = "node-role.kubernetes.io/control-plane";
         lab.api
-            .post("/api/v1/nodes", &labelled(labelled(node("cp", "1.33"), role, ""), "kops.k8s.io/instancegroup", "cp"))
+            .post("/api/v1/nodes", &labelled(labelled(node("cp", OLD), role, ""), "kops.k8s.io/instancegroup", "cp"))
             .assert_ok();
         for (preset, workers, control_plane) in [
             ("kops", vec![tainted("node.cloudprovider.kubernetes.io/uninitialized")], tainted(role)),
@@ -154,7 +154,7 @@ fn each_preset_refuses_the_first_wrong_worker_and_admits_the_control_plane() {
                 "cluster-api",
                 vec![tainted("node.cluster.x-k8s.io/uninitialized"), label("on-version-skew", "reject")],
                 // kubeadm gives it its role only later.
-                node("new", "1.34"),
+                node("new", NEW),
             ),
             (
                 "eks-karpenter",

@@ -1,6 +1,7 @@
 //! The two promises to users: what a release offered keeps working, and what it stored is still read.
 //!
-//! The fixtures in tests/released were written by that release's own build, through `record`.
+//! The fixtures in tests/released were written by that release's own build, through `record`. They hold the versions
+//! of Kubernetes that it ran on, so the stories that write and read them spell those versions out.
 
 mod offered;
 mod record;

@@ -6,27 +6,33 @@ use crate::prelude::*;
 fn in_place_changes_are_held_and_released_and_audit_mode_releases_everything() {
     isolated(|| {
         let lab = Lab::new();
-        let _apiservers = [lab.apiserver(1, "1.33"), lab.apiserver(2, "1.34")];
+        let _apiservers = [lab.apiserver(1, OLD), lab.apiserver(2, NEW)];
         let mut guard = lab.guard(&[]);
-        lab.api.join_fleet(4, "1.33");
+        lab.api.join_fleet(4, OLD);
 
-        lab.api.change_kubelet("good-1", "1.34");
+        lab.api.change_kubelet("good-1", NEW);
         assert_eq!(taints(&lab.api.wait_until_held("good-1")), [RUNNING_TAINT]);
-        let reason = "kubelet v1.34.0 is newer than kube-apiserver v1.33.4 at 192.0.2.1:6443; held until every apiserver runs 1.34";
+        let reason = format!(
+            "kubelet v{NEW}.0 is newer than kube-apiserver {OLD_RELEASE} at 192.0.2.1:6443; \
+             held until every apiserver runs {NEW}"
+        );
         until_equal(|| lab.events("good-1", "SkewHeld"), [reason]);
 
-        let too_old = lab.api.join("too-old", "1.30");
+        let too_old = lab.api.join("too-old", OLD_MINUS_3);
         assert_eq!(too_old["metadata"]["labels"]["kube-skew-guard/held"], "too-old");
         guard.wait_for_metric("nodes{standing=\"held\"}", 2);
-        lab.api.change_kubelet("too-old", "1.31");
+        lab.api.change_kubelet("too-old", OLD_MINUS_2);
         lab.api.wait_until_released("too-old");
-        until_equal(|| lab.events("too-old", "SkewReleased"), ["kubelet v1.31.0 now suits every apiserver"]);
+        until_equal(
+            || lab.events("too-old", "SkewReleased"),
+            [format!("kubelet v{OLD_MINUS_2}.0 now suits every apiserver")],
+        );
 
-        lab.api.join("early", "1.34");
+        lab.api.join("early", NEW);
         assert!(guard.stop().success());
         let guard = lab.first_replica(&["--mode=audit"]);
         lab.api.wait_until_all_are_released();
-        assert_eq!(marks(&lab.api.join("watched", "1.34")), 0);
+        assert_eq!(marks(&lab.api.join("watched", NEW)), 0);
         lab.api.create_pod("p");
         assert!(lab.api.bind("p", "watched").is_ok());
         guard.wait_for_metric("nodes{standing=\"audited\"}", 3);
@@ -45,21 +51,20 @@ fn in_place_changes_are_held_and_released_and_audit_mode_releases_everything() {
 fn a_control_plane_rollback_opens_the_breaker() {
     isolated(|| {
         let lab = Lab::new();
-        let mut apiserver = lab.apiserver(1, "1.34");
+        let mut apiserver = lab.apiserver(1, NEW);
         let guard = lab.guard(&[]);
-        let fleet =
-            ["1.34", "1.34", "1.33"].iter().enumerate().map(|(n, version)| lab.api.join(&format!("w{n}"), version));
+        let fleet = [NEW, NEW, OLD].iter().enumerate().map(|(n, version)| lab.api.join(&format!("w{n}"), version));
         let fleet: Vec<Value> = fleet.collect();
 
-        apiserver.restart_as("1.33");
+        apiserver.restart_as(OLD);
         guard.wait_for_metric("nodes{standing=\"spared\"}", 2);
         assert_eq!(guard.metric("breaker_open"), 1.0);
         throughout(GRACE, "the fleet is left alone", || fleet.iter().all(|node| lab.api.is_untouched(node)));
         lab.api.create_pod("p");
         assert!(lab.api.bind("p", "w0").is_ok());
-        assert_eq!(taints(&lab.api.join("joins", "1.34")), [JOIN_TAINT]);
+        assert_eq!(taints(&lab.api.join("joins", NEW)), [JOIN_TAINT]);
 
-        lab.api.change_kubelet("w0", "1.33");
+        lab.api.change_kubelet("w0", OLD);
         lab.api.wait_until_held("w1");
     });
 }
@@ -68,15 +73,15 @@ fn a_control_plane_rollback_opens_the_breaker() {
 fn cordoned_workers_do_not_keep_the_breaker_closed() {
     isolated(|| {
         let lab = Lab::new();
-        let _new = lab.apiserver(1, "1.34");
+        let _new = lab.apiserver(1, NEW);
         let guard = lab.guard(&[]);
-        let _scheduler = lab.scheduler("1.33");
+        let _scheduler = lab.scheduler(OLD);
         let join = |name: String, version| lab.api.join(&name, version);
-        let working: Vec<Value> = (0..5).map(|n| join(format!("working-{n}"), "1.34")).collect();
-        (0..5).for_each(|n| _ = lab.kubectl(&["cordon", name_of(&join(format!("cordoned-{n}"), "1.33"))]));
+        let working: Vec<Value> = (0..5).map(|n| join(format!("working-{n}"), NEW)).collect();
+        (0..5).for_each(|n| _ = lab.kubectl(&["cordon", name_of(&join(format!("cordoned-{n}"), OLD))]));
         guard.wait_for_metric("workers{state=\"good\"}", 5);
 
-        let _old = lab.apiserver(2, "1.33");
+        let _old = lab.apiserver(2, OLD);
         guard.wait_for_metric("nodes{standing=\"spared\"}", 5);
         lab.api.create_pod("p");
         until_equal(|| lab.api.placements().len(), 1);
@@ -88,12 +93,12 @@ fn cordoned_workers_do_not_keep_the_breaker_closed() {
 fn a_fight_over_the_taint_starves_no_pod_and_is_reported() {
     isolated(|| {
         let lab = Lab::new();
-        let _apiserver = lab.apiserver(1, "1.33");
+        let _apiserver = lab.apiserver(1, OLD);
         let guard = lab.guard(&[]);
-        let _scheduler = lab.scheduler("1.33");
-        lab.api.join_fleet(2, "1.33");
+        let _scheduler = lab.scheduler(OLD);
+        lab.api.join_fleet(2, OLD);
         let names = ["early-1", "early-2", "early-3"];
-        names.iter().for_each(|name| _ = lab.api.join(name, "1.34"));
+        names.iter().for_each(|name| _ = lab.api.join(name, NEW));
         let remove_taints = |_| {
             for node in names.map(|name| lab.api.node(name)).iter().filter(|node| !taints(node).is_empty()) {
                 assert_eq!(taints(node), [JOIN_TAINT]);
@@ -115,7 +120,7 @@ fn a_fight_over_the_taint_starves_no_pod_and_is_reported() {
 fn exempt_and_unknown_nodes_are_left_alone_on_the_oldest_supported_apiserver() {
     isolated(|| {
         let lab = Lab::new();
-        let _apiserver = lab.apiserver(1, "1.29");
+        let _apiserver = lab.apiserver(1, OLDEST_SUPPORTED);
         let guard = lab.guard(&["--mode=taint", "--exempt-selector", "team in (infra)"]);
         for (name, key, value) in [
             ("control-plane", "node-role.kubernetes.io/control-plane", ""),
@@ -125,7 +130,7 @@ fn exempt_and_unknown_nodes_are_left_alone_on_the_oldest_supported_apiserver() {
             ("selected", "team", "infra"),
         ] {
             assert_eq!(
-                marks(&lab.api.post("/api/v1/nodes", &labelled(node(name, "1.30"), key, value)).json()),
+                marks(&lab.api.post("/api/v1/nodes", &labelled(node(name, NEW), key, value)).json()),
                 0,
                 "{name}"
             );
@@ -134,7 +139,7 @@ fn exempt_and_unknown_nodes_are_left_alone_on_the_oldest_supported_apiserver() {
         guard.wait_for_metric("nodes{standing=\"unknown\"}", 1);
         assert_eq!(guard.metric("nodes{standing=\"exempt\"}"), 5.0);
 
-        let karpenter = lab.api.register(&labelled(node("karpenter", "1.30"), "karpenter.sh/nodepool", "a")).json();
+        let karpenter = lab.api.register(&labelled(node("karpenter", NEW), "karpenter.sh/nodepool", "a")).json();
         assert_eq!(taints(&karpenter), ["readiness.k8s.io/kubelet-version-skew=join:NoSchedule"]);
         lab.kubectl(&["label", "node", "karpenter", "kube-skew-guard/exempt=true"]);
         lab.api.wait_until_all_are_released();
@@ -145,9 +150,9 @@ fn exempt_and_unknown_nodes_are_left_alone_on_the_oldest_supported_apiserver() {
 fn an_emulating_apiserver_counts_as_the_version_it_emulates() {
     isolated(|| {
         let lab = Lab::new();
-        let _apiserver = lab.apiserver_with(1, "1.34", &["--emulated-version=1.32"]);
+        let _apiserver = lab.apiserver_with(1, NEW, &[&format!("--emulated-version={OLD_MINUS_1}")]);
         let _guard = lab.guard(&[]);
-        for (version, expected) in [("1.28", 3), ("1.29", 0), ("1.32", 0), ("1.33", 3)] {
+        for (version, expected) in [(OLD_MINUS_5, 3), (OLD_MINUS_4, 0), (OLD_MINUS_1, 0), (OLD, 3)] {
             assert_eq!(marks(&lab.api.join(version, version)), expected, "{version}");
         }
     });
@@ -157,16 +162,16 @@ fn an_emulating_apiserver_counts_as_the_version_it_emulates() {
 fn a_pool_that_registers_with_the_taint_fails_closed_and_gets_no_second_one() {
     isolated(|| {
         let lab = Lab::new();
-        let _apiserver = lab.apiserver(1, "1.33");
+        let _apiserver = lab.apiserver(1, OLD);
         let taint =
             json!({ "spec": { "taints": [{ "key": "example.com/kubelet-version-skew", "effect": "NoSchedule" }] } });
         let join = |name, version| lab.api.register(&with(node(name, version), taint.clone())).json();
-        join("before-the-guard", "1.33");
+        join("before-the-guard", OLD);
         let _guard = lab.guard(&[]);
         lab.api.wait_until_released("before-the-guard");
 
-        assert_eq!(marks(&join("good", "1.33")), 0);
-        let early = join("early", "1.34");
+        assert_eq!(marks(&join("good", OLD)), 0);
+        let early = join("early", NEW);
         assert_eq!((taints(&early), marks(&early)), (vec!["example.com/kubelet-version-skew=:NoSchedule".into()], 3));
     });
 }
@@ -175,9 +180,9 @@ fn a_pool_that_registers_with_the_taint_fails_closed_and_gets_no_second_one() {
 fn another_clients_edits_survive_and_a_stale_copy_of_our_taint_is_removed_again() {
     isolated(|| {
         let lab = Lab::new();
-        let _apiserver = lab.apiserver(1, "1.33");
+        let _apiserver = lab.apiserver(1, OLD);
         let guard = lab.guard(&[]);
-        lab.api.join_fleet(3, "1.33");
+        lab.api.join_fleet(3, OLD);
         let path = node_path("good-1");
         let foreign = |node: &Value| -> Vec<Value> {
             let all = node["spec"]["taints"].as_array().into_iter().flatten();
@@ -199,9 +204,9 @@ fn another_clients_edits_survive_and_a_stale_copy_of_our_taint_is_removed_again(
         let mut stale = Value::Null;
         meanwhile(Duration::ZERO, edit, || {
             for round in 0.. {
-                lab.api.change_kubelet("good-1", "1.34");
+                lab.api.change_kubelet("good-1", NEW);
                 stale = lab.api.wait_until_held("good-1");
-                lab.api.change_kubelet("good-1", "1.33");
+                lab.api.change_kubelet("good-1", OLD);
                 lab.api.wait_until_released("good-1");
                 if round >= 10 && guard.metric("node_writes_total{result=\"conflict\"}") > 0.0 {
                     break;

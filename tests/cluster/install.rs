@@ -19,6 +19,7 @@ pub fn installed(lab: &Lab) -> Vec<String> {
 fn the_guards_account_is_confined_to_its_own_marks_and_the_ca_bundle() {
     isolated(|| {
         let lab = Lab::new();
+        // The first version with admission policies.
         let _apiserver = lab.apiserver(1, "1.30");
         lab.install();
         lab.api.join("worker", "1.30");
@@ -88,13 +89,13 @@ fn the_guards_account_is_confined_to_its_own_marks_and_the_ca_bundle() {
 fn uninstall_leaves_nothing_when_the_guard_is_dead_or_still_running_and_can_be_repeated() {
     isolated(|| {
         let lab = Lab::new();
-        let _apiserver = lab.apiserver(1, "1.33");
-        let _controllers = lab.controller_manager("1.33");
+        let _apiserver = lab.apiserver(1, OLD);
+        let _controllers = lab.controller_manager(OLD);
         let foreign = json!({ "spec": { "taints": [{ "key": "other", "effect": "NoSchedule" }] } });
-        lab.api.join_fleet(4, "1.33");
+        lab.api.join_fleet(4, OLD);
         for (name, dead) in [("left-by-a-dead-guard", true), ("left-by-a-live-guard", false)] {
             let mut guard = lab.guard(&[]);
-            assert_eq!(marks(&lab.api.register(&with(node(name, "1.34"), foreign.clone())).json()), 3);
+            assert_eq!(marks(&lab.api.register(&with(node(name, NEW), foreign.clone())).json()), 3);
             // The objects of an install in the cluster, but for the webhooks, which lead to this guard.
             let in_cluster = lab.cli("manifests --image example.com/guard:1").stdout;
             let objects = in_cluster.split("\n---\n").filter(|object| !object.contains("clientConfig:"));

@@ -42,7 +42,7 @@ fn kubectl(kubeconfig: &str, variables: Variables<'_>) -> Run {
 }
 
 fn check(kubeconfig: &str, variables: Variables<'_>) -> Run {
-    run(binary(), "check --to 1.34", kubeconfig, variables)
+    run(binary(), &format!("check --to {NEW}"), kubeconfig, variables)
 }
 
 #[track_caller]
@@ -89,7 +89,7 @@ fn wrapped(text: &str) -> String {
 fn every_form_that_kubectl_reads_works_and_what_cannot_is_named() {
     isolated(|| {
         let lab = Lab::new();
-        let _apiserver = lab.apiserver(1, "1.33");
+        let _apiserver = lab.apiserver(1, OLD);
         let (cluster, token) = (usual_cluster(), format!("token: {ADMIN_TOKEN}"));
         let (plain, (certificate, key)) = (yaml(&cluster, &token, ""), lab.ca.issue("me", "system:masters", &[]));
         save("token", format!("{ADMIN_TOKEN}\n"));
@@ -199,7 +199,7 @@ impl Tunnels {
 fn the_proxy_is_chosen_for_each_address_as_kubectl_chooses_and_lists_are_compressed() {
     isolated(|| {
         let lab = Lab::new();
-        let _apiserver = lab.apiserver(1, "1.33");
+        let _apiserver = lab.apiserver(1, OLD);
         let (tunnels, token, own) = (Tunnels::start(), format!("token: {ADMIN_TOKEN}"), address(1));
         let with_cluster = |name, more: &str| save(name, yaml(&format!("{}, {more}", usual_cluster()), &token, ""));
         let (plain, configured) =
@@ -219,7 +219,7 @@ fn the_proxy_is_chosen_for_each_address_as_kubectl_chooses_and_lists_are_compres
 
         for number in 0..20 {
             let padding = json!({ "metadata": { "annotations": { "padding": "0123456789".repeat(20_000) } } });
-            lab.api.register(&with(node(&format!("n{number}"), "1.33"), padding)).assert_ok();
+            lab.api.register(&with(node(&format!("n{number}"), OLD), padding)).assert_ok();
         }
         let bytes = |kubeconfig: &str| tunnels.of(|| check(kubeconfig, &[("HTTPS_PROXY", PROXY)])).1;
         let (compressed, whole) = (bytes(&plain), bytes(&with_cluster("whole", "disable-compression: true")));
@@ -249,7 +249,7 @@ fn a_credential_plugin_runs_once_and_again_when_its_certificate_expires() {
         authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         let authority = CertifiedIssuer::self_signed(authority, new_key()).unwrap();
         lab::write("clients.crt", authority.pem());
-        let _apiserver = lab.apiserver_with(1, "1.33", &["--client-ca-file=clients.crt"]);
+        let _apiserver = lab.apiserver_with(1, OLD, &["--client-ca-file=clients.crt"]);
         let lasting = |seconds| {
             let (key, mut params) = (new_key(), subject("me", "system:masters", &[]));
             params.not_after = (SystemTime::now() + Duration::from_secs(seconds)).into();
@@ -274,8 +274,8 @@ fn a_credential_plugin_runs_once_and_again_when_its_certificate_expires() {
             for (name, first) in [("timed", lasting(10)), ("untimed", untimed)] {
                 let (kubeconfig, runs) = plugin(name, &[first, lasting(3600)]);
                 scope.spawn(move || {
-                    run(binary(), "wait --version 1.34 --timeout 15s", &kubeconfig, &[])
-                        .expect(1, &["timed out after 15s", "1.33"]);
+                    run(binary(), &format!("wait --version {NEW} --timeout 15s"), &kubeconfig, &[])
+                        .expect(1, &["timed out after 15s", OLD]);
                     assert_eq!(runs(), 2, "{name}");
                 });
             }

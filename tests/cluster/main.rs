@@ -36,6 +36,7 @@ mod prelude {
         isolation::isolated,
         nodes::*,
         pods::*,
+        versions::*,
         wait::*,
     };
 }

@@ -2,34 +2,36 @@
 
 use crate::prelude::*;
 
-const REFUSAL: &str = "kubelet v1.34.0 is newer than kube-apiserver v1.33.4 at 192.0.2.1:6443; refused until";
+fn refusal() -> String {
+    format!("kubelet v{NEW}.0 is newer than kube-apiserver {OLD_RELEASE} at 192.0.2.1:6443; refused until")
+}
 
 #[test]
 fn only_a_new_worker_is_refused() {
     isolated(|| {
         let lab = Lab::new();
-        let _apiserver = lab.apiserver(1, "1.33");
+        let _apiserver = lab.apiserver(1, OLD);
         let mut guard = lab.guard(&["--mode=reject"]);
         assert!(guard.log().contains("--reject-selector"), "the start-up log must warn about kubeadm");
 
-        lab.api.post("/api/v1/nodes?dryRun=All", &node("dry", "1.34")).assert_refused(400, REFUSAL);
+        lab.api.post("/api/v1/nodes?dryRun=All", &node("dry", NEW)).assert_refused(400, &refusal());
         assert_eq!(guard.metric("rejected_joins_total"), 0.0);
-        lab.api.register(&node("early", "1.34")).assert_refused(400, REFUSAL);
+        lab.api.register(&node("early", NEW)).assert_refused(400, &refusal());
         until_equal(|| lab.events("early", "JoinRefused").len(), 1);
         assert_eq!(lab.events("dry", "JoinRefused"), [""; 0]);
 
-        lab.api.join("existing", "1.33");
-        lab.api.register(&node("existing", "1.34")).assert_refused(409, "already exists");
+        lab.api.join("existing", OLD);
+        lab.api.register(&node("existing", NEW)).assert_refused(409, "already exists");
         let role = json!({ "spec": { "taints": [{ "key": "node-role.kubernetes.io/control-plane", "effect": "NoSchedule" }] } });
-        assert_eq!(marks(&lab.api.register(&with(node("control-plane", "1.34"), role)).json()), 0);
+        assert_eq!(marks(&lab.api.register(&with(node("control-plane", NEW), role)).json()), 0);
         let beside_apiserver = json!({ "status": { "addresses": [{ "type": "InternalIP", "address": "192.0.2.1" }] } });
-        assert_eq!(marks(&lab.api.register(&with(node("unlabelled", "1.34"), beside_apiserver)).json()), 0);
+        assert_eq!(marks(&lab.api.register(&with(node("unlabelled", NEW), beside_apiserver)).json()), 0);
 
         guard.stop();
         let _guard = lab.first_replica(&["--reject-selector=pool=replaced", "--too-old-mode=taint"]);
-        lab.api.register(&labelled(node("selected", "1.34"), "pool", "replaced")).assert_refused(400, REFUSAL);
-        assert_eq!(marks(&lab.api.join("other", "1.34")), 3);
-        assert_eq!(marks(&lab.api.register(&labelled(node("too-old", "1.29"), "pool", "replaced")).json()), 3);
+        lab.api.register(&labelled(node("selected", NEW), "pool", "replaced")).assert_refused(400, &refusal());
+        assert_eq!(marks(&lab.api.join("other", NEW)), 3);
+        assert_eq!(marks(&lab.api.register(&labelled(node("too-old", OLD_MINUS_4), "pool", "replaced")).json()), 3);
     });
 }
 
@@ -37,10 +39,10 @@ fn only_a_new_worker_is_refused() {
 fn a_refused_machine_has_one_event_series_across_replicas_and_restarts() {
     isolated(|| {
         let lab = Lab::new();
-        let _apiserver = lab.apiserver(1, "1.33");
+        let _apiserver = lab.apiserver(1, OLD);
         let mut guards = lab.two_guards(&["--mode=reject"]);
         let machine = with(
-            labelled(node("early", "1.34"), "pool", "gpu"),
+            labelled(node("early", NEW), "pool", "gpu"),
             json!({ "spec": { "providerID": "aws:///zone/i-0abc" } }),
         );
         let series = || lab.api.items("/api/v1/namespaces/default/events?fieldSelector=reason=JoinRefused");
@@ -57,19 +59,19 @@ fn a_refused_machine_has_one_event_series_across_replicas_and_restarts() {
 
         guards.iter_mut().for_each(|guard| guard.kill());
         let guard = lab.first_replica(&["--mode=reject"]);
-        lab.api.register(&machine).assert_refused(400, REFUSAL);
+        lab.api.register(&machine).assert_refused(400, &refusal());
         until_equal(counts, [7]);
         assert_eq!((guard.metric("refused_machines"), guard.metric("rejected_machines_total")), (1.0, 0.0));
 
         let refusal = &lab.cli("status -o json").expect(1, &[]).json()["refusedJoins"][0];
         let expected = json!({
-            "name": "early", "providerID": "aws:///zone/i-0abc", "pool": "gpu", "kubeletVersion": "v1.34.0",
+            "name": "early", "providerID": "aws:///zone/i-0abc", "pool": "gpu", "kubeletVersion": format!("v{NEW}.0"),
             "apiserver": "192.0.2.1:6443", "attempts": 7, "firstSeen": first_seen,
         });
         assert_eq!(*refusal, with(refusal.clone(), expected));
         assert_ne!(refusal["lastSeen"], first_seen);
 
-        lab.api.join("early", "1.33");
+        lab.api.join("early", OLD);
         guard.wait_for_metric("refused_machines", 0);
         lab.cli("status").expect(0, &[]);
     });

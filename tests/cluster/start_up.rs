@@ -103,8 +103,15 @@ fn a_fault_in_a_kubeconfig_is_named_and_its_secrets_are_not() {
 #[test]
 fn an_unreachable_or_hanging_cluster_gives_one_line() {
     isolated(|| {
-        let commands =
-            ["status", "check --to 1.34", "explain n", "pause --for 1h", "resume", "uninstall", "wait --timeout 1s"];
+        let commands = [
+            "status",
+            &format!("check --to {NEW}"),
+            "explain n",
+            "pause --for 1h",
+            "resume",
+            "uninstall",
+            "wait --timeout 1s",
+        ];
         for command in commands {
             cli_as(&kubeconfig_for("127.0.0.1:1"), command)
                 .expect_one_error_line("cannot reach 127.0.0.1:1: Connection refused");

@@ -14,6 +14,7 @@ use super::{
     nodes::{labelled, node, with},
     path,
     process::{Process, output_of, tool},
+    versions::OLD,
     wait::until,
     write,
 };
@@ -90,7 +91,7 @@ impl Kubeadm<'_> {
         let documents =
             [document("InitConfiguration", init), document("ClusterConfiguration", cluster), kubelet::configuration()];
         let config = write("init.yaml", documents.map(|document| format!("---\n{document}\n")).concat());
-        let mut kubeadm = command("1.33");
+        let mut kubeadm = command(OLD);
         kubeadm.args(["init", "phase"]).args(phase).arg("--config").arg(config);
         output_of(kubeadm.arg("--kubeconfig").arg(&self.lab.kubeconfig));
     }

@@ -15,6 +15,7 @@ pub mod pki;
 pub mod pods;
 pub mod process;
 pub mod stand_ins;
+pub mod versions;
 pub mod wait;
 
 use std::{

@@ -78,11 +78,11 @@ fn last_words(mut stream: impl Read) -> String {
 }
 
 fn oversized_and_nested(caller: &Caller, webhook: &Api) {
-    let template = review_of(&with(node("large", "1.34"), json!({ "spec": "HERE" }))).to_string();
+    let template = review_of(&with(node("large", NEW), json!({ "spec": "HERE" }))).to_string();
     let wrap = |spec: String| template.replace("\"HERE\"", &spec);
     let nested = wrap(format!("{{\"a\":{}{}}}", "[".repeat(4_000_000), "]".repeat(4_000_000)));
     let many_taints = wrap(format!("{{\"taints\":[{}{{}}]}}", "{},".repeat(2_700_000)));
-    let long_name = review_of(&node(&"\\".repeat(1_300_000), "1.34")).to_string();
+    let long_name = review_of(&node(&"\\".repeat(1_300_000), NEW)).to_string();
     // Each key is just short enough to be copied.
     let taint = json!({ "key": format!("{}/kubelet-version-skew", "a".repeat(32_000)), "effect": "PreferNoSchedule" });
     let long_taints = wrap(json!({ "taints": vec![taint; 250] }).to_string());
@@ -109,7 +109,7 @@ fn slow_and_idle(caller: &Caller) {
 fn nodes_that_do_not_exist(webhook: &Api, thread: usize) {
     for number in 0..1500 {
         let name = format!("ghost-{thread}-{number}");
-        for (route, object) in [("/nodes", node(&name, "1.34")), ("/binds", binding("p", &name))] {
+        for (route, object) in [("/nodes", node(&name, NEW)), ("/binds", binding("p", &name))] {
             until("a review is answered", || webhook.post(route, &review_of(&object)).is_ok());
         }
     }
@@ -119,7 +119,7 @@ fn nodes_that_do_not_exist(webhook: &Api, thread: usize) {
 fn a_flood_gets_budgeted_answers_under_the_memory_limit_while_real_reviews_are_answered() {
     isolated_as_root(|| {
         let lab = Lab::new();
-        let _apiserver = lab.apiserver(1, "1.33");
+        let _apiserver = lab.apiserver(1, OLD);
         lab.install();
         let mut capped = Command::new("sh");
         capped.args(["-c", "echo $$ >\"$0\" && exec \"$@\""]).arg(memory_cgroup()).arg(static_binary());
@@ -127,7 +127,7 @@ fn a_flood_gets_budgeted_answers_under_the_memory_limit_while_real_reviews_are_a
         guard.wait_until_ready();
         lab.wait_until_called(&guard);
         lab.fail_closed();
-        lab.api.join("real", "1.34");
+        lab.api.join("real", NEW);
         guard.wait_for_metric("leader", 1);
         let term = || ["holderIdentity", "acquireTime"].map(|field| lab.api.read(LEASE)["spec"][field].take());
         let first_term = term();

@@ -28,14 +28,14 @@ fn users_of_the_guards() -> Vec<String> {
 fn helm_installs_upgrades_and_uninstalls_the_built_image() {
     isolated_as_root(|| {
         let lab = Lab::new();
-        let mut apiserver = lab.apiserver(1, "1.33");
-        let _control_plane = [lab.scheduler("1.33"), lab.controller_manager("1.33")];
+        let mut apiserver = lab.apiserver(1, OLD);
+        let _control_plane = [lab.scheduler(OLD), lab.controller_manager(OLD)];
         let machine = lab.machine();
         let mut build = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/image.sh"));
         build.env("SKEW_GUARD_BUILDER", "buildah").arg("--binary").arg(static_binary());
         output_of(build.arg("--archive").arg(lab::path("guard.tar")).arg("lab.test/kube-skew-guard:test"));
         machine.import(&lab::path("guard.tar"));
-        let _kubelet = machine.kubelet("1.33");
+        let _kubelet = machine.kubelet(OLD);
         lab.api.node(NAME);
 
         let helm = |command: &[&str], values: &str| {
@@ -64,16 +64,16 @@ fn helm_installs_upgrades_and_uninstalls_the_built_image() {
             lab.cli("status").stdout.contains("the apiserver reaches the webhook")
         });
 
-        until("the apiserver calls the guard", || marks(&dry_run("1.34").json()) == 3);
-        assert_eq!(taints(&lab.api.join("early", "1.34")), [JOIN_TAINT]);
+        until("the apiserver calls the guard", || marks(&dry_run(NEW).json()) == 3);
+        assert_eq!(taints(&lab.api.join("early", NEW)), [JOIN_TAINT]);
         lab.api.post(PODS, &preset_on("early", pod("p"))).assert_refused(403, "is held");
-        apiserver.restart_as("1.34");
+        apiserver.restart_as(NEW);
         lab.api.wait_until_released("early");
 
         // Every node is held now, so the new replicas and the hook have to start on a held one.
         helm(&["upgrade"], ",mode=Reject,maxJoinHolds=10%,maxLag=0,maxHoldPercent=100%,networkPolicy.enabled=true");
         lab.api.wait_until_held(NAME);
-        until_equal(|| dry_run("1.35").status, 400);
+        until_equal(|| dry_run(NEW_PLUS_1).status, 400);
         lab.kubectl(&["-n", "kube-skew-guard", "delete", "pods", "--all"]);
         until_equal(endpoints, Some(2));
 

@@ -10,6 +10,7 @@ fn heartbeat(lab: &Lab) -> Value {
         .take()
 }
 
+/// The fault is between these two versions.
 #[test]
 fn the_incident_happens_without_the_guard_and_not_with_it() {
     isolated_as_root(|| {
@@ -45,28 +46,29 @@ fn the_incident_happens_without_the_guard_and_not_with_it() {
 fn a_refused_kubelet_logs_why_and_joins_later_and_a_restarted_one_is_never_refused() {
     isolated_as_root(|| {
         let lab = Lab::new();
-        let mut apiserver = lab.apiserver(1, "1.32");
+        let mut apiserver = lab.apiserver(1, OLD_MINUS_1);
         let guard = lab.guard(&["--mode=reject"]);
         let machine = lab.machine();
 
-        let mut kubelet = machine.kubelet("1.33");
-        let reason = "kubelet v1.33.4 is newer than kube-apiserver v1.32.3 at 192.0.2.1:6443";
+        let mut kubelet = machine.kubelet(OLD);
+        let replaced = release_of(OLD_MINUS_1);
+        let reason = &format!("kubelet {OLD_RELEASE} is newer than kube-apiserver {replaced} at 192.0.2.1:6443");
         until("the kubelet logs the reason", || kubelet.log().contains(reason));
         assert_eq!(lab.api.get(&node_path(NAME)).status, 404);
         until_equal(|| lab.events(NAME, "JoinRefused").len(), 1);
         lab.cli("explain 192.0.2.50").expect(1, &[NAME, reason]);
 
-        apiserver.restart_as("1.33");
+        apiserver.restart_as(OLD);
         // A try that the stopping apiserver took is held, not refused, since the guard could read nothing.
         let joined = lab.api.node(NAME);
         assert!(marks(&joined) == 0 || guard.metric("lookups_skipped_total") > 0.0, "{joined}");
-        guard.wait_for_metric("window_max_minor", 33);
+        guard.wait_for_metric("window_max_minor", number_of(OLD));
         lab.api.wait_until_released(NAME);
 
-        lab.api.join_fleet(1, "1.33");
+        lab.api.join_fleet(1, OLD);
         let refusals = guard.metric("rejected_joins_total");
         kubelet.kill();
-        let _kubelet = machine.kubelet("1.34");
+        let _kubelet = machine.kubelet(NEW);
         assert_eq!(taints(&lab.api.wait_until_held(NAME)), [RUNNING_TAINT]);
         let before = heartbeat(&lab);
         until("the held kubelet heartbeats", || heartbeat(&lab) != before);

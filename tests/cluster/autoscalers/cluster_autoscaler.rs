@@ -16,7 +16,7 @@ struct Outcome {
 
 /// Starts from five working nodes, each with a pod.
 fn wrong_image(lab: &Lab, guard: &Guard) -> Outcome {
-    let mut cloud = fresh_cloud(lab, guard, Provisioner::EksNodeGroup, 5, "1.33");
+    let mut cloud = fresh_cloud(lab, guard, Provisioner::EksNodeGroup, 5, OLD);
     let (mut autoscaler, mut has_halted) = (ClusterAutoscaler::default(), false);
     let mut run = |cloud: &mut Cloud, steps: usize| {
         for _ in 0..steps {
@@ -26,14 +26,14 @@ fn wrong_image(lab: &Lab, guard: &Guard) -> Outcome {
         pending_pods(&lab.api)
     };
     add_pods(&lab.api, POOL, 5 + 6);
-    cloud.set_image(POOL, "1.34");
+    cloud.set_image(POOL, NEW);
     run(&mut cloud, 25);
 
-    cloud.set_image("unrelated", "1.33");
+    cloud.set_image("unrelated", OLD);
     add_pods(&lab.api, "unrelated", 1);
     let pending_before = run(&mut cloud, 2);
 
-    cloud.set_image(POOL, "1.33");
+    cloud.set_image(POOL, OLD);
     let pending_after = run(&mut cloud, 30);
     Outcome { cloud, has_halted, pending_before, pending_after }
 }
@@ -42,8 +42,8 @@ fn wrong_image(lab: &Lab, guard: &Guard) -> Outcome {
 fn a_stand_in_for_cluster_autoscaler_halts_if_every_node_is_tainted_and_not_by_default() {
     isolated(|| {
         let lab = Lab::new();
-        let mut apiserver = lab.apiserver(1, "1.33");
-        let _scheduler = lab.scheduler("1.33");
+        let mut apiserver = lab.apiserver(1, OLD);
+        let _scheduler = lab.scheduler(OLD);
 
         let guard = guard_that_only_taints(&lab);
         let tainted = wrong_image(&lab, &guard);
@@ -58,7 +58,7 @@ fn a_stand_in_for_cluster_autoscaler_halts_if_every_node_is_tainted_and_not_by_d
         assert_eq!(pending_after, [""; 0]);
         assert_eq!(lab.api.marked_nodes().len(), 2, "half of the five good workers, rounded down");
 
-        upgrade(&lab, &mut apiserver, &guard, 34);
+        upgrade(&lab, &mut apiserver, &guard, number_of(NEW));
         assert_eq!(cloud.in_service().len(), cloud.machines.len());
     });
 }

@@ -8,9 +8,9 @@ use crate::lab::stand_ins::{
 
 /// Starts from two working nodes, each with a pod.
 fn wrong_image(lab: &Lab, guard: &Guard, provisioner: Provisioner, steps: usize) -> (Cloud, Karpenter) {
-    let (mut cloud, mut karpenter) = (fresh_cloud(lab, guard, provisioner, 2, "1.33"), Karpenter::new(POOL));
+    let (mut cloud, mut karpenter) = (fresh_cloud(lab, guard, provisioner, 2, OLD), Karpenter::new(POOL));
     add_pods(&lab.api, POOL, 2 + 3);
-    cloud.set_image(POOL, "1.34");
+    cloud.set_image(POOL, NEW);
     (0..steps).for_each(|_| karpenter.step(&mut cloud));
     (cloud, karpenter)
 }
@@ -19,8 +19,8 @@ fn wrong_image(lab: &Lab, guard: &Guard, provisioner: Provisioner, steps: usize)
 fn a_stand_in_for_karpenter_runs_away_if_its_nodes_are_tainted_and_not_by_default() {
     isolated(|| {
         let lab = Lab::new();
-        let mut apiserver = lab.apiserver(1, "1.33");
-        let _scheduler = lab.scheduler("1.33");
+        let mut apiserver = lab.apiserver(1, OLD);
+        let _scheduler = lab.scheduler(OLD);
 
         let guard = guard_that_only_taints(&lab);
         let (cloud, _) = wrong_image(&lab, &guard, Provisioner::Karpenter, 8);
@@ -36,7 +36,7 @@ fn a_stand_in_for_karpenter_runs_away_if_its_nodes_are_tainted_and_not_by_defaul
             (cloud, karpenter)
         });
 
-        upgrade(&lab, &mut apiserver, &guard, 34);
+        upgrade(&lab, &mut apiserver, &guard, number_of(NEW));
         (0..4).for_each(|_| karpenter.step(&mut cloud));
         assert_eq!(pending_pods(&lab.api), [""; 0]);
         assert_eq!((cloud.machines.len(), cloud.in_service().len(), cloud.outdated().len()), (5, 5, 0));

@@ -11,18 +11,18 @@ const FLAGS: &[&str] = &["--mode=reject"];
 fn none_of_a_thousand_machines_that_boot_within_ten_seconds_gets_in() {
     isolated(|| {
         let lab = Lab::new();
-        let _apiserver = lab.apiserver(1, "1.33");
+        let _apiserver = lab.apiserver(1, OLD);
         let guard = lab.guard(FLAGS);
         lab.fail_closed();
-        lab.api.join("restarted", "1.33");
+        lab.api.join("restarted", OLD);
 
         let storm = Storm { machines: 1000, boot_within: Duration::from_secs(10), tries: 5, connections: 16 };
         let (api, started) = (Api::pooled(&address(1)).with_token(ADMIN_TOKEN), Instant::now());
         let mut statuses = BTreeMap::new();
         // On any other answer a kubelet whose Node exists would stop heartbeating.
-        let restart = |_| api.register(&node("restarted", "1.34")).assert_refused(409, "already exists");
+        let restart = |_| api.register(&node("restarted", NEW)).assert_refused(409, "already exists");
         meanwhile(Duration::from_millis(200), restart, || {
-            statuses = storm.run(&api, |n| Provisioner::Karpenter.registration(&format!("new-{n}"), POOL, "1.34"));
+            statuses = storm.run(&api, |n| Provisioner::Karpenter.registration(&format!("new-{n}"), POOL, NEW));
         });
         assert_eq!(lab.api.items("/api/v1/nodes").len(), 1, "tries by status: {statuses:?}");
         assert_eq!(statuses, BTreeMap::from([(400, 1000 * 5)]));
@@ -34,9 +34,9 @@ fn none_of_a_thousand_machines_that_boot_within_ten_seconds_gets_in() {
 
         // By default the first few of a node group are held, and a crowd at the door must not make them more.
         let guard = restart_with_defaults(&lab, guard);
-        fresh_cloud(&lab, &guard, Provisioner::EksNodeGroup, 10, "1.33");
+        fresh_cloud(&lab, &guard, Provisioner::EksNodeGroup, 10, OLD);
         let storm = Storm { machines: 200, boot_within: Duration::ZERO, tries: 2, ..storm };
-        let statuses = storm.run(&api, |n| Provisioner::EksNodeGroup.registration(&format!("new-{n}"), POOL, "1.34"));
+        let statuses = storm.run(&api, |n| Provisioner::EksNodeGroup.registration(&format!("new-{n}"), POOL, NEW));
         assert_eq!(statuses, BTreeMap::from([(201, 3), (400, 197 * 2)]));
         assert_eq!(lab.api.marked_nodes().len(), 3);
     });
@@ -46,12 +46,12 @@ fn none_of_a_thousand_machines_that_boot_within_ten_seconds_gets_in() {
 fn machines_that_get_in_during_a_short_outage_are_held_and_take_no_pods() {
     isolated(|| {
         let lab = Lab::new();
-        let _apiserver = lab.apiserver(1, "1.33");
-        let _scheduler = lab.scheduler("1.33");
+        let _apiserver = lab.apiserver(1, OLD);
+        let _scheduler = lab.scheduler(OLD);
         let mut guards = lab.two_guards(FLAGS);
-        let mut cloud = fresh_cloud(&lab, &guards[0], Provisioner::Karpenter, 4, "1.33");
+        let mut cloud = fresh_cloud(&lab, &guards[0], Provisioner::Karpenter, 4, OLD);
         let good = cloud.in_service();
-        cloud.set_image(POOL, "1.34");
+        cloud.set_image(POOL, NEW);
         cloud.launch(POOL, 12);
         cloud.step();
         assert_eq!(cloud.waiting().len(), 12);

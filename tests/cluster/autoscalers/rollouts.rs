@@ -19,16 +19,16 @@ fn roll_out(lab: &Lab, guard: &Guard, (provisioner, surge): (Provisioner, usize)
 fn stand_ins_for_rollouts_leave_no_worker_if_nodes_are_tainted_and_stall_by_default() {
     isolated(|| {
         let lab = Lab::new();
-        let mut apiserver = lab.apiserver(1, "1.31");
+        let mut apiserver = lab.apiserver(1, OLD_MINUS_2);
 
         let guard = guard_that_only_taints(&lab);
         for tool in TOOLS {
-            let (cloud, _) = roll_out(&lab, &guard, tool, 31);
+            let (cloud, _) = roll_out(&lab, &guard, tool, number_of(OLD_MINUS_2));
             assert_eq!((cloud.in_service().len(), cloud.outdated().len()), (0, 0), "{tool:?}");
         }
 
         let guard = restart_with_defaults(&lab, guard);
-        for (tool, minor) in TOOLS.into_iter().zip(31..) {
+        for (tool, minor) in TOOLS.into_iter().zip(number_of(OLD_MINUS_2)..) {
             let (mut cloud, replacer) = roll_out(&lab, &guard, tool, minor);
             let counts = (cloud.in_service().len(), lab.api.marked_nodes().len(), cloud.waiting().len());
             assert_eq!(counts, (7, 3, replacer.surge), "in service, held and refused under {tool:?}");

@@ -32,19 +32,19 @@ fn request_certificate(lab: &Lab, name: &str, node: &str, signer: &str, usage: &
 fn explain_tells_an_upgrade_from_a_wrong_image() {
     isolated(|| {
         let lab = Lab::new();
-        let mut old = lab.apiserver(1, "1.33");
+        let mut old = lab.apiserver(1, OLD);
         let mut guard = lab.guard(&["--reject-selector=pool=refused"]);
-        lab.api.register(&at(node("tainted", "1.34"), "192.0.2.61", "i-0aaa")).assert_ok();
-        let refused = at(labelled(node("refused", "1.34"), "pool", "refused"), "192.0.2.62", "i-0bbb");
+        lab.api.register(&at(node("tainted", NEW), "192.0.2.61", "i-0aaa")).assert_ok();
+        let refused = at(labelled(node("refused", NEW), "pool", "refused"), "192.0.2.62", "i-0bbb");
         assert_eq!(lab.api.register(&refused).status, 400);
-        lab.api.register(&labelled(node("exempt", "1.34"), "kube-skew-guard/exempt", "true")).assert_ok();
+        lab.api.register(&labelled(node("exempt", NEW), "kube-skew-guard/exempt", "true")).assert_ok();
 
         until_equal(|| causes(&lab, "refused"), ["refused-with-no-upgrade"]);
         for (machine, cause) in [("tainted", "held-with-no-upgrade"), ("exempt", "outside-but-not-held")] {
             assert_eq!(causes(&lab, machine), [cause]);
         }
         lab.cli("explain I-0BBB")
-            .expect(1, &["refused (kubelet v1.34.0, pool refused, machine i-0bbb)", "wrong image"]);
+            .expect(1, &[&format!("refused (kubelet v{NEW}.0, pool refused, machine i-0bbb)"), "wrong image"]);
 
         // A kubelet would retry, and an apiserver can take longer to start than a refusal counts for.
         let series = lab.api.items("/api/v1/namespaces/default/events?fieldSelector=reason=JoinRefused");
@@ -52,7 +52,7 @@ fn explain_tells_an_upgrade_from_a_wrong_image() {
             let time = json!({ "lastTimestamp": jiff::Timestamp::now() - Duration::from_secs(seconds_ago) });
             lab.api.patch(&format!("/api/v1/namespaces/default/events/{}", name_of(&series[0])), &time).assert_ok();
         };
-        let _new = lab.apiserver(2, "1.34");
+        let _new = lab.apiserver(2, NEW);
         until_equal(|| causes(&lab, "node/tainted"), ["held-during-upgrade"]);
         last_tried(0);
         for (machine, cause) in [("192.0.2.61", "held"), ("aws:///zone/i-0aaa", "held"), ("192.0.2.62", "refused")] {
@@ -60,7 +60,7 @@ fn explain_tells_an_upgrade_from_a_wrong_image() {
         }
 
         guard.kill();
-        old.restart_as("1.34");
+        old.restart_as(NEW);
         until_equal(|| causes(&lab, "tainted"), ["awaiting-release"]);
         last_tried(0);
         assert_eq!(causes(&lab, "refused"), ["refusal-lifted"]);
@@ -73,10 +73,10 @@ fn explain_tells_an_upgrade_from_a_wrong_image() {
 fn explain_says_when_skew_is_not_the_cause_and_what_it_sees_instead() {
     isolated(|| {
         let lab = Lab::new();
-        let _apiserver = lab.apiserver(1, "1.33");
+        let _apiserver = lab.apiserver(1, OLD);
         let join = |name: &str, cidr: u8, change: Value| {
             let cidr = json!({ "spec": { "podCIDR": format!("203.0.113.{cidr}/32") } });
-            lab.api.post("/api/v1/nodes", &with(with(node(name, "1.33"), cidr), change)).assert_ok();
+            lab.api.post("/api/v1/nodes", &with(with(node(name, OLD), cidr), change)).assert_ok();
         };
         let ready = |status: &str| json!({ "status": { "conditions": [{ "type": "Ready", "status": status, "message": "cni \u{1b}[2J missing" }] } });
         let control_plane =
@@ -120,7 +120,7 @@ fn explain_says_when_skew_is_not_the_cause_and_what_it_sees_instead() {
 fn explain_gives_the_true_cause_first() {
     isolated(|| {
         let lab = Lab::new();
-        let _apiserver = lab.apiserver(1, "1.33");
+        let _apiserver = lab.apiserver(1, OLD);
         let _guard = lab.guard(&[]);
         let add = |node: Value| {
             let cidr =
@@ -131,20 +131,21 @@ fn explain_gives_the_true_cause_first() {
             at(labelled(node(name, minor), "node-role.kubernetes.io/control-plane", ""), address, name)
         };
         // Its apiserver advertises 192.0.2.1, on another interface.
-        add(control_plane("cp-1", "1.33", "198.51.100.11"));
-        add(node("worker-7", "1.33"));
-        add(node("worker-17", "1.33"));
+        add(control_plane("cp-1", OLD, "198.51.100.11"));
+        add(node("worker-7", OLD));
+        add(node("worker-17", OLD));
         lab.api.post("/api/v1/nodes", &labelled(node("virtual", "1.19"), "type", "virtual-kubelet")).assert_ok();
         assert_eq!([causes(&lab, "cp-1"), causes(&lab, "virtual")], [[""; 0]; 2]);
 
         // kubeadm gives the second its role only once its apiserver is up.
-        add(control_plane("cp-2", "1.34", "192.0.2.2"));
-        add(at(node("cp-3", "1.34"), "192.0.2.3", "cp-3"));
-        run_static_pod(&lab, "kube-apiserver", "cp-3", "1.34");
+        add(control_plane("cp-2", NEW, "192.0.2.2"));
+        add(at(node("cp-3", NEW), "192.0.2.3", "cp-3"));
+        run_static_pod(&lab, "kube-apiserver", "cp-3", NEW);
         for (name, skew) in [("cp-2", "outside-but-not-held"), ("cp-3", "held-during-upgrade")] {
             assert_eq!(causes(&lab, name), ["no-live-apiserver", skew]);
-            let run =
-                lab.cli(&format!("explain {name} --context lab")).expect(1, &["wait --version 1.34 --context lab"]);
+            let run = lab
+                .cli(&format!("explain {name} --context lab"))
+                .expect(1, &[&format!("wait --version {NEW} --context lab")]);
             assert!(!run.stdout.contains("image"), "{run:?}");
         }
 
@@ -153,12 +154,13 @@ fn explain_gives_the_true_cause_first() {
 
         request_certificate(&lab, "csr-1", "worker-8", "kube-apiserver-client-kubelet", "client auth");
         assert_eq!(causes(&lab, "worker-8"), ["no-registration", "pending-csr"]);
-        run_static_pod(&lab, "kube-controller-manager", "cp-1", "1.34");
+        run_static_pod(&lab, "kube-controller-manager", "cp-1", NEW);
         assert_eq!(causes(&lab, "worker-8"), ["component-outside", "no-registration", "pending-csr"]);
         assert_eq!(lab.cli("explain worker-8 -o json").json()["skewIsTheCause"], true);
-        lab.cli("explain worker-7 --strict").expect(1, &["--strict fails on", "kube-controller-manager 1.34"]);
+        lab.cli("explain worker-7 --strict")
+            .expect(1, &["--strict fails on", &format!("kube-controller-manager {NEW}")]);
         lab.cli("explain worker-7")
-            .expect(0, &["note: kube-controller-manager 1.34 (pod kube-controller-manager-cp-1"]);
+            .expect(0, &[&format!("note: kube-controller-manager {NEW} (pod kube-controller-manager-cp-1")]);
     });
 }
 
@@ -166,17 +168,17 @@ fn explain_gives_the_true_cause_first() {
 fn explain_says_whether_a_pod_is_pending_because_of_the_guard() {
     isolated(|| {
         let lab = Lab::new();
-        let _apiserver = lab.apiserver(1, "1.33");
+        let _apiserver = lab.apiserver(1, OLD);
         let _guard = lab.guard(&["--reject-selector=pool=refused"]);
         // With no controller-manager, nothing else removes the taint that every new Node gets.
         for (name, pool) in [("good-1", "good"), ("good-2", "good"), ("early", "early")] {
-            lab.api.register(&labelled(node(name, "1.33"), "pool", pool)).assert_ok();
+            lab.api.register(&labelled(node(name, OLD), "pool", pool)).assert_ok();
             lab.api.patch(&node_path(name), &json!({ "spec": { "taints": null } })).assert_ok();
         }
         lab.api.post(PODS, &preset_on("early", pod("stranded"))).assert_ok();
         lab.api.post(PODS, &preset_on("good-1", pod("running"))).assert_ok();
         lab.api.patch(&format!("{PODS}/running/status"), &json!({ "status": { "phase": "Running" } })).assert_ok();
-        lab.api.change_kubelet("early", "1.34");
+        lab.api.change_kubelet("early", NEW);
         lab.api.wait_until_held("early");
         let create =
             |name: &str, spec: Value| lab.api.post(PODS, &with(pod(name), json!({ "spec": spec }))).assert_ok();
@@ -191,10 +193,10 @@ fn explain_says_whether_a_pod_is_pending_because_of_the_guard() {
 
         create("unseen", json!({}));
         assert_eq!(verdict("unseen"), ("not-scheduled-yet".into(), json!(false)));
-        run_static_pod(&lab, "kube-scheduler", "good-1", "1.34");
+        run_static_pod(&lab, "kube-scheduler", "good-1", NEW);
         assert_eq!(verdict("unseen"), ("component-outside".into(), json!(false)));
 
-        let _scheduler = lab.scheduler("1.33");
+        let _scheduler = lab.scheduler(OLD);
         let huge = json!([{ "name": "main", "image": "none", "resources": { "requests": { "cpu": "65" } } }]);
         create("huge", json!({ "containers": huge }));
         create("gated", json!({ "schedulingGates": [{ "name": "example.com/quota" }] }));
@@ -207,7 +209,7 @@ fn explain_says_whether_a_pod_is_pending_because_of_the_guard() {
             });
         }
         assert_eq!(verdict("huge"), ("unschedulable".into(), json!(false)));
-        assert_eq!(lab.api.register(&labelled(node("new", "1.34"), "pool", "refused")).status, 400);
+        assert_eq!(lab.api.register(&labelled(node("new", NEW), "pool", "refused")).status, 400);
         until_equal(|| verdict("refused"), ("waiting-for-refused-machines".into(), Value::Null));
         for (name, cause, because_of_guard) in [
             ("early", "waiting-for-held-nodes", true),
@@ -239,10 +241,10 @@ fn explain_says_whether_a_pod_is_pending_because_of_the_guard() {
 fn explain_reads_the_audit_record_names_risks_and_says_when_a_release_will_come() {
     isolated(|| {
         let lab = Lab::new();
-        let mut apiserver = lab.apiserver(1, "1.33");
+        let mut apiserver = lab.apiserver(1, OLD);
         let mut guard = lab.guard(&["--mode=audit"]);
-        lab.api.join_fleet(2, "1.33");
-        lab.api.register(&at(node("brief", "1.34"), "192.0.2.61", "i-0aaa")).assert_ok();
+        lab.api.join_fleet(2, OLD);
+        lab.api.register(&at(node("brief", NEW), "192.0.2.61", "i-0aaa")).assert_ok();
         until("it has been recorded", || !lab.events("brief", "SkewAudited").is_empty());
         lab.cli("explain brief").expect(1, &["the guard is in audit mode", "would have been held at join"]);
         lab.api.delete(&node_path("brief")).assert_ok();
@@ -252,10 +254,10 @@ fn explain_reads_the_audit_record_names_risks_and_says_when_a_release_will_come(
         let guard = lab.replica(1, &["--taint-prefix=example.com", "--grace=100s"]);
         lab.wait_until_called(&guard);
         until_equal(|| lab.published_view()["policy"]["taintPrefix"].take(), "example.com");
-        let in_group = |name| labelled(node(name, "1.34"), "eks.amazonaws.com/nodegroup", "web");
+        let in_group = |name| labelled(node(name, NEW), "eks.amazonaws.com/nodegroup", "web");
         lab.api.register(&in_group("held")).assert_ok();
         assert_eq!(lab.api.register(&in_group("past-limit")).status, 400);
-        assert_eq!(lab.api.register(&labelled(node("karpenters", "1.34"), "karpenter.sh/nodepool", "gpu")).status, 400);
+        assert_eq!(lab.api.register(&labelled(node("karpenters", NEW), "karpenter.sh/nodepool", "gpu")).status, 400);
         until_equal(|| causes(&lab, "past-limit"), ["refused-with-no-upgrade", "join-hold-limit"]);
         until_equal(|| causes(&lab, "karpenters"), ["refused-with-no-upgrade"]);
         lab.cli("explain karpenters --context lab").expect(
@@ -265,7 +267,7 @@ fn explain_reads_the_audit_record_names_risks_and_says_when_a_release_will_come(
         lab.cli("explain held")
             .expect(1, &["Put the node group web back", "does not know the taint prefix example.com"]);
 
-        apiserver.restart_as("1.34");
+        apiserver.restart_as(NEW);
         let page = eventually("explain sees the upgrade", || {
             Some(lab.cli("explain held").stdout).filter(|page| page.contains("has just been replaced"))
         });

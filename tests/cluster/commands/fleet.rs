@@ -17,9 +17,9 @@ const HEALTHY: usize = 3;
 fn a_fleet_is_asked_side_by_side_and_gives_one_row_each_and_the_worst_status() {
     isolated(|| {
         let lab = Lab::new();
-        let _apiserver = lab.apiserver(1, "1.33");
-        lab.api.join_fleet(1, "1.33");
-        lab.api.register(&labelled(node("laggard", "1.30"), "pool", "gpu")).assert_ok();
+        let _apiserver = lab.apiserver(1, OLD);
+        lab.api.join_fleet(1, OLD);
+        lab.api.register(&labelled(node("laggard", OLD_MINUS_3), "pool", "gpu")).assert_ok();
         let _hangs = TcpListener::bind("127.0.0.1:7000").unwrap();
 
         // Each of these plugins waits until all have started, so one after the other they would fail.
@@ -61,17 +61,27 @@ fn a_fleet_is_asked_side_by_side_and_gives_one_row_each_and_the_worst_status() {
             assert!(row.starts_with(start), "{row}");
         }
         for (n, row) in (1..).zip(&rows[4..]) {
-            assert_eq!(*row, format!("prod-{n} {real} ok 1.33 1.30-1.33 (2) none 1.34 blocked gpu: 1 kubelet on 1.30"));
+            assert_eq!(
+                *row,
+                format!(
+                    "prod-{n} {real} ok {OLD} {OLD_MINUS_3}-{OLD} (2) none {NEW} blocked gpu: 1 kubelet on {OLD_MINUS_3}"
+                )
+            );
         }
 
         let mut few_files = Command::new("sh");
         few_files.args(["-c", "ulimit -Sn 12 && exec \"$0\" status --context prod-1 --context prod-2"]).arg(binary());
         Run::of(few_files.env("KUBECONFIG", &fleet)).expect(0, &["prod-1", "prod-2"]);
-        cli_as(&fleet, "check --context prod-1 --context prod-2").expect(1, &["1.34 blocked"]);
+        cli_as(&fleet, "check --context prod-1 --context prod-2").expect(1, &[&format!("{NEW} blocked")]);
         let results = cli_as(&fleet, "check --context prod-2 --context dead -n guard -o json").expect(2, &[]).json();
         assert_eq!(results[0]["cluster"], json!({ "context": "dead", "server": "https://127.0.0.1:1" }));
         assert!(results[0]["error"].is_string() && results[0].get("safe").is_none(), "{results}");
         assert_eq!(results[1], cli_as(&fleet, "check --context prod-2 -n guard -o json").expect(1, &[]).json());
-        assert!(results[1]["steps"][1].as_str().unwrap().ends_with("wait --version 1.34 --context prod-2 -n guard`"));
+        assert!(
+            results[1]["steps"][1]
+                .as_str()
+                .unwrap()
+                .ends_with(&format!("wait --version {NEW} --context prod-2 -n guard`"))
+        );
     });
 }

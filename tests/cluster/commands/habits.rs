@@ -12,8 +12,8 @@ use crate::{
 fn the_commands_keep_kubectls_habits_and_the_reader_role_is_enough_for_them() {
     isolated(|| {
         let lab = Lab::new();
-        let _apiserver = lab.apiserver(1, "1.33");
-        lab.api.join_fleet(2, "1.33");
+        let _apiserver = lab.apiserver(1, OLD);
+        lab.api.join_fleet(2, OLD);
         lab.install();
         lab.kubectl(&["create", "clusterrolebinding", "ann", "--clusterrole=kube-skew-guard-reader", "--user=ann"]);
         until("the role is in force", || lab.cli("check --as ann").code == Some(0));
@@ -33,15 +33,17 @@ fn the_commands_keep_kubectls_habits_and_the_reader_role_is_enough_for_them() {
             let printed: Vec<String> = watch.log().split("===").map(without_times).collect();
             printed.windows(2).all(|pair| pair[0] != pair[1])
         });
-        lab.api.register(&labelled(node("early", "1.34"), "team", "b")).assert_ok();
+        lab.api.register(&labelled(node("early", NEW), "team", "b")).assert_ok();
         until("the watch shows the hold", || watch.log().contains("2 ok, 1 held"));
 
-        lab.cli("status -l team=b -o wide").expect(1, &["Nodes:    1 held\n", "PROVIDER ID", "v1.34.0"]);
+        lab.cli("status -l team=b -o wide").expect(1, &["Nodes:    1 held\n", "PROVIDER ID", &format!("v{NEW}.0")]);
         lab.cli("status -l team!=b")
             .expect(0, &["Nodes:    2 ok\n", &format!("Cluster: lab (https://{BALANCER}:6443)")]);
         lab.cli("status -l team=c").expect(2, &["no node matches team=c"]);
-        let yaml: Value = serde_saphyr::from_str(&lab.cli("check --to 1.35 -o yaml").expect(1, &[]).stdout).unwrap();
-        assert_eq!(yaml, lab.cli("check --to 1.35 -o json").json());
+        let yaml: Value =
+            serde_saphyr::from_str(&lab.cli(&format!("check --to {NEW_PLUS_1} -o yaml")).expect(1, &[]).stdout)
+                .unwrap();
+        assert_eq!(yaml, lab.cli(&format!("check --to {NEW_PLUS_1} -o json")).json());
 
         for command in [&["status"][..], &["status", "--watch"]] {
             let (reader, writer) = std::io::pipe().unwrap();
@@ -62,7 +64,7 @@ fn reads_everything_as_a_reader(lab: &Lab, status_code: i32) {
     for (command, code) in [
         ("status --strict", status_code),
         ("check --strict", 0),
-        ("wait --version 1.33 --kubelets 1.33 --released --strict --grace 1s", 0),
+        (&format!("wait --version {OLD} --kubelets {OLD} --released --strict --grace 1s"), 0),
         ("explain good-1", 0),
     ] {
         let result = lab.cli(&format!("{command} --as ann -o json")).expect(code, &[]).json();
@@ -91,6 +93,6 @@ fn completes_and_suggests_under_either_name(lab: &Lab) {
     }
     assert_eq!(run(tool("bin/kubectl"), &["__complete", "skew", "explain", "--context", "other", "go"]), ":4\n");
 
-    let plan = run(tool("bin/kubectl"), &["skew", "check", "--to", "1.35", "--context", "lab"]);
-    assert!(plan.contains("`kubectl skew wait --version 1.34 --context lab`"), "{plan}");
+    let plan = run(tool("bin/kubectl"), &["skew", "check", "--to", NEW_PLUS_1, "--context", "lab"]);
+    assert!(plan.contains(&format!("`kubectl skew wait --version {NEW} --context lab`")), "{plan}");
 }

@@ -4,18 +4,18 @@ use crate::prelude::*;
 fn a_pause_reaches_every_replica_survives_a_restart_and_ends_by_resume_or_by_itself() {
     isolated(|| {
         let lab = Lab::new();
-        let _apiserver = lab.apiserver(1, "1.33");
+        let _apiserver = lab.apiserver(1, OLD);
         lab.cli("pause --for 1h -n default").expect(1, &["no guard has run in namespace default"]);
         lab.cli("resume").expect(0, &["nothing to resume"]);
         let mut guards = lab.two_guards(&[]);
-        lab.api.join_fleet(2, "1.33");
-        assert_eq!(marks(&lab.api.join("early", "1.34")), 3);
+        lab.api.join_fleet(2, OLD);
+        assert_eq!(marks(&lab.api.join("early", NEW)), 3);
 
         let paused = lab.cli("pause --for 2h --reason capacity -o json").expect(0, &["paused until"]).json();
         assert_eq!(paused["pausedUntil"], lab.cli("status -o json").json()["pausedUntil"]);
         for guard in &guards {
             guard.wait_for_metric("paused", 1);
-            assert_eq!(guard.review("/nodes", &node("later", "1.34"))["patch"], Value::Null);
+            assert_eq!(guard.review("/nodes", &node("later", NEW))["patch"], Value::Null);
         }
         lab.api.wait_until_released("early");
         lab.cli("status").expect(1, &["(capacity)", "1 audited"]);
@@ -51,11 +51,11 @@ fn a_pause_reaches_every_replica_survives_a_restart_and_ends_by_resume_or_by_its
 fn pause_and_resume_report_what_happened() {
     isolated(|| {
         let lab = Lab::new();
-        let _apiserver = lab.apiserver(1, "1.33");
+        let _apiserver = lab.apiserver(1, OLD);
         let _guard = lab.guard(&["--mode=taint"]);
-        lab.api.join_fleet(2, "1.33");
+        lab.api.join_fleet(2, OLD);
         for name in ["early-1", "early-2", "early-3"] {
-            assert_eq!(marks(&lab.api.join(name, "1.34")), 3);
+            assert_eq!(marks(&lab.api.join(name, NEW)), 3);
         }
 
         let webhooks = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";

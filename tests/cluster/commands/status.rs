@@ -14,20 +14,20 @@ fn pairs(rows: &Value, first: &str, second: &str) -> Value {
 fn status_sees_the_same_cluster_with_and_without_a_guard() {
     isolated(|| {
         let lab = Lab::new();
-        let _apiservers = [lab.apiserver(1, "1.32"), lab.apiserver(2, "1.34")];
-        lab.api.join_fleet(1, "1.32");
+        let _apiservers = [lab.apiserver(1, OLD_MINUS_1), lab.apiserver(2, NEW)];
+        lab.api.join_fleet(1, OLD_MINUS_1);
         lab.cli("status").expect(0, &["by asking each apiserver", "not installed", "more than one minor apart"]);
-        lab.api.join("early", "1.34");
-        run_component(&lab, "manager", "example.com/kube-controller-manager:v1.34.3");
-        run_component(&lab, "proxy", "example.com/kube-proxy:v1.32.3");
+        lab.api.join("early", NEW);
+        run_component(&lab, "manager", &format!("example.com/kube-controller-manager:{NEW_RELEASE}"));
+        run_component(&lab, "proxy", &format!("example.com/kube-proxy:v{OLD_MINUS_1}.3"));
 
         let expect = |source: &str, standing: &str| {
             let status = lab.cli("status -o json").expect(1, &[]).json();
             assert_eq!((&status["source"], &status["unproven"]), (&json!(source), &json!(false)));
-            assert_eq!(status["window"], json!({ "min": "1.31", "max": "1.32" }));
+            assert_eq!(status["window"], json!({ "min": OLD_MINUS_2, "max": OLD_MINUS_1 }));
             assert_eq!(
                 pairs(&status["apiservers"], "address", "version"),
-                json!([[address(1), "v1.32.3"], [address(2), "v1.34.3"]])
+                json!([[address(1), release_of(OLD_MINUS_1)], [address(2), NEW_RELEASE]])
             );
             assert_eq!(pairs(&status["nodes"], "name", "standing"), json!([["early", standing], ["good-1", "ok"]]));
             assert_eq!(
@@ -40,8 +40,10 @@ fn status_sees_the_same_cluster_with_and_without_a_guard() {
         lab.api.wait_until_held("early");
         until("the canary is published", || lab.cli("status").stdout.contains("the apiserver reaches the webhook"));
         expect("published", "held");
-        lab.cli("status")
-            .expect(1, &["1 ok, 1 held", "kubelet v1.34.0 is newer than", "(pod manager, not scheduled) is newer"]);
+        lab.cli("status").expect(
+            1,
+            &["1 ok, 1 held", &format!("kubelet v{NEW}.0 is newer than"), "(pod manager, not scheduled) is newer"],
+        );
 
         guard.kill();
         until_equal(|| lab.cli("status -o json").json()["source"].take(), "probed");
@@ -56,28 +58,31 @@ fn status_sees_the_same_cluster_with_and_without_a_guard() {
 fn status_keeps_audit_modes_record_follows_an_upgrade_in_place_and_fails_with_the_canary() {
     isolated(|| {
         let lab = Lab::new();
-        let mut apiserver = lab.apiserver(1, "1.33");
-        lab.api.join_fleet(2, "1.33");
+        let mut apiserver = lab.apiserver(1, OLD);
+        lab.api.join_fleet(2, OLD);
         let mut auditing = lab.guard(&["--mode", "audit"]);
-        lab.api.join("passing", "1.34");
+        lab.api.join("passing", NEW);
         lab.api.delete(&node_path("passing")).assert_ok();
         until("the record is there", || lab.cli("status").stdout.contains("it would have been held at join"));
         let record = lab.cli("status -o json").expect(0, &[]).json();
-        assert_eq!(pairs(&record["auditedMachines"], "name", "kubeletVersion"), json!([["passing", "v1.34.0"]]));
+        assert_eq!(
+            pairs(&record["auditedMachines"], "name", "kubeletVersion"),
+            json!([["passing", format!("v{NEW}.0")]])
+        );
         assert_eq!(record["joinHolds"], Value::Null);
         auditing.stop();
 
         // Long enough for the old version to be still counted when the apiserver is back, on a slow machine too.
         let guard = lab.replica(1, &["--grace", "1h", "--taint-prefix", "example.com"]);
         lab.wait_until_called(&guard);
-        lab.api.join("early", "1.34");
+        lab.api.join("early", NEW);
         until_equal(|| lab.cli("status -o json").json()["joinHolds"].take(), json!({ "used": 1, "limit": 1 }));
         lab.cli("status").expect(1, &["1 held at join; the limit is 1", "does not know the taint prefix example.com"]);
 
-        apiserver.restart_as("1.34");
-        let states = json!([["v1.33.4", "no longer seen, and still counted"], ["v1.34.3", "answering"]]);
+        apiserver.restart_as(NEW);
+        let states = json!([[OLD_RELEASE, "no longer seen, and still counted"], [NEW_RELEASE, "answering"]]);
         until_equal(|| pairs(&lab.cli("status -o json").json()["apiservers"], "version", "state"), states);
-        lab.cli("status").expect(1, &["kube-apiserver v1.33.4, which has just been replaced"]);
+        lab.cli("status").expect(1, &[&format!("kube-apiserver {OLD_RELEASE}, which has just been replaced")]);
 
         lab.api.delete(&node_path("early")).assert_ok();
         until_equal(|| lab.cli("status").code, Some(0));
@@ -94,11 +99,12 @@ fn from_a_laptop_it_samples_and_with_few_rights_it_says_what_it_could_not_see() 
     isolated(|| {
         let lab = Lab::balanced_by("random(1)");
         let unreachable = |number| format!("--advertise-address=192.0.2.2{number}");
-        let _apiservers = [(1, "1.34"), (2, "1.33")].map(|(n, minor)| lab.apiserver_with(n, minor, &[&unreachable(n)]));
-        lab.api.join_fleet(1, "1.33");
-        until("the balancer has both", || lab.api.read("/version")["minor"] == "33");
-        lab.cli("status").expect(0, &["by sampling", "kubelets 1.31 to 1.33", "unproven: 2 apiservers"]);
-        lab.cli("check --to 1.35").expect(1, &["unfinished", "by sampling"]);
+        let _apiservers = [(1, NEW), (2, OLD)].map(|(n, minor)| lab.apiserver_with(n, minor, &[&unreachable(n)]));
+        lab.api.join_fleet(1, OLD);
+        until("the balancer has both", || lab.api.read("/version")["minor"] == number_of(OLD).to_string().as_str());
+        lab.cli("status")
+            .expect(0, &["by sampling", &format!("kubelets {OLD_MINUS_2} to {OLD}"), "unproven: 2 apiservers"]);
+        lab.cli(&format!("check --to {NEW_PLUS_1}")).expect(1, &["unfinished", "by sampling"]);
         lab.cli("explain good-1").expect(0, &["Nothing is wrong", "by sampling"]);
         lab.cli(&format!("status --apiserver {}", address(1)))
             .expect(2, &["cannot tell: the apiserver at 192.0.2.21:6443 has never answered"]);
@@ -111,12 +117,12 @@ fn from_a_laptop_it_samples_and_with_few_rights_it_says_what_it_could_not_see() 
         until_equal(|| cli_as(&nodes_only, "status").code, Some(0));
         cli_as(&nodes_only, "status").expect(0, &unseen);
         cli_as(&nodes_only, "status --strict").expect(1, &["- could not see refused joins"]);
-        cli_as(&nodes_only, "check --to 1.34").expect(0, &["could not see the other components"]);
+        cli_as(&nodes_only, &format!("check --to {NEW}")).expect(0, &["could not see the other components"]);
         cli_as(&nodes_only, "explain good-1").expect(0, &["could not see certificate requests"]);
         cli_as(&nodes_only, "pause --for 1h").expect_one_error_line("cannot get resource \"configmaps\"");
         cli_as(&nodes_only, "uninstall").expect_one_error_line("cannot delete");
         let no_nodes = reader_of(&lab, "no-nodes", "pods");
-        for command in ["status", "check --to 1.34", "explain good-1", "wait --released --grace 1s"] {
+        for command in ["status", &format!("check --to {NEW}"), "explain good-1", "wait --released --grace 1s"] {
             cli_as(&no_nodes, command).expect_one_error_line("cannot list resource \"nodes\"");
         }
         let stranger = lab::kubeconfig("stranger", &format!("{BALANCER}:6443"), json!({ "token": "wrong" }));
@@ -129,37 +135,44 @@ fn a_standby_apiserver_that_no_request_reaches_counts_by_its_pod() {
     isolated(|| {
         let lab = Lab::balanced_by("first");
         let unreachable = |number| format!("--advertise-address=192.0.2.2{number}");
-        let _apiservers = [(1, "1.34"), (2, "1.33")].map(|(n, minor)| lab.apiserver_with(n, minor, &[&unreachable(n)]));
-        let wait = |flags: &str| lab.cli(&format!("wait --version 1.34 --grace 1s {flags}"));
+        let _apiservers = [(1, NEW), (2, OLD)].map(|(n, minor)| lab.apiserver_with(n, minor, &[&unreachable(n)]));
+        let wait = |flags: &str| lab.cli(&format!("wait --version {NEW} --grace 1s {flags}"));
         for name in ["cp1", "cp3"] {
-            lab.api.register(&node(name, "1.33")).assert_ok();
+            lab.api.register(&node(name, OLD)).assert_ok();
         }
         // Nothing tells the standby's version yet, and that is said.
-        lab.cli("check --to 1.35").expect(0, &["by sampling", "unproven: 2 apiservers"]);
+        lab.cli(&format!("check --to {NEW_PLUS_1}")).expect(0, &["by sampling", "unproven: 2 apiservers"]);
 
-        run_on(&lab, "cp1", "kube-apiserver", "example.com/kube-apiserver:v1.34.3");
-        let standby = run_on(&lab, "cp3", "kube-apiserver", "example.com/kube-apiserver:v1.33.4");
-        let no = lab.cli("check --to 1.35").expect(1, &["The upgrade from 1.33 to 1.34 is unfinished"]);
+        run_on(&lab, "cp1", "kube-apiserver", &format!("example.com/kube-apiserver:{NEW_RELEASE}"));
+        let standby = run_on(&lab, "cp3", "kube-apiserver", &format!("example.com/kube-apiserver:{OLD_RELEASE}"));
+        let no = lab
+            .cli(&format!("check --to {NEW_PLUS_1}"))
+            .expect(1, &[&format!("The upgrade from {OLD} to {NEW} is unfinished")]);
         assert!(!no.stdout.contains("unproven"), "{}", no.stdout);
         lab.cli("status --strict")
-            .expect(0, &["kubelets 1.31 to 1.33", "pod/kube-apiserver-cp3", "running, by its pod"]);
-        let mut gate = lab.cli_in_background("gate", "wait --version 1.34 --grace 1s --strict");
-        super::wait::keeps_waiting(&mut gate, GRACE, "replace kube-apiserver v1.33.4 at pod/kube-apiserver-cp3");
+            .expect(0, &[&format!("kubelets {OLD_MINUS_2} to {OLD}"), "pod/kube-apiserver-cp3", "running, by its pod"]);
+        let mut gate = lab.cli_in_background("gate", &format!("wait --version {NEW} --grace 1s --strict"));
+        super::wait::keeps_waiting(
+            &mut gate,
+            GRACE,
+            &format!("replace kube-apiserver {OLD_RELEASE} at pod/kube-apiserver-cp3"),
+        );
 
         // A dead Node's pod proves nothing, so the Lease is unaccounted for again.
         stop_heartbeats(&lab, "cp3");
         super::wait::keeps_waiting(&mut gate, GRACE, "waiting for --strict to be satisfied: unproven");
         wait("--timeout 1m").expect(0, &["unproven"]);
-        let upgraded =
-            json!([{ "op": "replace", "path": "/spec/containers/0/image", "value": "kube-apiserver:v1.34.3" }]);
+        let image = format!("kube-apiserver:{NEW_RELEASE}");
+        let upgraded = json!([{ "op": "replace", "path": "/spec/containers/0/image", "value": image }]);
         lab.api.patch(&standby, &upgraded).assert_ok();
         lab.api.report("cp3", json!({ "conditions": [{ "type": "Ready", "status": "True" }] })).assert_ok();
         assert!(gate.wait().success());
 
         let never_answered = "the apiserver at 127.0.0.1:1 has never answered";
-        lab.cli("check --to 1.35 --apiserver 127.0.0.1:1").expect_one_error_line(never_answered);
+        lab.cli(&format!("check --to {NEW_PLUS_1} --apiserver 127.0.0.1:1")).expect_one_error_line(never_answered);
         lab.cli("status --apiserver 127.0.0.1:1").expect(2, &[never_answered]);
-        let mut gate = lab.cli_in_background("named", "wait --version 1.34 --grace 1s --apiserver 127.0.0.1:1");
+        let mut gate =
+            lab.cli_in_background("named", &format!("wait --version {NEW} --grace 1s --apiserver 127.0.0.1:1"));
         super::wait::keeps_waiting(&mut gate, GRACE, never_answered);
     });
 }
@@ -168,7 +181,7 @@ fn a_standby_apiserver_that_no_request_reaches_counts_by_its_pod() {
 fn kubeconfigs_work_as_in_kubectl_and_a_credential_plugin_runs_once() {
     isolated(|| {
         let lab = Lab::new();
-        let _apiserver = lab.apiserver(1, "1.33");
+        let _apiserver = lab.apiserver(1, OLD);
         let version = "client.authentication.k8s.io/v1";
         let credential = json!({ "apiVersion": version, "kind": "ExecCredential", "status": { "token": ADMIN_TOKEN } });
         let plugin = lab::write("plugin", format!("#!/bin/sh\necho ran >>{}/runs\necho '{credential}'\n", lab::ROOT));

@@ -15,28 +15,29 @@ pub fn keeps_waiting(gate: &mut Process, period: Duration, saying: &str) {
 fn wait_rides_out_an_outage_and_does_not_pass_while_an_old_apiserver_drains() {
     isolated(|| {
         let lab = Lab::new();
-        let mut old = lab.apiserver_with(1, "1.33", &[DRAINS_FOR_LONG]);
-        let mut new = lab.apiserver(2, "1.34");
-        let blocker = "waiting for 1.34 to replace kube-apiserver v1.33.4 at 192.0.2.1:6443";
-        lab.cli("wait --version 1.34 --timeout 5s").expect(1, &["timed out after 5s, still", blocker]);
-        let passed = lab.cli("wait --version 1.33 --grace 3s -o json").expect(0, &["runs 1.33 or later"]);
+        let mut old = lab.apiserver_with(1, OLD, &[DRAINS_FOR_LONG]);
+        let mut new = lab.apiserver(2, NEW);
+        let blocker = &format!("waiting for {NEW} to replace kube-apiserver {OLD_RELEASE} at 192.0.2.1:6443");
+        lab.cli(&format!("wait --version {NEW} --timeout 5s")).expect(1, &["timed out after 5s, still", blocker]);
+        let passed =
+            lab.cli(&format!("wait --version {OLD} --grace 3s -o json")).expect(0, &[&format!("runs {OLD} or later")]);
         assert_eq!(passed.json()["done"], true);
 
-        let mut early = lab.cli_in_background("early", "wait --version v1.34 --grace 3s");
+        let mut early = lab.cli_in_background("early", &format!("wait --version v{NEW} --grace 3s"));
         keeps_waiting(&mut early, GRACE * 2, blocker);
         old.terminate();
         let slice = || new.api.get(SLICE).text;
         until("the old one has left the slice", || !slice().contains("192.0.2.1"));
         // This one never learns the old address.
-        let mut late = lab.cli_in_background("late", "wait --version 1.34 --grace 3s");
+        let mut late = lab.cli_in_background("late", &format!("wait --version {NEW} --grace 3s"));
         keeps_waiting(&mut late, GRACE * 2, "waiting for an apiserver that has left the EndpointSlice to stop");
         assert_eq!(early.ended(), None);
 
         old.kill();
         new.kill();
         keeps_waiting(&mut early, GRACE * 2, "waiting: cannot reach");
-        new.restart_as("1.34");
-        old.restart_as("1.34");
+        new.restart_as(NEW);
+        old.restart_as(NEW);
         assert!(early.wait().success() && late.wait().success());
     });
 }
@@ -46,12 +47,11 @@ fn wait_does_not_pass_while_an_old_apiserver_hides_behind_a_random_balancer() {
     isolated(|| {
         let lab = Lab::balanced_by("random(1)");
         let unreachable = |number| format!("--advertise-address=192.0.2.2{number}");
-        let mut apiservers =
-            [(1, "1.33"), (2, "1.34")].map(|(n, minor)| lab.apiserver_with(n, minor, &[&unreachable(n)]));
+        let mut apiservers = [(1, OLD), (2, NEW)].map(|(n, minor)| lab.apiserver_with(n, minor, &[&unreachable(n)]));
         // Long enough that the balancer will not pick the new one for a whole grace by chance.
-        let mut gate = lab.cli_in_background("gate", "wait --grace 15s --version 1.34");
-        keeps_waiting(&mut gate, Duration::from_secs(15) + GRACE, "replace kube-apiserver v1.33.4");
-        apiservers[0].restart_as("1.34");
+        let mut gate = lab.cli_in_background("gate", &format!("wait --grace 15s --version {NEW}"));
+        keeps_waiting(&mut gate, Duration::from_secs(15) + GRACE, &format!("replace kube-apiserver {OLD_RELEASE}"));
+        apiservers[0].restart_as(NEW);
         assert!(gate.wait().success());
         assert!(gate.log().contains("by sampling") && gate.log().contains("unproven"), "{}", gate.log());
     });
@@ -61,36 +61,37 @@ fn wait_does_not_pass_while_an_old_apiserver_hides_behind_a_random_balancer() {
 fn wait_for_the_release_follows_the_guard_and_ignores_dead_nodes() {
     isolated(|| {
         let lab = Lab::new();
-        let mut apiserver = lab.apiserver(1, "1.33");
+        let mut apiserver = lab.apiserver(1, OLD);
         let _guard = lab.guard(&["--reject-selector", "pool=refused"]);
-        lab.api.join("early", "1.34");
-        lab.api.join("dead", "1.35");
+        lab.api.join("early", NEW);
+        lab.api.join("dead", NEW_PLUS_1);
         stop_heartbeats(&lab, "dead");
 
         let mut gate = lab.cli_in_background("gate", "wait --released");
         keeps_waiting(&mut gate, GRACE, "waiting for the release of 1 node: early");
-        apiserver.restart_as("1.34");
+        apiserver.restart_as(NEW);
         assert!(gate.wait().success());
         assert_eq!(lab.api.marked_nodes(), ["dead"]);
-        lab.cli("wait --version 1.34 --released")
+        lab.cli(&format!("wait --version {NEW} --released"))
             .expect(0, &["no live node is held", "as published by the running guard", "heartbeating (dead)"]);
 
-        lab.api.register(&labelled(node("laggard", "1.33"), "pool", "slow")).assert_ok();
-        let mut gate = lab.cli_in_background("roll", "wait --kubelets 1.34");
-        keeps_waiting(&mut gate, GRACE, "waiting for kubelet 1.34 on 1 node: laggard");
-        lab.cli("wait --kubelets 1.34 -l pool!=slow").expect(0, &["every live kubelet runs 1.34 or later"]);
-        let mut mistyped = lab.cli_in_background("mistyped", "wait --kubelets 1.34 -l pool=slwo");
-        lab.api.change_kubelet("laggard", "1.34");
+        lab.api.register(&labelled(node("laggard", OLD), "pool", "slow")).assert_ok();
+        let mut gate = lab.cli_in_background("roll", &format!("wait --kubelets {NEW}"));
+        keeps_waiting(&mut gate, GRACE, &format!("waiting for kubelet {NEW} on 1 node: laggard"));
+        lab.cli(&format!("wait --kubelets {NEW} -l pool!=slow"))
+            .expect(0, &[&format!("every live kubelet runs {NEW} or later")]);
+        let mut mistyped = lab.cli_in_background("mistyped", &format!("wait --kubelets {NEW} -l pool=slwo"));
+        lab.api.change_kubelet("laggard", NEW);
         assert!(gate.wait().success());
         keeps_waiting(&mut mistyped, GRACE, "waiting for a live node that matches pool=slwo");
 
-        let refused = labelled(node("refused", "1.35"), "pool", "refused");
+        let refused = labelled(node("refused", NEW_PLUS_1), "pool", "refused");
         until("wait names the refused machine", || {
             assert_eq!(lab.api.register(&refused).status, 400);
             lab.cli("wait --released").expect(0, &[]).stdout.contains("1 refused machine still to join")
         });
 
-        lab.api.join("too-new", "1.35");
+        lab.api.join("too-new", NEW_PLUS_1);
         lab.cli("pause --for 1h").expect(0, &[]);
         lab.cli("wait --released")
             .expect(0, &["only because the guard is paused: 1 node outside the window (too-new)"]);

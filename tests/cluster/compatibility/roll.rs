@@ -39,14 +39,14 @@ fn a_node_stays_held_through_an_upgrade_and_a_rollback() {
     isolated(|| {
         let (release, this): (PathBuf, PathBuf) = (earlier("BINARY"), binary());
         let lab = Lab::new();
-        let (mut old, new) = (lab.apiserver_with(1, "1.33", &[DRAINS_FOR_LONG]), lab.apiserver(2, "1.34"));
+        let (mut old, new) = (lab.apiserver_with(1, OLD, &[DRAINS_FOR_LONG]), lab.apiserver(2, NEW));
         install(&lab, &release);
         let mut guards = [1, 2].map(|number| replica(&release, number));
-        lab.api.join_fleet(4, "1.33");
+        lab.api.join_fleet(4, OLD);
         until("the apiserver calls the guard", || {
-            marks(&new.api.post("/api/v1/nodes?dryRun=All", &node("probe", "1.34")).json()) == 3
+            marks(&new.api.post("/api/v1/nodes?dryRun=All", &node("probe", NEW)).json()) == 3
         });
-        assert_eq!(taints(&new.api.join("early", "1.34")), [JOIN_TAINT]);
+        assert_eq!(taints(&new.api.join("early", NEW)), [JOIN_TAINT]);
         until("the old apiserver is in the stored view", || !lab.published_address(&address(1)).is_null());
         // From here, the node stays held only if each new replica reads the view that the other build stored.
         hide(&lab, &old);
@@ -60,7 +60,7 @@ fn a_node_stays_held_through_an_upgrade_and_a_rollback() {
                 guards[index].stop();
                 guards[index] = replica(target, number);
                 guards[index].wait_until_in_rotation();
-                assert_eq!(guards[index].metric("window_max_minor"), 33.0);
+                assert_eq!(guards[index].metric("window_max_minor"), f64::from(number_of(OLD)));
                 until("a replica leads and has published", || {
                     let holder = lab.api.read(LEASE)["spec"]["holderIdentity"].take();
                     guards.iter().any(|guard| guard.metric("leader") == 1.0) && lab.published_view()["leader"] == holder
@@ -72,7 +72,7 @@ fn a_node_stays_held_through_an_upgrade_and_a_rollback() {
                 for binary in [&release, &this] {
                     until_equal(|| status(&lab, binary)["refusedJoins"][0]["name"].take(), "refused");
                     let seen = status(&lab, binary);
-                    assert_eq!((&seen["source"], &seen["window"]["max"]), (&json!("published"), &json!("1.33")));
+                    assert_eq!((&seen["source"], &seen["window"]["max"]), (&json!("published"), &json!(OLD)));
                 }
                 assert_eq!(taints(&lab.api.node("early")), [JOIN_TAINT]);
             }
@@ -82,7 +82,7 @@ fn a_node_stays_held_through_an_upgrade_and_a_rollback() {
         assert_eq!((&history.of_all()["early"], secret()), (&vec![true], certificate));
 
         old.kill();
-        old.restart_as("1.34");
+        old.restart_as(NEW);
         lab.api.wait_until_released("early");
     });
 }
@@ -92,9 +92,9 @@ fn a_node_stays_held_through_an_upgrade_and_a_rollback() {
 fn the_earlier_commands_find_the_view_fresh_at_rest_and_share_a_pause() {
     isolated(|| {
         let (release, lab) = (earlier("BINARY"), Lab::new());
-        let _apiserver = lab.apiserver(1, "1.33");
+        let _apiserver = lab.apiserver(1, OLD);
         let guard = lab.guard(&[]);
-        lab.api.join_fleet(2, "1.33");
+        lab.api.join_fleet(2, OLD);
         within(Duration::from_secs(200), "the guard is at rest", || (guard.metric("at_rest") == 1.0).then_some(()));
         // Twice the age at which the commands give a view up.
         throughout(Duration::from_secs(60), "the view is fresh", || status(&lab, &release)["source"] == "published");
@@ -113,7 +113,7 @@ fn the_earlier_commands_find_the_view_fresh_at_rest_and_share_a_pause() {
 fn helm_upgrades_with_the_earlier_values_and_rolls_back() {
     isolated(|| {
         let lab = Lab::new();
-        let _apiserver = lab.apiserver(1, "1.33");
+        let _apiserver = lab.apiserver(1, OLD);
         let helm = |line: &str| lab.helm(&format!("{line} -n kube-skew-guard").split(' ').collect::<Vec<_>>());
         let arguments = || lab.kubectl(&["-n", "kube-skew-guard", "get", "deployments", "-o", "jsonpath={..args}"]);
         let chart = earlier("SOURCE").join("manifests/chart");

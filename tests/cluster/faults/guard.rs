@@ -12,7 +12,7 @@ use crate::{
 
 /// What a cluster needs to go on working, with an early node among those that join.
 fn carry_on(lab: &Lab, round: &str) {
-    assert_eq!(marks(&lab.api.join(round, "1.34")), 0);
+    assert_eq!(marks(&lab.api.join(round, NEW)), 0);
     lab.api
         .report(round, json!({ "conditions": [{ "type": "Ready", "status": "True", "reason": "Heartbeat" }] }))
         .assert_ok();
@@ -25,12 +25,12 @@ fn the_cluster_goes_on_while_the_guard_is_killed_frozen_or_cut_off_and_it_catche
     isolated(|| {
         let lab = Lab::new();
         // The guard's only way to it will be the relay.
-        let _apiserver = lab.apiserver_with(1, "1.33", &["--advertise-address=192.0.2.21"]);
+        let _apiserver = lab.apiserver_with(1, OLD, &["--advertise-address=192.0.2.21"]);
         let relay = balancer::relay("127.0.0.1:7443", &address(1));
         lab.install();
         lab::kubeconfig("guard", "127.0.0.1:7443", json!({ "tokenFile": lab::path("guard.token") }));
         let mut guard = lab.first_replica(&["--silent-limit=5s"]);
-        lab.api.join_fleet(4, "1.33");
+        lab.api.join_fleet(4, OLD);
 
         guard.kill();
         carry_on(&lab, "while-killed");
@@ -56,9 +56,9 @@ fn the_cluster_goes_on_while_the_guard_is_killed_frozen_or_cut_off_and_it_catche
 fn the_canary_shows_a_firewall_and_the_guards_own_pods_start_without_the_guard() {
     isolated(|| {
         let lab = Lab::new();
-        let _apiserver = lab.apiserver(1, "1.33");
+        let _apiserver = lab.apiserver(1, OLD);
         let mut guard = lab.guard(&[]);
-        lab.api.join_fleet(1, "1.33");
+        lab.api.join_fleet(1, OLD);
         guard.wait_for_metric("canary_ok", 1);
 
         let _never_answers = TcpListener::bind("192.0.2.9:8443").unwrap();
@@ -69,7 +69,7 @@ fn the_canary_shows_a_firewall_and_the_guards_own_pods_start_without_the_guard()
         until("status says so", || {
             lab.cli("status").stdout.contains("failing: the apiserver did not reach the webhook")
         });
-        assert_eq!(marks(&lab.api.join("early", "1.34")), 0);
+        assert_eq!(marks(&lab.api.join("early", NEW)), 0);
         lab.api.wait_until_held("early");
 
         guard.kill();
@@ -86,18 +86,18 @@ fn the_canary_shows_a_firewall_and_the_guards_own_pods_start_without_the_guard()
 fn leader_fails_in_mid_release(fail: impl FnOnce(&mut Guard), recover: impl FnOnce(&Guard)) {
     const NODES: usize = 400;
     let lab = Lab::new();
-    let (mut old, new) = (lab.apiserver(1, "1.33"), lab.apiserver(2, "1.34"));
+    let (mut old, new) = (lab.apiserver(1, OLD), lab.apiserver(2, NEW));
     let [mut leader, follower] = lab.two_guards(&[]);
     leader.wait_for_metric("leader", 1);
     lab.fail_closed();
     let history = new.api.record_taints();
     for number in 0..NODES {
-        new.api.join(&format!("early-{number}"), "1.34");
+        new.api.join(&format!("early-{number}"), NEW);
     }
 
     let mut changes = new.api.changes("/api/v1/nodes", "");
     thread::scope(|scope| {
-        scope.spawn(|| old.restart_as("1.34"));
+        scope.spawn(|| old.restart_as(NEW));
         changes.find(|node| marks(node) == 0).unwrap();
         fail(&mut leader);
     });
@@ -130,10 +130,10 @@ fn a_frozen_leaders_release_is_finished_with_no_flap_and_it_wakes_as_a_follower(
 fn a_new_leader_still_counts_an_apiserver_that_drains_outside_the_slice() {
     isolated(|| {
         let lab = Lab::new();
-        let old = lab.apiserver_with(1, "1.33", &[DRAINS_FOR_LONG]);
-        let new = lab.apiserver(2, "1.34");
+        let old = lab.apiserver_with(1, OLD, &[DRAINS_FOR_LONG]);
+        let new = lab.apiserver(2, NEW);
         let mut first = lab.guard(&[]);
-        let held = lab.api.join("early", "1.34");
+        let held = lab.api.join("early", NEW);
         old.terminate();
         until_equal(|| lab.published_address(&address(1))["listed"].clone(), false);
 
@@ -148,6 +148,6 @@ fn a_new_leader_still_counts_an_apiserver_that_drains_outside_the_slice() {
         second.wait_for_metric("leader", 1);
         second.wait_until_settled();
         throughout(GRACE * 2, "it is held", || marks(&held) == 3 && new.api.is_untouched(&held));
-        assert_eq!(second.review("/nodes", &node("later", "1.34"))["auditAnnotations"]["decision"], "held");
+        assert_eq!(second.review("/nodes", &node("later", NEW))["auditAnnotations"]["decision"], "held");
     });
 }
