@@ -1,65 +1,251 @@
-//! What to do about a wrong pool or a risk. No suggested command removes a working node.
+//! What to do about a wrong pool or a risk.
+//!
+//! Advice gets pasted unread, so no suggested command removes a working node, and one that blocks comes with its undo.
 
 use serde::Serialize;
 
-use super::suggest::Suggest;
+use super::{output::Page, suggest::Suggest, survey::ControlPlane};
 use crate::{
+    api::names::GUARD,
     policy::{
-        holds::{JoinHolds, Risk},
+        apiservers::Skew,
+        components::spread,
+        holds::{JoinHolds, Reason, Risk},
         nodes::Provisioner,
+        version::Minor,
     },
-    text::count,
+    stored::marks::HELD_LABEL,
+    text::{age, count, is_dns_subdomain},
 };
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+const NODE_POOL_LABEL: &str = "karpenter.sh/nodepool";
+/// No object's name has capitals, so a command that is pasted with this in it changes nothing.
+const UNKNOWN_NODE_POOL: &str = "NODEPOOL";
+const CLAIMS_WITH_NO_NODE: &str =
+    "go-template={{range .items}}{{if not .status.nodeName}}{{.metadata.name}} {{end}}{{end}}";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Remedy {
     pub text: String,
+    /// To paste into a shell together, in this order.
     pub commands: Vec<String>,
+    /// Second choices and undos, which must not be pasted along with `commands`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub further: Vec<Remedy>,
 }
 
-impl Provisioner {
-    /// How to get capacity back when a pool has the wrong image.
-    pub fn remedy(self, pool: Option<&str>, suggest: &Suggest) -> Remedy {
-        let name = pool.unwrap_or("POOL");
-        let advice = |text: String| Remedy { text, commands: Vec::new() };
-        match self {
-            Self::Karpenter => Remedy {
-                text: format!(
-                    "Karpenter does not fall back to another NodePool by itself. These two commands move it off {name}. \
-                     The second also drains that pool's working nodes; to keep them, delete only the NodeClaims of \
-                     held or refused machines. If you can correct the image, skip the first."
-                ),
-                commands: vec![
-                    suggest.kubectl(&[
-                        "patch",
-                        "nodepool",
-                        name,
-                        "--type=merge",
-                        "-p",
-                        r#"{"spec":{"limits":{"cpu":"0"}}}"#,
-                    ]),
-                    suggest.kubectl(&["delete", "nodeclaims", "-l", &format!("karpenter.sh/nodepool={name}")]),
-                ],
-            },
-            Self::ClusterApi => advice(
-                "In the management cluster, put the MachineDeployment back on its previous version and machine \
-                 template. Cluster API then replaces the held and refused machines."
-                    .to_owned(),
+/// A pool with machines outside the window.
+#[derive(Clone, Copy, Debug)]
+pub struct WrongPool<'a> {
+    pub name: Option<&'a str>,
+    pub provisioner: Option<Provisioner>,
+    /// Why one of its kubelets is outside.
+    pub reason: &'a Reason,
+    /// Some of its Nodes are held.
+    pub held: bool,
+    /// Some of its machines are being refused. With neither, as in audit mode, no pod waits and nothing needs blocking.
+    pub refused: bool,
+}
+
+/// Gives the advice that suits how the control plane stands.
+#[derive(Clone, Copy, Debug)]
+pub struct Adviser<'a> {
+    pub suggest: &'a Suggest,
+    /// The oldest and the newest release that an apiserver serves.
+    serving: Option<(Minor, Minor)>,
+    pool_label: Option<&'a str>,
+}
+
+impl Remedy {
+    pub fn new(text: impl Into<String>) -> Self {
+        Self { text: text.into(), ..Self::default() }
+    }
+
+    pub fn run(mut self, command: String) -> Self {
+        self.commands.push(command);
+        self
+    }
+
+    pub fn then(mut self, mut next: Self) -> Self {
+        let rest = std::mem::take(&mut next.further);
+        self.further.push(next);
+        self.further.extend(rest);
+        self
+    }
+
+    /// Puts a paragraph in front.
+    pub fn after(self, paragraph: &str) -> Self {
+        Self { text: format!("{paragraph}\n{}", self.text), ..self }
+    }
+
+    pub fn show(&self, page: &mut Page) {
+        self.text.lines().for_each(|paragraph| page.indented(2, paragraph));
+        self.commands.iter().for_each(|command| page.indented(4, command));
+        self.further.iter().for_each(|next| next.show(page));
+    }
+}
+
+impl<'a> Adviser<'a> {
+    pub fn new(plane: &'a ControlPlane, suggest: &'a Suggest) -> Self {
+        Self { suggest, serving: spread(&plane.serving_now()), pool_label: plane.policy.pool_label.as_deref() }
+    }
+
+    /// The release that the control plane is on its way up to.
+    pub fn upgrading_to(&self) -> Option<Minor> {
+        self.serving.filter(|(oldest, newest)| oldest != newest).map(|(_, newest)| newest)
+    }
+
+    /// The kubelet version that suits every apiserver.
+    pub fn right_version(&self, reason: &Reason) -> Minor {
+        self.serving.map_or(reason.blocker.version.serves, |(oldest, _)| oldest)
+    }
+
+    pub fn for_pool(&self, pool: WrongPool<'_>) -> Remedy {
+        let Reason { skew, needed, lapses_within, .. } = *pool.reason;
+        if let Some(within) = lapses_within {
+            return Remedy::new(format!(
+                "Nothing to do: this ends by itself within {}, unless that version answers again.",
+                age(within)
+            ));
+        }
+        let relief = match pool.provisioner {
+            _ if !pool.held && !pool.refused => None,
+            Some(Provisioner::Karpenter) => Some(self.block_node_pool(pool.name, pool.held)),
+            _ => Some(cap_the_group()),
+        };
+        let correct = correct_the_image(pool, self.right_version(pool.reason));
+        let cure = match skew {
+            Skew::TooNew if self.upgrading_to() >= Some(needed) => {
+                return relief.into_iter().fold(self.finish_the_upgrade(needed), Remedy::then);
+            }
+            Skew::TooNew => format!(
+                "No apiserver runs {needed}, so the pool probably has the wrong image. {correct} {}",
+                self.or_upgrade_to(needed)
             ),
-            Self::Eks => advice(format!(
-                "Put the node group {name} back on its previous AMI or launch template version, then terminate its \
-                 held and refused instances."
-            )),
-            Self::Gke | Self::Aks => advice(format!(
-                "Stop or roll back the upgrade of the {} node pool {name}, and upgrade the control plane first.",
-                self.name()
-            )),
-            Self::Kops => advice(format!(
-                "Roll the control plane first (kops reconcile cluster keeps that order), or put the instance group \
-                 {name} back on the control plane's version and terminate its held and refused instances."
-            )),
+            Skew::TooOld => correct,
+        };
+        match relief {
+            Some(relief) => relief.after(&cure),
+            None => Remedy::new(cure),
         }
     }
+
+    pub fn for_risk(&self, risk: &Risk) -> Remedy {
+        let remedy = match risk {
+            Risk::CustomTaintPrefix(_) => {
+                return Remedy::new(
+                    "Remove --taint-prefix (the chart value taintPrefix), unless no autoscaler runs here.",
+                );
+            }
+            Risk::KarpenterInitialized(_, pool) => self.block_node_pool(pool.as_deref(), true),
+            Risk::HoldsPastLimit(_) => {
+                let columns = "custom-columns=NODE:.metadata.name,TAINTS:.spec.taints[*].value";
+                Remedy::new(
+                    "To avoid or end a halt, correct the pool's image, then terminate the machines that were held at \
+                     join and run no pods. The image alone does not end it. Those held at join show `join` here:",
+                )
+                .run(self.suggest.kubectl(&["get", "nodes", "-l", HELD_LABEL, "-o", columns]))
+            }
+        };
+        match self.upgrading_to() {
+            Some(target) => self.finish_the_upgrade(target).then(remedy),
+            None => remedy,
+        }
+    }
+
+    /// By way of `check`, since the step may skip a minor or leave other pools too old.
+    pub fn or_upgrade_to(&self, target: Minor) -> String {
+        let check = self.suggest.own(&["check", "--to", &target.to_string()]);
+        format!("If the control plane is meant to follow instead, `{check}` gives the steps.")
+    }
+
+    pub fn finish_the_upgrade(&self, target: Minor) -> Remedy {
+        Remedy::new(format!(
+            "Finish the upgrade: this ends by itself once every apiserver runs {target}. To follow that:"
+        ))
+        .run(self.suggest.own(&["wait", "--version", &target.to_string()]))
+    }
+
+    /// A GitOps tool puts `limits.cpu` back, but leaves `limits.pods` alone unless it sets that too.
+    fn block_node_pool(&self, pool: Option<&str>, has_held_nodes: bool) -> Remedy {
+        // A name from another label may be that of a NodePool in good order.
+        let is_karpenters_name = self.pool_label.is_none_or(|label| label == NODE_POOL_LABEL);
+        let known = pool.filter(|name| is_karpenters_name && is_dns_subdomain(name));
+        let name = known.unwrap_or(UNKNOWN_NODE_POOL);
+        let selector = format!("{NODE_POOL_LABEL}={name}");
+        let kubectl = |arguments: &[&str]| self.suggest.kubectl(arguments);
+        let set_limit = |pods: &str| {
+            let patch = format!(r#"{{"spec":{{"limits":{{"pods":{pods}}}}}}}"#);
+            kubectl(&["patch", "nodepool", name, "--field-manager", GUARD, "--type", "merge", "-p", &patch])
+        };
+
+        let mut text = format!(
+            "If pods cannot wait, block the NodePool: Karpenter does not try another by itself. These show the limits \
+             of {name} (note any on pods), stop its launches, and delete its machines that have no Node."
+        );
+        if known.is_none() {
+            text += &format!(
+                " Write its name in place of {name}; `{}` shows it.",
+                kubectl(&["get", "nodeclaims", "-o", "wide"])
+            );
+        }
+        let mut remedy = Remedy::new(text)
+            .run(kubectl(&["get", "nodepool", name, "-o", "custom-columns=LIMITS:.spec.limits"]))
+            .run(set_limit(r#""0""#))
+            .run(format!(
+                "{} | xargs -r {}",
+                kubectl(&["get", "nodeclaims", "-l", &selector, "-o", CLAIMS_WITH_NO_NODE]),
+                kubectl(&["delete", "nodeclaims"])
+            ));
+        if has_held_nodes {
+            let text = "A held machine has a Node, so it stays. If it runs no pods, delete its NodeClaim by name:";
+            remedy = remedy.then(Remedy::new(text).run(kubectl(&["get", "nodeclaims", "-l", &selector])));
+        }
+        let undo = "The block outlasts an upgrade and a corrected image, and drift goes on moving working nodes to \
+                    other pools. Only this lifts it; if you noted a limit on pods, write that in place of null:";
+        remedy.then(Remedy::new(undo).run(set_limit("null")))
+    }
+}
+
+fn correct_the_image(pool: WrongPool<'_>, right: Minor) -> String {
+    let the = |noun: &str| format!("the {noun}{}", pool.name.map(|name| format!(" {name}")).unwrap_or_default());
+    let correct = match pool.provisioner {
+        Some(Provisioner::Karpenter) => {
+            return format!("Give its node class an image with kubelet {right}; Karpenter then replaces the machines.");
+        }
+        Some(Provisioner::ClusterApi) => {
+            return format!(
+                "In the management cluster, give its MachineDeployment the version and machine template for {right}; \
+                 Cluster API then replaces the machines."
+            );
+        }
+        Some(cloud @ (Provisioner::Gke | Provisioner::Aks)) => {
+            return format!(
+                "Have {} put {} on {right}, stopping any upgrade to a later one.",
+                cloud.name(),
+                the("node pool")
+            );
+        }
+        Some(Provisioner::Eks) => format!("Give {} an AMI or launch template with kubelet {right}.", the("node group")),
+        Some(Provisioner::Kops) => format!("Put {} on {right}.", the("instance group")),
+        None => format!("Give the pool an image with kubelet {right}."),
+    };
+    let refused = if pool.refused { " Then terminate its refused machines." } else { "" };
+    let registered = if pool.held || !pool.refused {
+        " Replace its nodes that are outside one at a time, draining each first."
+    } else {
+        ""
+    };
+    format!("{correct}{refused}{registered}")
+}
+
+/// A group that is only made smaller chooses which machines go, and may choose the working ones, as they are oldest.
+fn cap_the_group() -> Remedy {
+    Remedy::new(
+        "If pods cannot wait and cluster-autoscaler scales this pool, cap it, as the autoscaler may never try another. \
+         In each of its node groups, terminate the stuck machines by id, lowering the size with each, and set the \
+         maximum to the number that work. Note the old maximum, to put it back afterwards.",
+    )
 }
 
 impl Risk {
@@ -81,20 +267,45 @@ impl Risk {
             ),
         }
     }
+}
 
-    pub fn remedy(&self, suggest: &Suggest) -> Remedy {
-        match self {
-            Self::HoldsPastLimit(_) => Remedy {
-                text: "Finish the control-plane upgrade, or correct the pool's image and remove the held machines: \
-                       correcting the image alone does not end a halt. This lists the held nodes."
-                    .to_owned(),
-                commands: vec![suggest.kubectl(&["get", "nodes", "-l", "kube-skew-guard/held"])],
-            },
-            Self::KarpenterInitialized(_, pool) => Provisioner::Karpenter.remedy(pool.as_deref(), suggest),
-            Self::CustomTaintPrefix(_) => Remedy {
-                text: "Remove --taint-prefix (the chart value taintPrefix), unless no autoscaler runs here.".to_owned(),
-                commands: Vec::new(),
-            },
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{cli::survey::fixtures::control_plane, policy::fixtures::worker};
+
+    /// For a Karpenter pool with kubelets of 1.34.
+    fn advice(plane: &ControlPlane, name: Option<&str>, refused: bool) -> Remedy {
+        let reason = &plane.skew_of(&worker(34)).unwrap();
+        let pool = WrongPool { name, provisioner: Some(Provisioner::Karpenter), reason, held: false, refused };
+        Adviser::new(plane, &Suggest::default()).for_pool(pool)
+    }
+
+    #[test]
+    fn a_block_comes_after_wait_during_an_upgrade_and_not_at_all_when_nothing_is_enforced() {
+        let (steady, upgrading) = (control_plane(&[33]), control_plane(&[33, 34]));
+        let (block, during) = (advice(&steady, Some("gpu"), true), advice(&upgrading, Some("gpu"), true));
+        assert!(block.commands[1].contains(r#"{"pods":"0"}"#) && block.further[0].commands[0].contains("null"));
+        assert_eq!(during.commands, ["kube-skew-guard wait --version 1.34"]);
+        assert_eq!((&during.further[0].commands, &during.further[1]), (&block.commands, &block.further[0]));
+        for plane in [steady, upgrading] {
+            assert!(!format!("{:?}", advice(&plane, Some("gpu"), false)).contains("kubectl"));
+        }
+    }
+
+    #[test]
+    fn no_node_pool_is_blocked_by_a_name_that_may_not_be_its_own() {
+        for (label, name, expected) in [
+            (None, Some("gpu"), "gpu"),
+            (Some(NODE_POOL_LABEL), Some("gpu"), "gpu"),
+            (Some("team"), Some("gpu"), UNKNOWN_NODE_POOL),
+            (None, Some("--all"), UNKNOWN_NODE_POOL),
+            (None, None, UNKNOWN_NODE_POOL),
+        ] {
+            let mut plane = control_plane(&[33]);
+            plane.policy.pool_label = label.map(str::to_owned);
+            let block = &advice(&plane, name, true).commands[1];
+            assert!(block.starts_with(&format!("kubectl patch nodepool {expected} ")), "{block}");
         }
     }
 }

@@ -13,7 +13,7 @@ pub fn silence(node: &Node) -> Option<Finding> {
         Finding::new(
             Cause::StoppedHeartbeating,
             "Its machine has stopped heartbeating.",
-            "Check that the machine and its kubelet are running. If the machine is gone, delete the Node.",
+            "Check that the machine and its kubelet are running. Delete the Node only if the machine is gone for good: its pods are then started elsewhere.",
         )
     })
 }

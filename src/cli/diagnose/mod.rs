@@ -5,9 +5,13 @@ mod own_apiserver;
 pub mod pod;
 mod skew;
 
-use serde::Serialize;
+use serde::{Serialize, Serializer, ser::SerializeMap};
 
-use super::suggest::Suggest;
+use super::{
+    remedy::{Adviser, Remedy},
+    suggest::Suggest,
+    survey::GuardState,
+};
 use crate::policy::{
     apiservers::{Apiserver, View},
     components::{ComponentKind, Judged},
@@ -25,6 +29,8 @@ pub struct ClusterFacts<'a> {
     pub enforcement: Enforcement,
     /// The components' pods that are outside the policy.
     pub components: &'a [Judged<'a>],
+    pub guard: GuardState,
+    pub adviser: Adviser<'a>,
     pub suggest: &'a Suggest,
 }
 
@@ -103,10 +109,16 @@ pub enum Cause {
 pub struct Finding {
     pub cause: Cause,
     pub what: String,
-    pub remedy: String,
-    /// To paste into a shell, in this order.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub commands: Vec<String>,
+    #[serde(flatten, serialize_with = "as_fields")]
+    pub remedy: Remedy,
+}
+
+fn as_fields<S: Serializer>(Remedy { text, commands, further }: &Remedy, serializer: S) -> Result<S::Ok, S::Error> {
+    let mut fields = serializer.serialize_map(None)?;
+    fields.serialize_entry("remedy", text)?;
+    fields.serialize_entry("commands", commands)?;
+    fields.serialize_entry("further", further)?;
+    fields.end()
 }
 
 impl Cause {
@@ -131,12 +143,15 @@ impl Cause {
 
 impl Finding {
     fn new(cause: Cause, what: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self { cause, what: what.into(), remedy: remedy.into(), commands: Vec::new() }
+        Self::with(cause, what, Remedy::new(remedy))
     }
 
-    fn run(mut self, command: String) -> Self {
-        self.commands.push(command);
-        self
+    fn with(cause: Cause, what: impl Into<String>, remedy: Remedy) -> Self {
+        Self { cause, what: what.into(), remedy }
+    }
+
+    fn run(self, command: String) -> Self {
+        Self { remedy: self.remedy.run(command), ..self }
     }
 }
 

@@ -52,8 +52,8 @@ pub fn diagnose(namespace: &str, name: &str, state: &PodState, around: ClusterFa
             Finding::new(
                 Cause::OnSkewedNode,
                 format!("It has not started ({waiting}) on {node}, whose {reason}."),
-                "The guard evicts nothing. Once the node is held or cordoned, delete the pod so that it is made \
-                 again elsewhere. About the node:",
+                "The guard evicts nothing. If a controller will make the pod again, delete it once the node is held \
+                 or cordoned. About the node:",
             )
             .run(around.suggest.own(&["explain", node])),
         ],

@@ -2,16 +2,20 @@
 
 use super::{Cause, ClusterFacts, Finding, OwnApiserver, Refused, Registered};
 use crate::{
+    cli::{
+        remedy::{Adviser, Remedy, WrongPool},
+        survey::GuardState,
+    },
     policy::{
         apiservers::Skew,
-        components::{Breach, Compliance, ComponentKind, spread, upgrade_in_progress},
+        components::{Breach, Compliance, ComponentKind, upgrade_in_progress},
         holds::{Enforcement, Reason, Standing, awaited_taint},
         nodes::{HoldKind, Node, Role},
     },
-    text::age,
 };
 
 const DURING: &str = "during a control-plane upgrade";
+const DRAIN: &str = "Drain it when other nodes have room for its pods";
 const WITHOUT: &str = "with no upgrade under way";
 
 /// A machine outside the window.
@@ -19,8 +23,8 @@ struct Outside<'a> {
     machine: &'a Node,
     reason: &'a Reason,
     own: &'a OwnApiserver,
-    /// What happens once the skew is gone.
-    ending: &'static str,
+    held: bool,
+    refused: bool,
 }
 
 pub fn of_node(registered: &Registered<'_>, around: ClusterFacts<'_>) -> Vec<Finding> {
@@ -35,7 +39,7 @@ pub fn of_node(registered: &Registered<'_>, around: ClusterFacts<'_>) -> Vec<Fin
                 }
                 None => (Cause::HeldWithNoUpgrade, WITHOUT),
             };
-            let outside = Outside { machine: node, reason, own, ending: "it is released by itself" };
+            let outside = Outside { machine: node, reason, own, held: true, refused: false };
             outside.finding(cause, format!("Held {when}: {reason}."), around)
         }
         (Some(reason), standing) => {
@@ -51,7 +55,7 @@ pub fn of_node(registered: &Registered<'_>, around: ClusterFacts<'_>) -> Vec<Fin
                 (_, Enforcement::On) => "the guard is in audit mode",
             };
             let what = format!("Its {reason}. It is not held, because {why}; new pods on it may fail.");
-            Outside { machine: node, reason, own, ending: "the skew ends" }.finding(
+            Outside { machine: node, reason, own, held: false, refused: false }.finding(
                 Cause::OutsideButNotHeld,
                 what,
                 around,
@@ -61,12 +65,12 @@ pub fn of_node(registered: &Registered<'_>, around: ClusterFacts<'_>) -> Vec<Fin
         (None, _) => return Vec::new(),
     };
     let missing_taint = awaited_taint(node, decision).map(|_| {
-        Finding::new(
-            Cause::AwaitingTaint,
-            "It is not tainted yet, so pods may still land on it.",
-            "If that lasts, read the guard's log for why it cannot write to Nodes, and cordon the node:",
-        )
-        .run(around.suggest.kubectl(&["cordon", &node.name]))
+        let cordon =
+            Remedy::new("If that lasts, read the guard's log for why it cannot write to Nodes, and cordon the node:");
+        let undo = Remedy::new("The guard never uncordons. Once the node is tainted, or its version is allowed:");
+        let kubectl = |verb| around.suggest.kubectl(&[verb, &node.name]);
+        let remedy = cordon.run(kubectl("cordon")).then(undo.run(kubectl("uncordon")));
+        Finding::with(Cause::AwaitingTaint, "It is not tainted yet, so pods may still land on it.", remedy)
     });
     [finding].into_iter().chain(missing_taint).collect()
 }
@@ -76,12 +80,17 @@ fn awaiting_release(registered: &Registered<'_>, around: ClusterFacts<'_>) -> Fi
         Some(_) => "Held, though no skew is in sight now.",
         None => "Held, and its kubelet reports no readable version.",
     };
-    let remedy = format!(
-        "A running guard releases it once it knows its version and has seen every apiserver for long enough. \
-         With no guard, `{}` removes the marks. To see which:",
-        around.suggest.own(&["uninstall"])
-    );
-    Finding::new(Cause::AwaitingRelease, what, remedy).run(around.suggest.own(&["status"]))
+    let (remedy, command) = match around.guard {
+        GuardState::NotInstalled => {
+            ("No guard is installed to release it. This takes the marks that one left off every Node:", "uninstall")
+        }
+        _ => (
+            "A running guard releases it once it knows its version and has seen every apiserver for long enough. \
+             To see how the guard stands:",
+            "status",
+        ),
+    };
+    Finding::new(Cause::AwaitingRelease, what, remedy).run(around.suggest.own(&[command]))
 }
 
 pub fn of_refused(
@@ -108,7 +117,7 @@ pub fn of_refused(
         None if upgrade_in_progress(around.apiservers) => (Cause::RefusedDuringUpgrade, DURING),
         None => (Cause::RefusedWithNoUpgrade, WITHOUT),
     };
-    let outside = Outside { machine, reason, own: &OwnApiserver::NotExpected, ending: "it joins by itself" };
+    let outside = Outside { machine, reason, own: &OwnApiserver::NotExpected, held: false, refused: true };
     let limit = past_limit.map(|used| {
         Finding::new(
             Cause::JoinHoldLimit,
@@ -129,47 +138,31 @@ pub fn of_audited(record: &str) -> Finding {
 }
 
 impl Outside<'_> {
-    /// Adds the remedy.
     fn finding(&self, cause: Cause, what: String, around: ClusterFacts<'_>) -> Finding {
-        let Self { machine, reason, own, ending } = self;
-        let needed = reason.needed;
-        let newest = spread(around.apiservers).map_or(needed, |(_, newest)| newest);
-        let finding = |remedy: String| Finding::new(cause, &what, remedy);
-        let finish = |first: &str| {
-            finding(format!("{first}: {ending} once every apiserver runs {needed}. To follow that:"))
-                .run(around.suggest.own(&["wait", "--version", &needed.to_string()]))
-        };
-        if let Some(within) = reason.lapses_within {
-            return finding(format!(
-                "Nothing to do: {ending} within {}, unless that version answers again.",
-                age(within)
-            ));
-        }
+        Finding::with(cause, what, self.remedy(around.adviser))
+    }
+
+    /// A kubelet that has been in service has pods to mind, and need not have come from its pool's image.
+    fn remedy(&self, adviser: Adviser<'_>) -> Remedy {
+        let Self { machine, reason, own, held, refused } = *self;
+        let (needed, right) = (reason.needed, adviser.right_version(reason));
+        let pool = WrongPool { name: machine.pool.as_deref(), provisioner: machine.provisioner, reason, held, refused };
+        let has_served = own.is_expected() || machine.marks.kind() == Some(HoldKind::Running);
         match (reason.skew, own) {
-            (Skew::TooOld, _) => {
-                finding(format!("Upgrade its kubelet to {needed} or later, or replace the machine from a newer image."))
-            }
+            _ if reason.lapses_within.is_some() => adviser.for_pool(pool),
             (Skew::TooNew, OwnApiserver::Missing { .. }) => {
-                finish("Get its apiserver running, then finish the upgrade")
+                adviser.finish_the_upgrade(needed).after("Get its apiserver running first.")
             }
-            (Skew::TooNew, _) if needed <= newest => finish("Finish the upgrade"),
-            (Skew::TooNew, _) if own.is_expected() || machine.marks.kind() == Some(HoldKind::Running) => {
-                finding(format!(
-                    "No apiserver runs {needed}, so its kubelet was upgraded first or the control plane has gone back. \
-                 Upgrade the control plane to {needed}, or put the kubelet back on {newest}."
-                ))
-            }
-            (Skew::TooNew, _) => {
-                let wrong_image = format!("No apiserver runs {needed}, so its pool probably has the wrong image.");
-                let Some(provisioner) = machine.provisioner else {
-                    return finding(format!(
-                        "{wrong_image} Put the pool back on {newest} and replace the machine, or upgrade the control plane."
-                    ));
-                };
-                let remedy = provisioner.remedy(machine.pool.as_deref(), around.suggest);
-                let either = format!("Either upgrade the control plane, or get the pool back on {newest}.");
-                Finding { commands: remedy.commands, ..finding(format!("{wrong_image} {either} {}", remedy.text)) }
-            }
+            _ if !has_served => adviser.for_pool(pool),
+            (Skew::TooOld, _) => Remedy::new(format!(
+                "{DRAIN}, then upgrade its kubelet to {needed} or later, or replace the machine from a newer image."
+            )),
+            (Skew::TooNew, _) if adviser.upgrading_to() >= Some(needed) => adviser.finish_the_upgrade(needed),
+            (Skew::TooNew, _) => Remedy::new(format!(
+                "No apiserver runs {needed}, so its kubelet was upgraded first or the control plane has gone back. \
+                 {DRAIN}, then put its kubelet back on {right}. {}",
+                adviser.or_upgrade_to(needed)
+            )),
         }
     }
 }

@@ -257,20 +257,14 @@ fn explain_reads_the_audit_record_names_risks_and_says_when_a_release_will_come(
         let in_group = |name| labelled(node(name, NEW), "eks.amazonaws.com/nodegroup", "web");
         lab.api.register(&in_group("held")).assert_ok();
         assert_eq!(lab.api.register(&in_group("past-limit")).status, 400);
-        assert_eq!(lab.api.register(&labelled(node("karpenters", NEW), "karpenter.sh/nodepool", "gpu")).status, 400);
         until_equal(|| causes(&lab, "past-limit"), ["refused-with-no-upgrade", "join-hold-limit"]);
-        until_equal(|| causes(&lab, "karpenters"), ["refused-with-no-upgrade"]);
-        lab.cli("explain karpenters --context lab").expect(
-            1,
-            &["kubectl patch nodepool gpu", "kubectl delete nodeclaims", "karpenter.sh/nodepool=gpu", " --context lab"],
-        );
         lab.cli("explain held")
-            .expect(1, &["Put the node group web back", "does not know the taint prefix example.com"]);
+            .expect(1, &["Give the node group web an AMI", "does not know the taint prefix example.com"]);
 
         apiserver.restart_as(NEW);
         let page = eventually("explain sees the upgrade", || {
             Some(lab.cli("explain held").stdout).filter(|page| page.contains("has just been replaced"))
         });
-        assert!(page.contains("released by itself within 100s") && !page.contains("Finish the upgrade"), "{page}");
+        assert!(page.contains("ends by itself within 100s") && !page.contains("Finish the upgrade"), "{page}");
     });
 }

@@ -1,5 +1,6 @@
 //! The admin's commands, with and without a guard.
 
+mod advice;
 mod check;
 mod explain;
 mod fleet;

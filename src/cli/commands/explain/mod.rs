@@ -15,6 +15,7 @@ use crate::{
         cluster::PoolFlags,
         diagnose::{ClusterFacts, Finding},
         output::{BAD, Cell, Format, Page},
+        remedy::Adviser,
         suggest::Suggest,
         survey::Survey,
     },
@@ -100,6 +101,8 @@ fn diagnose_in(
         apiservers: &survey.plane.serving_now(),
         enforcement: survey.plane.snapshot([]).context().enforcement,
         components: &components,
+        guard: survey.plane.guard_state,
+        adviser: Adviser::new(&survey.plane, suggest),
         suggest,
     })
 }
@@ -114,8 +117,7 @@ fn show_findings(page: &mut Page, findings: &[Finding]) {
     for finding in findings {
         page.gap();
         page.line(Cell::styled(BAD, &finding.what));
-        page.indented(2, &finding.remedy);
-        finding.commands.iter().for_each(|command| page.indented(4, command));
+        finding.remedy.show(page);
     }
 }
 

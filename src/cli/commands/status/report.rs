@@ -11,7 +11,7 @@ use crate::{
         caveats::{Caveats, Strict},
         commands::check::NextStep,
         fleet::{Summarized, Summary},
-        remedy::Remedy,
+        remedy::{Adviser, Remedy},
         suggest::Suggest,
         survey::{ControlPlane, GuardState, Source, Survey},
     },
@@ -152,7 +152,11 @@ impl StatusReport {
         refusals.retain(|refusal| survey.is_still_refused(refusal));
         let limits_joins =
             plane.guard.is_some() && [Some(plane.policy.mode), plane.policy.too_old_mode].contains(&Some(Mode::Auto));
-        let risk_row = |risk: &Risk| RiskRow { kind: risk.kind(), what: risk.what(), remedy: risk.remedy(suggest) };
+        let risk_row = |risk: &Risk| RiskRow {
+            kind: risk.kind(),
+            what: risk.what(),
+            remedy: Adviser::new(plane, suggest).for_risk(risk),
+        };
         let mut status = Self {
             problems: Vec::new(),
             source: plane.source,

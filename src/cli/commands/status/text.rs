@@ -219,8 +219,7 @@ fn risks(page: &mut Page, report: &StatusReport) {
     for risk in &report.risks {
         page.gap();
         page.line(Cell::styled(BAD, format!("Risk: {}", risk.what)));
-        page.indented(2, &risk.remedy.text);
-        risk.remedy.commands.iter().for_each(|command| page.indented(4, command));
+        risk.remedy.show(page);
     }
 }
 

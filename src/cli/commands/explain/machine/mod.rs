@@ -16,8 +16,7 @@ use crate::{
         caveats::{Caveats, Strict},
         diagnose::{ApiserverSigns, Evidence, Finding, OwnApiserver, Refused, Registered, diagnose, skew_is_the_cause},
         output::{BOLD, Cell, Format, GOOD, Page, WARN},
-        remedy::Remedy,
-        suggest::Suggest,
+        remedy::{Adviser, Remedy},
         survey::{ControlPlane, Source, Survey, inventory},
     },
     policy::{
@@ -147,7 +146,9 @@ async fn gather(cluster: &Cluster, wanted: &str, survey: &mut Survey, strict: St
         audited: audited.cloned(),
         skew_is_the_cause: skew_is_the_cause(&findings),
         findings,
-        risks: node.map(|node| risks_of(node, refused, snapshot.risks(), &cluster.suggest)).unwrap_or_default(),
+        risks: node
+            .map(|node| risks_of(node, refused, snapshot.risks(), Adviser::new(&survey.plane, &cluster.suggest)))
+            .unwrap_or_default(),
         similar_names,
         stranded_pods,
         source: survey.plane.source,
@@ -156,14 +157,14 @@ async fn gather(cluster: &Cluster, wanted: &str, survey: &mut Survey, strict: St
     })
 }
 
-fn risks_of(node: &Node, refused: Option<Refused<'_>>, risks: Vec<Risk>, suggest: &Suggest) -> Vec<NamedRisk> {
+fn risks_of(node: &Node, refused: Option<Refused<'_>>, risks: Vec<Risk>, adviser: Adviser<'_>) -> Vec<NamedRisk> {
     let met_the_limit = refused.is_some_and(|refused| refused.still_trying && refused.past_limit.is_some());
     let concerns_it = |risk: &Risk| risk.concerns(node) || (met_the_limit && matches!(risk, Risk::HoldsPastLimit(_)));
     let for_its_pool = |risk: Risk| match risk {
         Risk::KarpenterInitialized(nodes, _) => Risk::KarpenterInitialized(nodes, node.pool.clone()),
         risk => risk,
     };
-    let named = |risk: Risk| NamedRisk { kind: risk.kind(), what: risk.what(), remedy: risk.remedy(suggest) };
+    let named = |risk: Risk| NamedRisk { kind: risk.kind(), what: risk.what(), remedy: adviser.for_risk(&risk) };
     risks.into_iter().filter(concerns_it).map(for_its_pool).map(named).collect()
 }
 
@@ -210,14 +211,16 @@ fn headline(report: &Explanation, plane: &ControlPlane) -> Option<Cell> {
 }
 
 fn show_risks(page: &mut Page, report: &Explanation) {
-    for NamedRisk { what, remedy: Remedy { text, commands }, .. } in &report.risks {
+    for NamedRisk { what, remedy, .. } in &report.risks {
         page.gap();
         page.line(Cell::styled(WARN, format!("Risk: {what}")));
-        if report.findings.iter().any(|finding| finding.remedy.contains(text)) {
+        let is_given = |finding: &Finding| {
+            (&finding.remedy.commands, &finding.remedy.further) == (&remedy.commands, &remedy.further)
+        };
+        if !remedy.commands.is_empty() && report.findings.iter().any(is_given) {
             page.indented(2, "The remedy is the one above.");
         } else {
-            page.indented(2, text);
-            commands.iter().for_each(|command| page.indented(4, command));
+            remedy.show(page);
         }
     }
 }
@@ -229,7 +232,7 @@ fn show_pods(page: &mut Page, pods: &[StrandedPod], limit: usize) {
     page.gap();
     let stuck = pods.iter().filter(|pod| !pod.running).count();
     page.line(format!(
-        "{} on it, {stuck} not running. The guard evicts nothing: delete a pod to have it made again elsewhere.",
+        "{} on it, {stuck} not running. The guard evicts nothing. Leave those that run; delete one that is stuck only if a controller will make it again.",
         count(pods.len(), "pod")
     ));
     let rows = pods.iter().take(limit).map(|pod| [&pod.namespace, &pod.name, &pod.status].map(Cell::from));

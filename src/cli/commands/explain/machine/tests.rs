@@ -5,7 +5,10 @@ use serde_json::json;
 use super::*;
 use crate::{
     api::scripted::Scripted,
-    cli::survey::fixtures::{control_plane, refusal, survey},
+    cli::{
+        suggest::Suggest,
+        survey::fixtures::{control_plane, refusal, survey},
+    },
     policy::{
         apiservers::{Address, Apiserver, Fading, View, Window},
         fixtures::{marked, server, worker},
