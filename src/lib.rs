@@ -1,10 +1,12 @@
 //! The inside of the `kube-skew-guard` binary. Its interface is the command line; this is no library API.
 //!
-//! Imports point down this list: `cli`, `serve`, `feed`, `index`, `stored`, `api`, `policy`, `text`.
+//! Imports point down this list: `cli`, `serve`, `feed`, `index`, `stored`, `api`, `policy`, and the helpers
+//! `failure` and `text`.
 
 mod api;
 #[doc(hidden)]
 pub mod cli;
+mod failure;
 mod feed;
 mod index;
 #[cfg(test)]

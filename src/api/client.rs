@@ -10,9 +10,10 @@ use kube::{Config, Resource, api::WatchEvent};
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
-    Error,
+    Error, clock,
     counters::Counters,
     exchange::{Exchange, Limits},
+    follow::Doubts,
     names,
     names::GUARD,
     proxy::Proxies,
@@ -87,6 +88,11 @@ impl Client {
         Ok(Self { for_command, request_timeout, direct, ..Self::over(self.transport.unpooled(address)?) })
     }
 
+    /// The same server, over connections that no other client waits for or drops.
+    pub fn with_own_pool(&self) -> Self {
+        Self { transport: Arc::new(self.transport.with_own_pool()), ..self.clone() }
+    }
+
     pub fn within(&self, deadline: Duration) -> Self {
         Self { deadline, ..self.clone() }
     }
@@ -111,6 +117,15 @@ impl Client {
 
     pub fn counters(&self) -> &Counters {
         &self.transport.cluster.counters
+    }
+
+    /// The time by the apiservers' clock.
+    pub fn now(&self) -> Timestamp {
+        self.transport.cluster.clock.now()
+    }
+
+    pub fn doubts(&self) -> &Doubts {
+        &self.transport.cluster.doubts
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Error> {
@@ -237,8 +252,7 @@ impl Reply {
 
     /// The time by the server's clock.
     pub fn date(&self) -> Option<Timestamp> {
-        let date = self.headers.get(header::DATE)?.to_str().ok()?;
-        jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(date).ok()
+        clock::date(&self.headers)
     }
 }
 

@@ -4,6 +4,10 @@ use prometheus::{IntCounter, IntCounterVec, Opts, Registry};
 
 use super::Error;
 
+const VERBS: [&str; 7] = ["get", "list", "watch", "create", "update", "patch", "delete"];
+const RESULTS: [&str; 9] =
+    ["ok", "denied", "not_found", "conflict", "throttled", "refused", "timeout", "unreachable", "error"];
+
 pub struct Counters {
     requests: IntCounterVec,
     relists: IntCounterVec,
@@ -14,8 +18,15 @@ impl Counters {
         let counter = |name: &str, help: &str, labels: &[&str]| IntCounterVec::new(Opts::new(name, help), labels);
         let requests = "Requests to the apiservers. The result is ok, denied, not_found, conflict, throttled, refused, \
                         timeout, unreachable or error.";
+        let requests = counter("api_requests_total", requests, &["verb", "result"])?;
+        // `rate()` misses the first burst of a series that does not start at 0.
+        for verb in VERBS {
+            for result in RESULTS {
+                requests.with_label_values(&[verb, result]);
+            }
+        }
         Ok(Self {
-            requests: counter("api_requests_total", requests, &["verb", "result"])?,
+            requests,
             relists: counter("relists_total", "Lists made again because a watch could not go on.", &["resource"])?,
         })
     }

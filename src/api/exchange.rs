@@ -58,27 +58,36 @@ impl<'a> Exchange<'a> {
         if !self.limits.for_command || self.verb == "watch" {
             request.headers_mut().insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         }
-        let (credentials, mut replaced) = (&self.transport.cluster.credentials, false);
+        let (credentials, mut tried_again) = (&self.transport.cluster.credentials, false);
         loop {
             let used = self.in_time(credentials.current()).await??;
             let response = self.in_time(self.transport.send(request.clone(), &used)).await??;
             if response.status().is_success() {
                 return Ok(response);
             }
-            let pause = self.pause_asked_for(&response);
+            let (status, pause) = (response.status(), self.pause_asked_for(&response));
             let refusal = self.refusal(response).await?;
+            // An apiserver that has been taken out of service may go on answering so on its open connections.
+            if self.transport.is_pooled() && (status == StatusCode::UNAUTHORIZED || status.is_server_error()) {
+                self.transport.drop_connections();
+            }
             if let Some(pause) = pause {
                 sleep(pause).await;
-            } else if refusal.is(StatusCode::UNAUTHORIZED)
-                && !replaced
-                && self.in_time(credentials.replace(&used)).await??
+            } else if status == StatusCode::UNAUTHORIZED
+                && !tried_again
+                && (self.in_time(credentials.replace(&used)).await?? || self.is_on_old_connections())
             {
-                replaced = true;
+                tried_again = true;
             } else {
                 return Err(refusal);
             }
             self.transport.cluster.counters.count_request(self.verb, Some(&refusal));
         }
+    }
+
+    /// A command's connections are never old.
+    fn is_on_old_connections(&self) -> bool {
+        self.transport.is_pooled() && !self.limits.for_command
     }
 
     /// A 429's `Retry-After`, if there is time for it.
@@ -124,7 +133,11 @@ impl<'a> Exchange<'a> {
     }
 
     fn counted<T>(&self, result: Result<T, Error>) -> Result<T, Error> {
-        self.transport.cluster.counters.count_request(self.verb, result.as_ref().err());
+        let error = result.as_ref().err();
+        if let Some(error) = error {
+            tracing::debug!(verb = self.verb, server = self.transport.server(), %error, "a request failed");
+        }
+        self.transport.cluster.counters.count_request(self.verb, error);
         result
     }
 }
@@ -176,6 +189,27 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
+    async fn connections_to_an_apiserver_that_was_taken_out_of_service_are_given_up() {
+        for (code, first_try) in [(401, Some(1)), (500, None)] {
+            let server = Scripted::new();
+            let client = server.client();
+            server.on("/version", move |seen| if seen.pool == 0 { Answer::status(code) } else { Answer::json(1) });
+            assert_eq!(client.get::<u8>("/version").await.ok(), first_try);
+            assert_eq!(client.get::<u8>("/version").await.ok(), Some(1));
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_time_is_the_apiservers_whichever_client_heard_it() {
+        let server = Scripted::new();
+        let client = server.client();
+        server.always("/version", Answer::status(403).header("date", "Thu, 01 Jan 2026 12:00:00 GMT"));
+        _ = client.unpooled().unwrap().fetch("/version").await;
+        sleep(SECOND * 60).await;
+        assert_eq!(client.now().to_string(), "2026-01-01T12:01:00Z");
+    }
+
+    #[tokio::test(start_paused = true)]
     async fn the_daemon_declines_compression() {
         let server = Scripted::new();
         server.client().unpooled().unwrap().stream("/api/v1/nodes", |_| Ok(())).await.unwrap();
@@ -198,6 +232,8 @@ mod tests {
         _ = client.replace("/api/v1/nodes/a", &node).await;
         let scrape = prometheus::TextEncoder::new().encode_to_string(&registry.gather()).unwrap();
         let series: Vec<_> = scrape.lines().filter_map(|line| line.strip_prefix("api_requests_total")).collect();
+        assert_eq!(series.len(), 7 * 9, "rate() misses the first burst of a series that does not start at 0");
+        let series: Vec<_> = series.into_iter().filter(|line| !line.ends_with(" 0")).collect();
         let expected = [
             ("conflict", "create"),
             ("not_found", "get"),

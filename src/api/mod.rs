@@ -2,6 +2,7 @@
 
 pub mod capped;
 mod client;
+mod clock;
 mod counters;
 mod credentials;
 mod error;

@@ -8,8 +8,10 @@ use parking_lot::Mutex;
 
 use super::{
     Error,
+    clock::Clock,
     counters::Counters,
     credentials::{Credentials, Issued},
+    follow::Doubts,
     proxy::Proxies,
 };
 
@@ -27,6 +29,8 @@ pub struct Transport {
 pub struct Cluster {
     pub credentials: Credentials,
     pub counters: Counters,
+    pub clock: Clock,
+    pub doubts: Doubts,
     proxies: Proxies,
     open: OpenPool,
 }
@@ -42,7 +46,9 @@ impl Transport {
         config.headers.push((header::USER_AGENT, agent));
         let (credentials, first) = Credentials::take_from(&mut config.auth_info)?;
         let counters = Counters::new().map_err(Error::setup)?;
-        let transport = Self::to(config, Arc::new(Cluster { credentials, counters, proxies, open }))?;
+        let cluster =
+            Cluster { credentials, counters, clock: Clock::default(), doubts: Doubts::default(), proxies, open };
+        let transport = Self::to(config, Arc::new(cluster))?;
         transport.pool(&first)?;
         Ok(transport)
     }
@@ -62,6 +68,14 @@ impl Transport {
         Self::to(config, self.cluster.clone())
     }
 
+    pub fn with_own_pool(&self) -> Self {
+        Self { config: self.config.clone(), cluster: self.cluster.clone(), pool: Mutex::default() }
+    }
+
+    pub fn is_pooled(&self) -> bool {
+        !self.config.headers.iter().any(|(name, _)| name == header::CONNECTION)
+    }
+
     fn to(mut config: Config, cluster: Arc<Cluster>) -> Result<Self, Error> {
         config.proxy_url = cluster.proxies.leading_to(&config.cluster_url)?;
         Ok(Self { config, cluster, pool: Mutex::default() })
@@ -74,7 +88,9 @@ impl Transport {
 
     pub async fn send(&self, request: Request<Vec<u8>>, credentials: &Arc<Issued>) -> Result<Response<Body>, Error> {
         let response = self.pool(credentials)?.send(request.map(Body::from)).await;
-        response.map_err(|error| Error::unreachable(&error, self.server()))
+        let response = response.map_err(|error| Error::unreachable(&error, self.server()))?;
+        self.cluster.clock.set_by(response.headers());
+        Ok(response)
     }
 
     pub fn drop_connections(&self) {

@@ -147,7 +147,7 @@ impl Cache {
             }
             Change::Listed(object) | Change::Applied(object) => self.set(&object.metadata.name, object.trim()),
             Change::Deleted(object) => self.set(&object.metadata.name, None),
-            Change::Contact | Change::Failed(_) => false,
+            Change::Contact | Change::Doubted | Change::Confirmed | Change::Failed(_) => false,
         }
     }
 

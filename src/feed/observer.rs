@@ -152,7 +152,7 @@ impl Observer {
                 Change::Applied(record) => self.update(|snapshot, now| snapshot.apply(record, now)),
                 Change::Deleted(record) => self.update(|snapshot, now| snapshot.delete(&record.node.name, now)),
                 Change::Contact => {}
-                Change::Failed(_) => return,
+                Change::Doubted | Change::Confirmed | Change::Failed(_) => return,
             }
             self.inputs.lock().node_contact = Some(Instant::now());
         })

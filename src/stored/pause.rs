@@ -12,6 +12,9 @@ pub const PAUSE_REASON: &str = "kube-skew-guard/pause-reason";
 const PAUSED_BY: &str = "kube-skew-guard/paused-by";
 /// The end that this user set. An older CLI, or `kubectl annotate`, sets a new end and leaves the name behind.
 const PAUSED_BY_UNTIL: &str = "kube-skew-guard/paused-by-until";
+const RESUMED_BY: &str = "kube-skew-guard/resumed-by";
+/// The end of the pause that this user cut short, so that the name is not taken for that of whoever ends another.
+const RESUMED_PAUSE: &str = "kube-skew-guard/resumed-pause";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pause {
@@ -24,6 +27,21 @@ pub struct Pause {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{PAUSED_UNTIL} is {0:?}, which is not a time with a zone, like 2026-01-31T18:00:00Z")]
 pub struct BadPause(String);
+
+/// Who last ended a pause early, by their own CLI's account.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Resumed {
+    pub by: String,
+    /// When that pause would have ended.
+    pub pause_until: Timestamp,
+}
+
+impl Resumed {
+    pub fn read(status: &ConfigMap) -> Option<Self> {
+        let by = printable(status.annotations().get(RESUMED_BY)?, 200);
+        Some(Self { by, pause_until: status.annotations().get(RESUMED_PAUSE)?.parse().ok()? })
+    }
+}
 
 impl Pause {
     pub fn until(end: Timestamp) -> Self {
@@ -46,6 +64,16 @@ impl Pause {
         json!({ "metadata": { "annotations": {
             PAUSED_UNTIL: until, PAUSE_REASON: reason, PAUSED_BY: by, PAUSED_BY_UNTIL: by_until,
         } } })
+    }
+
+    /// The merge patch that ends a pause, and says who did.
+    pub fn resume_patch(ended: Option<&Self>, by: Option<&str>) -> Value {
+        let mut patch = Self::patch(None);
+        if let Some((until, by)) = ended.and_then(|pause| pause.until.as_ref().ok()).zip(by) {
+            patch["metadata"]["annotations"][RESUMED_BY] = json!(by);
+            patch["metadata"]["annotations"][RESUMED_PAUSE] = json!(until);
+        }
+        patch
     }
 
     /// Its end, if that is still to come.

@@ -3,21 +3,21 @@
 //! kube's watcher hides bookmarks and quiet reconnections, and those are how a cache knows that it is
 //! still in contact.
 
+mod doubts;
+mod follower;
 #[cfg(test)]
 mod tests;
 
-use std::{pin::pin, time::Duration};
+use std::time::Duration;
 
-use futures::{StreamExt, TryStreamExt};
-use http::StatusCode;
-use kube::core::{Request, Resource, WatchEvent, params};
+use futures::TryStreamExt;
+use kube::core::{Request, Resource, params};
 use serde::de::{DeserializeOwned, IgnoredAny};
-use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+use tokio::time::{Instant, timeout_at};
 
-use super::{
-    Client, Error, names,
-    page::{Envelope, PageReader},
-};
+use super::{Client, Error, names, page::PageReader};
+pub use doubts::Doubts;
+use follower::Follower;
 
 /// Each page costs the apiserver a range count in etcd. It costs the guard no memory, being read as it arrives.
 const PAGE_SIZE: u32 = 1000;
@@ -27,11 +27,6 @@ const DEFAULT_WATCH_LENGTH: Duration = Duration::from_secs(8);
 const LATENESS: Duration = Duration::from_secs(2);
 /// The server's clock may run a little faster.
 const EARLINESS: Duration = Duration::from_millis(50);
-const FIRST_RETRY: Duration = Duration::from_millis(250);
-const LAST_RETRY: Duration = Duration::from_secs(4);
-/// For when lists work and watches do not.
-const LAST_RELIST: Duration = Duration::from_secs(30);
-const FAILURES_IN_AN_OUTAGE: u32 = 3;
 
 /// A collection, and the selector that narrows it.
 #[derive(Clone, Debug)]
@@ -41,6 +36,7 @@ pub struct Query {
     watch_length: Duration,
 }
 
+#[derive(Clone, Debug)]
 pub enum Change<U> {
     /// A list comes item by item, so that a cache need not exist twice. What it did not have is gone at its end.
     ListBegun,
@@ -50,6 +46,9 @@ pub enum Change<U> {
     Deleted(U),
     /// The server is there and has nothing new.
     Contact,
+    /// The cache may be behind, until `Confirmed` or the end of a list.
+    Doubted,
+    Confirmed,
     Failed(Error),
 }
 
@@ -146,125 +145,23 @@ async fn read_pages<T: DeserializeOwned>(
 }
 
 /// `client` should be unpooled, so that each watch may reach another apiserver.
-pub async fn follow<T: Followed, U>(
-    client: Client,
-    query: Query,
+pub async fn follow<T: Followed, U>(client: Client, query: Query, trim: impl Fn(T) -> U, sink: impl FnMut(Change<U>)) {
+    let mut follower = Follower::new(&client, &query, sink);
+    loop {
+        follower.step(&trim).await;
+    }
+}
+
+/// One list, told to the sink as `follow` would tell it. It needs no right to watch.
+pub async fn list_once<T: DeserializeOwned, U>(
+    client: &Client,
+    query: &Query,
     trim: impl Fn(T) -> U,
     mut sink: impl FnMut(Change<U>),
 ) {
-    let mut state = Follower::default();
-    // So that the series starts at 0.
-    client.counters().relists(query.resource());
-    loop {
-        state.step(&client, &query, &trim, &mut sink).await;
-    }
-}
-
-#[derive(Default)]
-struct Follower {
-    /// The version to watch from. Without one, a list is due.
-    position: Option<String>,
-    /// A watch from a version that a restored etcd has not reached is accepted, and stays silent. A restore
-    /// interrupts the watch, so after each interruption the position is checked.
-    interrupted: bool,
-    /// Both since the last watch that did not fail.
-    failures: u32,
-    lists: u32,
-}
-
-impl Follower {
-    /// One list or one watch, and the pause after it.
-    async fn step<T: Followed, U>(
-        &mut self,
-        client: &Client,
-        query: &Query,
-        trim: impl Fn(T) -> U,
-        mut sink: impl FnMut(Change<U>),
-    ) {
-        let result = if let Some(version) = &mut self.position {
-            let started = Instant::now();
-            let check = check_position(client, query, version.clone(), &mut self.interrupted);
-            let watched = tokio::try_join!(check, watch(client, query, version, trim, &mut sink));
-            self.interrupted |= watched.is_err() || !query.ran_its_course(started);
-            // A stopping apiserver ends each new watch at once.
-            sleep_until(started + FIRST_RETRY).await;
-            watched.map(|_| self.lists = 0)
-        } else {
-            sink(Change::ListBegun);
-            read_pages(client, query, |item| sink(Change::Listed(trim(item)))).await.map(|version| {
-                (self.position, self.interrupted, self.lists) = (Some(version), false, self.lists + 1);
-                sink(Change::ListEnded);
-            })
-        };
-        let Err(error) = result else { return self.failures = 0 };
-        // After an outage a restored etcd may have overtaken the position, so only a new list can be trusted.
-        // An overloaded server is no outage.
-        let outage = self.failures + 1 >= FAILURES_IN_AN_OUTAGE && !error.is(StatusCode::TOO_MANY_REQUESTS);
-        let expired = error.is(StatusCode::GONE) && self.position.is_some();
-        if !expired {
-            if self.failures == 0 {
-                tracing::warn!(collection = query.collection.url_path, %error, "lost track; retrying");
-            }
-            sink(Change::Failed(error));
-            sleep(backoff(self.failures, LAST_RETRY)).await;
-            self.failures += 1;
-        }
-        if self.position.take_if(|_| expired || outage).is_some() {
-            client.counters().relists(query.resource()).inc();
-            sleep(backoff(self.lists, LAST_RELIST)).await;
-        }
-    }
-}
-
-/// Fails as an expired watch does if the cluster is behind `position`. With no answer, the check stays `due`.
-async fn check_position(client: &Client, query: &Query, position: String, due: &mut bool) -> Result<(), Error> {
-    if *due && let Ok(list) = client.within(LATENESS).list::<Envelope>(&query.page(1, "")?).await {
-        *due = false;
-        let current = list.metadata.resource_version.unwrap_or_default();
-        if current.parse::<u64>().ok() < position.parse().ok() {
-            tracing::warn!(
-                collection = query.collection.url_path,
-                position,
-                current,
-                "the cluster went back; listing again"
-            );
-            return Err(Error::refused(StatusCode::GONE.as_u16(), ""));
-        }
-    }
-    Ok(())
-}
-
-fn backoff(attempts: u32, longest: Duration) -> Duration {
-    longest.min(FIRST_RETRY.saturating_mul(2_u32.saturating_pow(attempts)))
-}
-
-async fn watch<T: Followed, U>(
-    client: &Client,
-    query: &Query,
-    version: &mut String,
-    trim: impl Fn(T) -> U,
-    mut sink: impl FnMut(Change<U>),
-) -> Result<(), Error> {
-    let mut events = pin!(client.within(LATENESS).watch::<T>(&query.watch(version, true)?).await?);
-    sink(Change::Contact);
-    let overdue = Instant::now() + query.watch_deadline();
-    let late = |_| Error::Timeout { server: client.server(), deadline: query.watch_deadline() };
-    while let Some(event) = timeout_at(overdue, events.next()).await.map_err(late)? {
-        let mut pass = |object: T| {
-            object.resource_version().clone_into(version);
-            trim(object)
-        };
-        sink(match event? {
-            WatchEvent::Added(object) | WatchEvent::Modified(object) => Change::Applied(pass(object)),
-            WatchEvent::Deleted(object) => Change::Deleted(pass(object)),
-            WatchEvent::Bookmark(bookmark) => {
-                *version = bookmark.metadata.resource_version;
-                Change::Contact
-            }
-            WatchEvent::Error(status) => return Err(Error::refused(status.code, &status.message)),
-        });
-    }
-    Ok(())
+    sink(Change::ListBegun);
+    let listed = read_pages(client, query, |item| sink(Change::Listed(trim(item)))).await;
+    sink(listed.map_or_else(Change::Failed, |_| Change::ListEnded));
 }
 
 /// Follows one object. The sink gets `None` while it does not exist.
@@ -287,7 +184,7 @@ pub async fn follow_only<K: Followed>(client: Client, query: Query, mut sink: im
         Change::Applied(object) => sink(Ok(Some(object))),
         Change::Deleted(_) => sink(Ok(None)),
         Change::Failed(error) => sink(Err(error)),
-        Change::Contact => {}
+        Change::Contact | Change::Doubted | Change::Confirmed => {}
     })
     .await;
 }

@@ -5,6 +5,8 @@ use kube::ResourceExt;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
+use tokio::time::sleep;
+
 use super::*;
 use crate::api::scripted::{Answer, Fault, Scripted};
 
@@ -33,7 +35,7 @@ fn start(client: Client, query: Query) -> Told {
             Change::Applied(name) => Some(format!("+{name}")),
             Change::Deleted(name) => Some(format!("-{name}")),
             Change::Failed(_) => Some("failed".to_owned()),
-            Change::Contact => None,
+            Change::Contact | Change::Doubted | Change::Confirmed => None,
         });
     };
     tokio::spawn(follow(client, query, |node: Node| node.name_any(), sink));
@@ -171,4 +173,31 @@ async fn a_held_watch_tells_whether_it_ran_its_course() {
         fault.into_iter().for_each(|fault| server.interrupt("WATCH", fault));
         assert_eq!((held.await.is_ok(), server.elapsed().as_secs()), outcome, "{fault:?}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restore_that_interrupts_nothing_is_found_by_the_silence() {
+    let (server, told) = following().await;
+    let backup = server.backup();
+    server.put("/api/v1/nodes/b", json!({}));
+    server.remove("/api/v1/nodes/a");
+    assert_eq!(told.in_the_next(7.5).await, "+b -a");
+    server.restore(backup);
+    assert_eq!(told.in_the_next(25.0).await, "[ a ]");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_doubt_costs_one_check_and_no_list_unless_the_cluster_has_lately_gone_back() {
+    let server = Scripted::new();
+    let client = server.client();
+    let told = start(client.unpooled().unwrap(), Query::all::<Node>(None));
+    assert_eq!(told.in_the_next(1.0).await, "[ ]");
+    client.doubts().raise("a test");
+    assert_eq!((told.in_the_next(1.0).await, times_of_lists(&server, true)), (String::new(), vec![1.0]));
+    client.doubts().went_back("a test");
+    assert_eq!(told.in_the_next(600.0).await, "[ ]");
+    client.doubts().raise("a test");
+    assert_eq!(told.in_the_next(3600.0).await, "[ ]");
+    client.doubts().raise("a test");
+    assert_eq!(told.in_the_next(10.0).await, "");
 }

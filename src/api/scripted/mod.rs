@@ -6,7 +6,15 @@
 
 mod store;
 
-use std::{collections::BTreeMap, io, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
 
 use futures::{StreamExt, stream};
 use http::{HeaderMap, Request, Response};
@@ -58,6 +66,8 @@ pub struct Seen {
     pub verb: String,
     /// The `host:port` that was meant.
     pub address: String,
+    /// Which of the client's pools of connections it came through, counted from 0.
+    pub pool: usize,
     pub path: String,
     pub query: BTreeMap<String, String>,
     pub headers: HeaderMap,
@@ -181,9 +191,11 @@ impl Scripted {
     /// A client configured with another address, by which a rule can tell two replicas apart.
     pub fn client_at(&self, address: &str) -> Client {
         let server = self.clone();
-        let service = tower::service_fn(move |request| server.clone().serve(request));
+        let pools = AtomicUsize::new(0);
         let open = move |config: Config| {
-            let service = config.extra_headers_layer()?.layer(service.clone());
+            let (server, pool) = (server.clone(), pools.fetch_add(1, Ordering::Relaxed));
+            let service = tower::service_fn(move |request| server.clone().serve(request, pool));
+            let service = config.extra_headers_layer()?.layer(service);
             Ok(kube::Client::new(config.base_uri_layer().layer(service), ""))
         };
         let mut config = Config::new(format!("https://{address}").parse().unwrap());
@@ -225,6 +237,16 @@ impl Scripted {
         self.0.store.remove(path);
     }
 
+    /// What `restore` goes back to.
+    pub fn backup(&self) -> usize {
+        self.0.store.version()
+    }
+
+    /// As an etcd restore does: later writes are forgotten, their versions are used again, and no watch is told.
+    pub fn restore(&self, backup: usize) {
+        self.0.store.go_back_to(backup);
+    }
+
     pub fn object(&self, path: &str) -> Option<Value> {
         self.0.store.get(path)
     }
@@ -237,8 +259,8 @@ impl Scripted {
         self.0.started.elapsed()
     }
 
-    async fn serve(self, request: Request<Body>) -> io::Result<Response<StreamBody<Frames>>> {
-        let seen = self.record(request).await;
+    async fn serve(self, request: Request<Body>, pool: usize) -> io::Result<Response<StreamBody<Frames>>> {
+        let seen = self.record(request, pool).await;
         let mut answer = self.rule_for(&seen).unwrap_or_else(Answer::stored);
         if !answer.delay.is_zero() {
             sleep(answer.delay).await;
@@ -265,7 +287,7 @@ impl Scripted {
         Ok(head.status(code).body(StreamBody::new(frames)).unwrap())
     }
 
-    async fn record(&self, request: Request<Body>) -> Seen {
+    async fn record(&self, request: Request<Body>, pool: usize) -> Seen {
         let (head, body) = request.into_parts();
         let body = serde_json::from_slice(&body.collect_bytes().await.unwrap()).unwrap_or_default();
         let query: BTreeMap<_, _> =
@@ -278,7 +300,7 @@ impl Scripted {
             method => method,
         };
         let (at, verb, address) = (self.elapsed(), verb.to_owned(), authority(&head.uri));
-        let seen = Seen { at, verb, address, path, query, headers: head.headers, body };
+        let seen = Seen { at, verb, address, pool, path, query, headers: head.headers, body };
         self.0.seen.lock().push(seen.clone());
         seen
     }

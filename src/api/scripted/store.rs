@@ -34,6 +34,14 @@ impl Store {
         self.get(path).map(|object| self.write(path, "DELETED", object))
     }
 
+    pub fn version(&self) -> usize {
+        self.0.borrow().len()
+    }
+
+    pub fn go_back_to(&self, version: usize) {
+        self.0.send_modify(|log| log.truncate(version));
+    }
+
     fn write(&self, path: &str, kind: &'static str, mut object: Value) -> Value {
         self.0.send_modify(|log| {
             object["metadata"]["name"] = path.rsplit('/').next().into();

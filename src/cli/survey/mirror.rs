@@ -80,7 +80,7 @@ impl Nodes {
             Change::ListEnded => self.whole = true,
             Change::Listed(new) | Change::Applied(new) => _ = self.by_name.insert(new.record.node.name.clone(), new),
             Change::Deleted(gone) => _ = self.by_name.remove(&gone.record.node.name),
-            Change::Contact => {}
+            Change::Contact | Change::Doubted | Change::Confirmed => {}
             Change::Failed(error) => self.failure = Some(error),
         }
     }

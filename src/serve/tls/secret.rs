@@ -232,15 +232,15 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn two_replicas_at_rest_write_nothing_and_ask_less_than_fourteen_times_a_minute() {
+    async fn two_replicas_at_rest_write_nothing_and_ask_less_than_eighteen_times_a_minute() {
         let server = Scripted::new();
         let _replicas = start_two(&server);
         pass(10.0).await;
         let before = server.requests("").len();
         pass(600.0).await;
         let requests = server.requests("").split_off(before);
-        assert!(requests.iter().all(|seen| ["GET", "WATCH"].contains(&seen.verb.as_str())));
-        assert_eq!(requests.len(), 132);
+        assert!(requests.iter().all(|seen| ["GET", "LIST", "WATCH"].contains(&seen.verb.as_str())));
+        assert_eq!(requests.len(), 168);
     }
 
     #[tokio::test(start_paused = true)]
