@@ -4,7 +4,7 @@ use std::{fs, process::Command};
 
 use crate::{
     alerting::{all, yaml},
-    compatibility::release,
+    compatibility::{RELEASES, default_mode, release},
     lab::{
         self,
         cli::Run,
@@ -209,15 +209,19 @@ fn values_work_as_people_type_them_or_are_refused_by_name() {
 
 /// With `--reuse-values`, Helm puts the installed chart's defaults in place of this one's.
 #[test]
-fn the_chart_works_with_the_defaults_of_4334b69() {
+fn the_chart_works_with_the_defaults_of_each_release() {
     isolated(|| {
         let chart = lab::path("chart");
         output_of(Command::new("cp").arg("-r").arg(format!("{REPOSITORY}/manifests/chart")).arg(&chart));
-        fs::copy(release("4334b69").join("values.yaml"), chart.join("values.yaml")).unwrap();
-        let mut helm = Command::new(tool("bin/helm"));
-        helm.arg("template").arg(chart).args(["-n", "guard", "--set", "image.repository=example.com/guard"]);
-        Run::of(helm.args(["--set", "prometheusRule.enabled=true"]))
-            .expect(0, &["--mode=taint", "kind: FlowSchema", "workload-high", "kind: PrometheusRule"]);
+        for commit in RELEASES {
+            let values = release(commit).join("values.yaml");
+            fs::copy(&values, chart.join("values.yaml")).unwrap();
+            let mut helm = Command::new(tool("bin/helm"));
+            helm.arg("template").arg(&chart).args(["-n", "guard", "--set", "image.repository=example.com/guard"]);
+            let mode = format!("--mode={}", default_mode(&values));
+            Run::of(helm.args(["--set", "prometheusRule.enabled=true"]))
+                .expect(0, &[&mode, "kind: FlowSchema", "workload-high", "kind: PrometheusRule"]);
+        }
     });
 }
 

@@ -14,10 +14,13 @@ use std::{
 };
 
 use crate::{
+    alerting::yaml,
     lab::apiserver::{Apiserver, SLICE},
     prelude::*,
 };
 
+/// Each has its fixtures in tests/released.
+pub const RELEASES: [&str; 2] = ["4334b69", "7d40b8c"];
 const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
 const EVENTS: &str = "/api/v1/namespaces/default/events";
 /// Gives every setting of the policy a value, but for the taint's prefix.
@@ -33,6 +36,11 @@ const POLICY: [&str; 6] = [
 /// The directory of its fixtures.
 pub fn release(commit: &str) -> PathBuf {
     Path::new(REPOSITORY).join("tests/released").join(commit)
+}
+
+/// By a chart's `values.yaml`.
+pub fn default_mode(values: &Path) -> String {
+    yaml(values.to_str().unwrap())["mode"].as_str().unwrap().to_owned()
 }
 
 /// `BINARY`, `SOURCE` or `FIXTURES` of the earlier release.

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, fs, path::Path, process::Command};
 
-use super::{REPOSITORY, cluster_in_mid_upgrade, release};
+use super::{RELEASES, REPOSITORY, cluster_in_mid_upgrade, release};
 use crate::{
     alerting::{all, yaml},
     lab::process::{output_of, tool},
@@ -11,20 +11,22 @@ use crate::{
 
 type Lines = BTreeSet<String>;
 
-/// Changed on purpose. The upgrade notes say how to keep the old behaviour.
+/// Changed on purpose after 4334b69. The upgrade notes say how to keep the old behaviour.
 const CHANGED: [&str; 2] = ["default serve --mode taint", "argument by default --mode=taint"];
 /// JSON fields whose values are words that a script compares.
 const ENUMERATED: [&str; 7] = ["cause", "component", "kind", "source", "standing", "state", "view"];
 
 #[test]
-fn all_that_4334b69_offered_is_still_offered() {
+fn all_that_a_release_offered_is_still_offered() {
     isolated(|| {
         let lab = Lab::new();
         let (_apiservers, guard) = cluster_in_mid_upgrade(&lab, &[]);
         let now = offered(&lab, &guard, Path::new(REPOSITORY));
-        let before = fs::read_to_string(release("4334b69").join("offered.txt")).unwrap();
-        let lost: Vec<_> = before.lines().filter(|line| !now.contains(*line) && !CHANGED.contains(line)).collect();
-        assert!(lost.is_empty(), "no longer offered: {lost:#?}");
+        for commit in RELEASES {
+            let before = fs::read_to_string(release(commit).join("offered.txt")).unwrap();
+            let lost: Vec<_> = before.lines().filter(|line| !now.contains(*line) && !CHANGED.contains(line)).collect();
+            assert!(lost.is_empty(), "offered by {commit}, and no longer: {lost:#?}");
+        }
     });
 }
 

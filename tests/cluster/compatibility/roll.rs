@@ -5,7 +5,7 @@ use std::{
     process::Command,
 };
 
-use super::{earlier, hide, refused_machine};
+use super::{default_mode, earlier, hide, refused_machine};
 use crate::{
     lab::{
         BALANCER,
@@ -54,7 +54,8 @@ fn a_node_stays_held_through_an_upgrade_and_a_rollback() {
         let secret = || lab.api.read(&format!("{NAMESPACE}/secrets/kube-skew-guard-tls"))["data"].take();
         let certificate = secret();
 
-        for (target, mode) in [(&this, "auto"), (&release, "taint")] {
+        let earlier_mode = default_mode(&earlier("SOURCE").join("manifests/chart/values.yaml"));
+        for (target, mode) in [(&this, "auto"), (&release, &earlier_mode)] {
             install(&lab, target);
             for (index, number) in [(0, 1), (1, 2)] {
                 guards[index].stop();
@@ -76,7 +77,7 @@ fn a_node_stays_held_through_an_upgrade_and_a_rollback() {
                 }
                 assert_eq!(taints(&lab.api.node("early")), [JOIN_TAINT]);
             }
-            Run::of(lab.command(this.clone()).arg("status")).expect(1, &[mode]);
+            assert_eq!(status(&lab, &this)["guard"]["policy"]["mode"], mode);
             println!("both replicas run {}; it stores {}", target.display(), lab.published_view()["policy"]);
         }
         assert_eq!((&history.of_all()["early"], secret()), (&vec![true], certificate));

@@ -2,24 +2,34 @@
 
 use std::{fs, path::Path};
 
-use super::{EVENTS, POLICY, assert_includes, hide, refused_machine, release};
+use super::{EVENTS, POLICY, RELEASES, assert_includes, hide, refused_machine, release};
 use crate::{
-    lab::guard::{NAMESPACE, WEBHOOKS},
+    lab::guard::{LEASE, NAMESPACE, WEBHOOKS},
     prelude::*,
 };
 
 #[test]
-fn all_that_4334b69_stored_is_still_read() {
-    isolated(|| take_over_from(&release("4334b69")));
+fn all_that_a_release_stored_is_still_read() {
+    isolated(|| {
+        let lab = Lab::new();
+        let (old, _new) = (lab.apiserver_with(1, "1.33", &[DRAINS_FOR_LONG]), lab.apiserver(2, "1.34"));
+        hide(&lab, &old);
+        lab.install();
+        for commit in RELEASES {
+            println!("taking over from {commit}");
+            take_over_from(&lab, &release(commit));
+            for kind in ["secrets", "configmaps"] {
+                lab.api.delete(&format!("{NAMESPACE}/{kind}")).assert_ok();
+            }
+            for path in [LEASE, "/api/v1/nodes", EVENTS] {
+                lab.api.delete(path).assert_ok();
+            }
+        }
+    });
 }
 
-fn take_over_from(release: &Path) {
+fn take_over_from(lab: &Lab, release: &Path) {
     let fixture = |name: &str| serde_json::from_slice::<Value>(&fs::read(release.join(name)).unwrap()).unwrap();
-    let lab = Lab::new();
-    let (old, _new) = (lab.apiserver_with(1, "1.33", &[DRAINS_FOR_LONG]), lab.apiserver(2, "1.34"));
-    hide(&lab, &old);
-    lab.install();
-
     let create =
         |path: &str, object: &Value| lab.api.post(&format!("{path}?fieldManager=kube-skew-guard"), object).json();
     let nodes: Vec<_> = fixture("nodes.json").as_array().unwrap().iter().map(|n| create("/api/v1/nodes", n)).collect();
@@ -33,7 +43,8 @@ fn take_over_from(release: &Path) {
     // The commands tell from these objects what the release's own commands told.
     let (now, mut before) = (lab.cli("status -o json").json(), fixture("status-output.json"));
     before["refusedJoins"][0]["lastSeen"] = refusal["lastTimestamp"].clone();
-    for field in ["source", "view", "window", "guard", "refusedJoins"] {
+    let from_what_is_stored = ["source", "view", "window", "guard", "guardState", "refusedJoins", "refusedMachines"];
+    for field in from_what_is_stored.into_iter().filter(|field| before.get(field).is_some()) {
         assert_includes(&now[field], &before[field]);
     }
     for before in before["nodes"].as_array().unwrap() {
@@ -68,5 +79,8 @@ fn take_over_from(release: &Path) {
     lab.api.patch(&status, &json!({ "metadata": { "annotations": pause } })).assert_ok();
     lab.api.wait_until_all_are_released();
     assert_eq!(lab.cli("status -o json").json()["pausedUntil"], pause["kube-skew-guard/paused-until"]);
-    lab.cli("status").expect(1, &["capacity"]);
+    let status = lab.cli("status").expect(1, &["capacity"]);
+    if let Some(user) = pause["kube-skew-guard/paused-by"].as_str() {
+        status.expect(1, &[&format!("by {user}")]);
+    }
 }
