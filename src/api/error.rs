@@ -24,7 +24,11 @@ pub enum Error {
 impl Error {
     pub(super) fn refused(code: u16, message: &str) -> Self {
         let message = match printable(message, 500) {
-            _ if code == StatusCode::UNAUTHORIZED => "the apiserver does not accept these credentials".to_owned(),
+            // An apiserver says no more than "Unauthorized", but a proxy before it may say why.
+            message if code == StatusCode::UNAUTHORIZED => match message.as_str() {
+                "" | "Unauthorized" => "the apiserver does not accept these credentials".to_owned(),
+                reason => format!("the server does not accept these credentials: {reason}"),
+            },
             message if message.is_empty() && code == StatusCode::TOO_MANY_REQUESTS => {
                 "the apiserver is too busy (HTTP status 429)".to_owned()
             }
@@ -32,6 +36,16 @@ impl Error {
             message => message,
         };
         Self::Refused { code, message }
+    }
+
+    /// From the body of an answer: an apiserver's Status, or whatever text a proxy before it wrote.
+    pub(super) fn refused_with(code: u16, body: &[u8]) -> Self {
+        let status: kube::core::Status = serde_json::from_slice(body).unwrap_or_default();
+        let text = printable(&String::from_utf8_lossy(body), 300);
+        if status.message.is_empty() && !text.is_empty() {
+            return Self::refused(code, &format!("HTTP status {code}: {text}"));
+        }
+        Self::refused(code, &status.message)
     }
 
     pub(super) fn unreachable(error: &(dyn std::error::Error + 'static), server: String) -> Self {
@@ -97,6 +111,25 @@ impl<T> OrAbsent<T> for Result<T, Error> {
         match self {
             Err(error) if error.is(StatusCode::NOT_FOUND) => Ok(None),
             result => result.map(Some),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refusal_quotes_whatever_reason_the_server_gave() {
+        for (code, body, said) in [
+            (403, r#"{"kind":"Status","message":"nodes is forbidden"}"#, "nodes is forbidden"),
+            (403, "address not allowed\r\n", "HTTP status 403: address not allowed"),
+            (403, r#"{"error":"session locked"}"#, r#"HTTP status 403: {"error":"session locked"}"#),
+            (502, "", "HTTP status 502"),
+            (401, r#"{"message":"Unauthorized"}"#, "the apiserver does not accept these credentials"),
+            (401, r#"{"message":"token expired"}"#, "the server does not accept these credentials: token expired"),
+        ] {
+            assert_eq!(Error::refused_with(code, body.as_bytes()).to_string(), said);
         }
     }
 }

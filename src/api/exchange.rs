@@ -105,8 +105,7 @@ impl<'a> Exchange<'a> {
             Ok(())
         };
         self.read(response.into_body(), keep).await?;
-        let status: kube::core::Status = serde_json::from_slice(&complaint).unwrap_or_default();
-        Ok(Error::refused(code, &status.message))
+        Ok(Error::refused_with(code, &complaint))
     }
 
     async fn read(&self, mut body: Body, mut take: impl FnMut(&[u8]) -> Result<(), Error>) -> Result<(), Error> {
