@@ -9,7 +9,7 @@ use super::program;
 use crate::{
     api::{
         Client,
-        kubeconfig::{Options, Source},
+        kubeconfig::{Options, Overrides, Source},
         names::GUARD,
     },
     cli::{suggest::Suggest, survey::Surveyor},
@@ -28,7 +28,7 @@ pub struct ClusterFlags {
     #[arg(long, global = true, env = "SKEW_GUARD_CONTEXT", value_name = "NAME")]
     pub context: Vec<String>,
 
-    /// The namespace that the guard is installed in
+    /// The namespace that the guard is installed in. Commands find it there or wherever its install says
     #[arg(short, long, global = true, env = "SKEW_GUARD_NAMESPACE", value_name = "NAME", default_value = GUARD, value_parser = values::namespace)]
     pub namespace: String,
 
@@ -43,6 +43,9 @@ pub struct ClusterFlags {
     /// How long one request may take. By default, or at 0, a request fails after 5 to 15 s of silence. Not for serve
     #[arg(long, global = true, env = "SKEW_GUARD_REQUEST_TIMEOUT", value_name = "DURATION", value_parser = request_timeout)]
     request_timeout: Option<Duration>,
+
+    #[command(flatten)]
+    pub overrides: Overrides,
 }
 
 #[derive(clap::Args)]
@@ -52,6 +55,7 @@ pub struct PoolFlags {
     pub pool_label: Option<String>,
 }
 
+#[derive(Clone)]
 pub struct Cluster {
     pub client: Client,
     pub namespace: String,
@@ -80,8 +84,9 @@ impl ClusterFlags {
         context: Option<&String>,
         identity: &mut Identity,
     ) -> Result<Cluster> {
-        (identity.context, identity.server) = source.target(context.map(String::as_str));
-        let client = source.client(&self.options(context)).await?;
+        let options = self.options(context);
+        (identity.context, identity.server) = source.target(&options);
+        let client = source.client(&options).await?;
         Ok(Cluster {
             client: client.for_commands(self.request_timeout.filter(|timeout| !timeout.is_zero())),
             namespace: self.namespace.clone(),
@@ -107,7 +112,12 @@ impl ClusterFlags {
     }
 
     fn options(&self, context: Option<&String>) -> Options {
-        Options { context: context.cloned(), as_user: self.as_user.clone(), as_groups: self.as_group.clone() }
+        Options {
+            context: context.cloned(),
+            as_user: self.as_user.clone(),
+            as_groups: self.as_group.clone(),
+            overrides: self.overrides.clone(),
+        }
     }
 
     fn suggest(&self, context: Option<&String>) -> Suggest {
@@ -119,7 +129,9 @@ impl ClusterFlags {
             cluster_flags: flags
                 .filter_map(|(flag, value)| Some([flag.to_owned(), value?.clone()]))
                 .flatten()
+                .chain(self.overrides.without_secrets())
                 .collect(),
+            has_token: self.overrides.has_token(),
             namespace: Some(self.namespace.clone()).filter(|namespace| namespace != GUARD),
         }
     }

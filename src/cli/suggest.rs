@@ -6,13 +6,20 @@ pub struct Suggest {
     pub program: Vec<String>,
     /// The user's flags that kubectl has too, such as `--context`, with their values.
     pub cluster_flags: Vec<String>,
+    /// The user gave a token. Output ends up in logs, so a variable stands for it.
+    pub has_token: bool,
     /// The guard's namespace, if the user named one.
     pub namespace: Option<String>,
 }
 
 impl Default for Suggest {
     fn default() -> Self {
-        Self { program: vec!["kube-skew-guard".to_owned()], cluster_flags: Vec::new(), namespace: None }
+        Self {
+            program: vec!["kube-skew-guard".to_owned()],
+            cluster_flags: Vec::new(),
+            has_token: false,
+            namespace: None,
+        }
     }
 }
 
@@ -21,12 +28,18 @@ impl Suggest {
     pub fn own(&self, arguments: &[&str]) -> String {
         let namespace = self.namespace.iter().flat_map(|namespace| ["-n", namespace]);
         let words = self.program.iter().map(String::as_str).chain(arguments.iter().copied());
-        shell_line(words.chain(self.cluster_flags.iter().map(String::as_str)).chain(namespace))
+        self.with_token(words.chain(self.cluster_flags.iter().map(String::as_str)).chain(namespace))
     }
 
     /// Without `-n`, which here names the guard's namespace and not the object's.
     pub fn kubectl(&self, arguments: &[&str]) -> String {
-        shell_line(["kubectl"].iter().chain(arguments).copied().chain(self.cluster_flags.iter().map(String::as_str)))
+        let words = ["kubectl"].iter().chain(arguments).copied();
+        self.with_token(words.chain(self.cluster_flags.iter().map(String::as_str)))
+    }
+
+    fn with_token<'a>(&self, words: impl Iterator<Item = &'a str>) -> String {
+        // With `:?` the shell stops if it is unset. kubectl would go on with other credentials.
+        shell_line(words) + if self.has_token { r#" --token "${SKEW_GUARD_TOKEN:?}""# } else { "" }
     }
 }
 
@@ -45,6 +58,7 @@ mod tests {
         let suggest = Suggest {
             program: vec!["kubectl".into(), "skew".into()],
             cluster_flags: vec!["--context".into(), "admin@prod".into()],
+            has_token: false,
             namespace: Some("guard".into()),
         };
         assert_eq!(suggest.own(&["status"]), "kubectl skew status --context admin@prod -n guard");

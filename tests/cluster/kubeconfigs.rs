@@ -109,6 +109,11 @@ fn every_form_that_kubectl_reads_works_and_what_cannot_is_named() {
             format!("client-certificate-data: {}, client-key-data: {}", wrapped(&certificate), wrapped(&key));
         let empty_cluster = format!("{cluster}, certificate-authority-data: '', proxy-url: '', tls-server-name: ''");
         let empty_user = format!("{token}, client-certificate: '', client-key: '', tokenFile: '', as: '', exec: null");
+        let block = |body: &str| format!("-----BEGIN CERTIFICATE-----\n{body}\n-----END CERTIFICATE-----\n");
+        let unreadable =
+            [block("not base64!"), block("AAAA"), "-----BEGIN CERTIFICATE-----\ncut\n".to_owned()].concat();
+        lab::write("bundle.crt", format!("# Ours\n{unreadable}{key}{}{unreadable}", lab.ca.pem.replace('\n', "\r\n")));
+        lab::write("unreadable.crt", unreadable);
         let unused = "- {name: a, user: null}\n- {user: {auth-provider: {name: oidc, config: null}}}\n";
         assert_both_work(&[
             format!("{by_kubectl}:missing::{}", save("plain", &plain)),
@@ -118,6 +123,7 @@ fn every_form_that_kubectl_reads_works_and_what_cannot_is_named() {
             save("unused-users", yaml(&cluster, &token, unused)),
             save("wrapped", yaml(&wrapped_cluster, &wrapped_user, "")),
             save("notepad", format!("\u{feff}{}", plain.replace('\n', "\r\n"))),
+            save("bundle", plain.replace("ca.crt", "bundle.crt")),
             save("powershell", utf16),
             save("no-scheme", yaml("server: 'localhost:8001'", "", "")),
             with_user("token-file", "token: '', tokenFile: token"),
@@ -139,13 +145,69 @@ fn every_form_that_kubectl_reads_works_and_what_cannot_is_named() {
             (with_user("wrong-type", "token: [SECRET]"), "not a kubeconfig"),
             (save("user-twice", yaml(&cluster, &token, "- {name: me, user: {}}\n")), "the user \"me\" twice"),
             (save("no-url", yaml("server: 'a b'", "", "")), "is not an http(s) URL"),
+            (save("no-ca", plain.replace("ca.crt", "unreadable.crt")), "no readable PEM certificate"),
             (by_kubectl, "no current context; pass --context"),
         ] {
             let run = check(&kubeconfig, &[]);
             assert!(!run.stderr.contains("SEC"), "{run:?}");
             run.expect_one_error_line(cause);
         }
+        takes_kubectls_connection_flags(&certificate, &key);
     });
+}
+
+fn takes_kubectls_connection_flags(certificate: &str, key: &str) {
+    lab::write("me.crt", certificate);
+    lab::write("me.key", key);
+    let (server, token) = (format!("--server https://{SERVER}"), format!("--token {ADMIN_TOKEN}"));
+    let bare = format!("{server} --certificate-authority ca.crt {token}");
+    // Its context leads to a closed port, under a wrong name and CA, with a wrong token.
+    let wrong = yaml(
+        "server: 'https://127.0.0.1:1', tls-server-name: wrong, certificate-authority: ../v1.crt",
+        "token: wrong",
+        "",
+    )
+    .replace(
+        "users:\n",
+        &format!(
+            "- {{name: right, cluster: {{{}}}}}\nusers:\n- {{name: right, user: {{token: {ADMIN_TOKEN}}}}}\n",
+            usual_cluster()
+        ),
+    );
+    let (none, wrong) = ("", &*save("wrong", wrong));
+    let ours = |kubeconfig, flags: &str| run(binary(), &format!("check {flags}"), kubeconfig, &[("HOME", lab::ROOT)]);
+    for (kubeconfig, flags) in [
+        (none, bare.clone()),
+        (none, format!("-s https://{SERVER} --insecure-skip-tls-verify=true {token}")),
+        (none, format!("{server} --certificate-authority=ca.crt --client-certificate me.crt --client-key me.key")),
+        (none, format!("{} --tls-server-name kubernetes.default.svc", bare.replace(SERVER, &address(1)))),
+        (wrong, bare.clone()),
+        (wrong, format!("{server} --insecure-skip-tls-verify --user right")),
+        (wrong, "--cluster right --user right".to_owned()),
+        (wrong, format!("--cluster right {token}")),
+    ] {
+        run(tool("bin/kubectl"), &format!("get nodes {flags}"), kubeconfig, &[("HOME", lab::ROOT)]).expect(0, &[]);
+        ours(kubeconfig, &flags).expect(0, &["Yes", "\nCluster: https://192.0.2."]);
+    }
+    for (kubeconfig, flags, cause) in [
+        (wrong, "--cluster rihgt".to_owned(), "no cluster \"rihgt\""),
+        (wrong, "--cluster right --user rihgt".to_owned(), "no user \"rihgt\""),
+        (wrong, "--server=".to_owned(), "is a variable unset?"),
+        (wrong, format!("--all-contexts {token}"), "cannot go with several contexts"),
+        (none, format!("{bare} --insecure-skip-tls-verify"), "not both"),
+        (none, bare.replace("ca.crt", "lost.crt"), "lost.crt"),
+        (none, token, "no cluster to talk to"),
+    ] {
+        ours(kubeconfig, &flags).expect_one_error_line(cause);
+    }
+
+    let variables = [("SKEW_GUARD_TOKEN", ADMIN_TOKEN)];
+    let plan = ours(none, &format!("--to {NEW_PLUS_1} {bare}")).expect(1, &[]).stdout;
+    let help = run(binary(), "check --help", none, &variables).expect(0, &["SKEW_GUARD_TOKEN"]).stdout;
+    assert!(!plan.contains(ADMIN_TOKEN) && !help.contains(ADMIN_TOKEN), "{plan}{help}");
+    let mut pasted = Command::new("sh");
+    pasted.args(["-c", &format!("{} --timeout 3s", plan.split('`').nth(1).unwrap())]).current_dir(lab::path(""));
+    Run::of(pasted.env("KUBECONFIG", wrong).envs(variables)).expect(1, &[&format!("{NEW} to replace kube-apiserver")]);
 }
 
 /// What went through a proxy that tunnels to the lab's two addresses of the apiserver.

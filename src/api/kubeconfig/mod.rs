@@ -1,5 +1,6 @@
 //! Finds the cluster as kubectl does.
 
+mod overrides;
 mod tidy;
 
 use std::{env, path::PathBuf, sync::Arc};
@@ -7,20 +8,22 @@ use std::{env, path::PathBuf, sync::Arc};
 use http::Uri;
 use kube::{
     Config,
-    config::{AuthInfo, Cluster, ExecAuthCluster, Kubeconfig},
+    config::{AuthInfo, Cluster, Context, ExecAuthCluster, Kubeconfig},
 };
+use rustls::RootCertStore;
 
 use super::{Client, proxy::Proxies};
 use crate::text::{first_line, printable};
+pub use overrides::Overrides;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot use kubeconfig {path}: {cause}")]
     Unusable { path: String, cause: String },
-    #[error("no cluster to talk to: pass --kubeconfig or set KUBECONFIG")]
+    #[error("no cluster to talk to: pass --kubeconfig or --server, or set KUBECONFIG")]
     NoCluster,
-    #[error("--as-group needs --as")]
-    GroupsWithoutUser,
+    #[error("{0}")]
+    Flags(String),
     #[error(transparent)]
     Client(#[from] super::Error),
 }
@@ -37,6 +40,7 @@ pub struct Options {
     pub context: Option<String>,
     pub as_user: Option<String>,
     pub as_groups: Vec<String>,
+    pub overrides: Overrides,
 }
 
 impl Source {
@@ -56,48 +60,73 @@ impl Source {
     }
 
     /// The context's name and its server, as far as they can be told without connecting.
-    pub fn target(&self, context: Option<&str>) -> (Option<String>, Option<String>) {
-        let server = self.config(context).ok().map(|(config, _)| shown(&config.cluster_url));
-        let written = || self.entries(context).ok()?.0.server.as_deref().map(|server| printable(server, 300));
-        (self.context_name(context).map(str::to_owned), server.or_else(written))
+    pub fn target(&self, options: &Options) -> (Option<String>, Option<String>) {
+        let server = self.config(options).ok().map(|(config, _)| config.cluster_url.to_string());
+        let server = server.or_else(|| self.entries(options).ok()?.0.server);
+        let shown = server.map(|server| printable(without_password(&server).trim_end_matches('/'), 300));
+        // A context's name would be taken for that of the cluster that was asked.
+        let leads_elsewhere = options.overrides.server.is_some() || options.overrides.cluster.is_some();
+        (self.context_name(options).filter(|_| !leads_elsewhere).map(str::to_owned), shown)
     }
 
     /// A credential plugin runs on a thread of its own, for as long as it takes.
     pub async fn client(&self, options: &Options) -> Result<Client, Error> {
-        let (mut config, proxies) = self.config(options.context.as_deref())?;
+        let (mut config, proxies) = self.config(options)?;
         let user = &mut config.auth_info;
         user.impersonate = options.as_user.clone().or(user.impersonate.take());
         if !options.as_groups.is_empty() {
-            user.impersonate.as_ref().ok_or(Error::GroupsWithoutUser)?;
+            user.impersonate.as_ref().ok_or_else(|| Error::Flags("--as-group needs --as".to_owned()))?;
             user.impersonate_groups = Some(options.as_groups.clone());
         }
         Ok(tokio::task::spawn_blocking(|| Client::connect(config, proxies)).await.map_err(super::Error::setup)??)
     }
 
-    fn config(&self, context: Option<&str>) -> Result<(Config, Proxies), Error> {
-        if self.paths.is_empty() {
-            // A proxy that is injected into every pod is meant for the way out of the cluster.
-            let config = Config::incluster().ok().filter(|_| self.context_name(context).is_none());
-            return Ok((config.ok_or(Error::NoCluster)?, Proxies::default()));
+    fn config(&self, options: &Options) -> Result<(Config, Proxies), Error> {
+        let overrides = &options.overrides;
+        if let Some(contradiction) = overrides.contradiction() {
+            return Err(Error::Flags(contradiction.to_owned()));
         }
-        let (cluster, user) = self.entries(context).map_err(|cause| unusable(&self.paths, cause))?;
-        let config = config_of(cluster, user).map_err(|cause| unusable(&self.paths, cause))?;
-        Ok((config, Proxies::new(cluster.proxy_url.clone(), |name| env::var(name).ok())))
+        if self.paths.is_empty() && overrides.server.is_none() {
+            let is_meant = self.context_name(options).is_none() && overrides.are_only_credentials();
+            let mut config = Config::incluster().ok().filter(|_| is_meant).ok_or(Error::NoCluster)?;
+            overrides.apply_to_user(&mut config.auth_info);
+            // A proxy that is injected into every pod is meant for the way out of the cluster.
+            return Ok((config, Proxies::default()));
+        }
+        let (cluster, user) = self.entries(options).map_err(|cause| unusable(&self.paths, cause))?;
+        let config = config_of(&cluster, user).map_err(|cause| unusable(&self.paths, cause))?;
+        Ok((config, Proxies::new(cluster.proxy_url, |name| env::var(name).ok())))
     }
 
-    fn context_name<'a>(&'a self, given: Option<&'a str>) -> Option<&'a str> {
-        given.filter(|name| !name.is_empty()).or(self.merged.current_context.as_deref())
+    fn context_name<'a>(&'a self, options: &'a Options) -> Option<&'a str> {
+        options.context.as_deref().filter(|name| !name.is_empty()).or(self.merged.current_context.as_deref())
     }
 
-    fn entries(&self, context: Option<&str>) -> Result<(&Cluster, AuthInfo), String> {
-        let Kubeconfig { contexts, clusters, auth_infos, .. } = &*self.merged;
-        let name = self.context_name(context).ok_or("it has no current context; pass --context")?;
-        let context = only("context", name, contexts.iter().map(|entry| (&entry.name, &entry.context)))?;
-        let context = context.ok_or_else(|| format!("it has no context {name:?}"))?;
-        let cluster = only("cluster", &context.cluster, clusters.iter().map(|entry| (&entry.name, &entry.cluster)))?;
-        let cluster = cluster.ok_or_else(|| format!("it has no cluster {:?} for context {name:?}", context.cluster))?;
-        let users = auth_infos.iter().map(|entry| (&entry.name, &entry.auth_info));
-        Ok((cluster, only("user", context.user.as_deref().unwrap_or_default(), users)?.cloned().unwrap_or_default()))
+    /// The context's cluster and user, with the flags laid over them.
+    fn entries(&self, options: &Options) -> Result<(Cluster, AuthInfo), String> {
+        let (Kubeconfig { contexts, clusters, auth_infos, .. }, overrides) = (&*self.merged, &options.overrides);
+        let context = match self.context_name(options) {
+            Some(name) => only("context", name, contexts.iter().map(|entry| (&entry.name, &entry.context)))?
+                .ok_or_else(|| format!("there is no context {name:?}"))?,
+            None if overrides.server.is_some() || overrides.cluster.is_some() => &Context::default(),
+            None => return Err("it has no current context; pass --context".to_owned()),
+        };
+
+        let name = overrides.cluster.as_ref().unwrap_or(&context.cluster);
+        let mut cluster = match only("cluster", name, clusters.iter().map(|entry| (&entry.name, &entry.cluster)))? {
+            Some(cluster) => cluster.clone(),
+            None if overrides.server.is_some() && overrides.cluster.is_none() => Cluster::default(),
+            None => return Err(format!("there is no cluster {name:?}")),
+        };
+        let name = overrides.user.as_deref().or(context.user.as_deref()).unwrap_or_default();
+        let mut user = match only("user", name, auth_infos.iter().map(|entry| (&entry.name, &entry.auth_info)))? {
+            Some(user) => user.clone(),
+            None if overrides.user.is_none() => AuthInfo::default(),
+            None => return Err(format!("there is no user {name:?}")),
+        };
+        overrides.apply_to_cluster(&mut cluster);
+        overrides.apply_to_user(&mut user);
+        Ok((cluster, user))
     }
 }
 
@@ -115,9 +144,9 @@ fn only<'a, T>(
 
 /// `Config::from_custom_kubeconfig` would do, but it fails on a NO_PROXY that Go accepts, and cannot be kept from it.
 fn config_of(cluster: &Cluster, mut user: AuthInfo) -> Result<Config, String> {
-    let loaded = ExecAuthCluster::try_from(cluster).map_err(|error| first_line(&error))?;
-    let authorities = loaded.certificate_authority_data.as_ref().map(pem::parse_many).transpose();
-    let authorities = authorities.map_err(|error| format!("the certificate authority is not PEM: {error}"))?;
+    let loaded = ExecAuthCluster::try_from(cluster)
+        .map_err(|error| format!("cannot read the certificate authority: {}", first_line(&error)))?;
+    let authorities = loaded.certificate_authority_data.as_deref().map(readable_certificates).transpose()?;
     let skip_verification = cluster.insecure_skip_tls_verify.unwrap_or_default();
     let server = match cluster.server.as_deref().ok_or("the cluster has no server")?.trim() {
         server if server.contains("://") => server.to_owned(),
@@ -129,9 +158,9 @@ fn config_of(cluster: &Cluster, mut user: AuthInfo) -> Result<Config, String> {
         }
     };
     let url = server.parse::<Uri>().ok().filter(|url| matches!(url.scheme_str(), Some("http" | "https")));
-    let mut config = Config::new(url.ok_or_else(|| format!("the server {server:?} is not an http(s) URL"))?);
-    let certificates = |all: Vec<pem::Pem>| all.into_iter().filter(|block| block.tag() == "CERTIFICATE");
-    config.root_cert = authorities.map(|all| certificates(all).map(pem::Pem::into_contents).collect());
+    let url = url.ok_or_else(|| format!("the server {:?} is not an http(s) URL", without_password(&server)))?;
+    let mut config = Config::new(url);
+    config.root_cert = authorities;
     config.accept_invalid_certs = skip_verification;
     config.disable_compression = cluster.disable_compression.unwrap_or_default();
     config.tls_server_name.clone_from(&cluster.tls_server_name);
@@ -142,13 +171,29 @@ fn config_of(cluster: &Cluster, mut user: AuthInfo) -> Result<Config, String> {
     Ok(config)
 }
 
-/// Without a password that it may hold.
-fn shown(url: &Uri) -> String {
-    let host = url.authority().and_then(|authority| authority.as_str().rsplit('@').next()).unwrap_or_default();
-    format!("{}://{host}{}", url.scheme_str().unwrap_or_default(), url.path().trim_end_matches('/'))
+/// Like Go, this passes over any block of a bundle that is not a certificate that it can read.
+fn readable_certificates(bundle: &[u8]) -> Result<Vec<Vec<u8>>, String> {
+    const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
+    let text = String::from_utf8_lossy(bundle);
+    let blocks = text.split(BEGIN).skip(1).filter_map(|rest| pem::parse(format!("{BEGIN}{rest}")).ok());
+    let is_readable = |der: &Vec<u8>| RootCertStore::empty().add(der.as_slice().into()).is_ok();
+    let certificates: Vec<_> = blocks.map(pem::Pem::into_contents).filter(is_readable).collect();
+    if certificates.is_empty() {
+        return Err("the certificate authority holds no readable PEM certificate".to_owned());
+    }
+    Ok(certificates)
+}
+
+fn without_password(server: &str) -> String {
+    let (scheme, rest) = server.split_at(server.find("://").map_or(0, |start| start + "://".len()));
+    let authority = rest.split('/').next().unwrap_or_default();
+    format!("{scheme}{}", &rest[authority.rfind('@').map_or(0, |at| at + 1)..])
 }
 
 fn unusable(paths: &[PathBuf], cause: String) -> Error {
+    if paths.is_empty() {
+        return Error::Flags(printable(&cause, 500));
+    }
     let path = paths.iter().map(|path| format!("{path:?}")).collect::<Vec<_>>().join(", ");
     Error::Unusable { path, cause: printable(&cause, 500) }
 }
