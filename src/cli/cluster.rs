@@ -12,7 +12,7 @@ use crate::{
         kubeconfig::{Options, Overrides, Source},
         names::GUARD,
     },
-    cli::{suggest::Suggest, survey::Surveyor},
+    cli::{home::Home, suggest::Suggest, survey::Surveyor},
     policy::settings::Selector,
     serve::flags::{DiscoveryFlags, values},
 };
@@ -138,6 +138,14 @@ impl ClusterFlags {
 }
 
 impl Cluster {
+    /// The same cluster, with the namespace that the guard was found in.
+    pub fn at(&self, home: &Home) -> Self {
+        let mut cluster = self.clone();
+        cluster.namespace.clone_from(&home.namespace);
+        cluster.suggest.namespace = Some(home.namespace.clone()).filter(|namespace| namespace != GUARD);
+        cluster
+    }
+
     pub fn surveyor(&self, discovery: DiscoveryFlags) -> Surveyor<'_> {
         Surveyor::new(&self.client, &self.namespace, discovery)
     }

@@ -5,6 +5,7 @@ mod cluster;
 mod commands;
 mod diagnose;
 mod fleet;
+mod home;
 mod output;
 #[cfg(test)]
 mod reference;

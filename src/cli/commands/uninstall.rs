@@ -8,10 +8,7 @@ use std::{
 use anyhow::{Context, Result, bail};
 use futures::{StreamExt, stream};
 use http::StatusCode;
-use k8s_openapi::api::{
-    core::v1::{Namespace, Node, Pod},
-    rbac::v1::ClusterRoleBinding,
-};
+use k8s_openapi::api::core::v1::{Namespace, Node, Pod};
 use kube::ResourceExt;
 use serde::{Serialize, de::IgnoredAny};
 
@@ -24,7 +21,9 @@ use crate::{
         names::{GUARD, NAME_LABEL},
     },
     cli::{
-        Answer, Cluster, output,
+        Answer, Cluster,
+        home::Home,
+        output,
         output::{Format, Page},
         survey::inventory,
     },
@@ -181,15 +180,9 @@ fn kind_and_name(path: &str) -> &str {
 /// In the wrong one, this would revoke the guard's rights and leave it running. Helm's hook, which cannot be wrong,
 /// has no right to look.
 async fn ensure_right_namespace(cluster: &Cluster) -> Result<()> {
-    let path = names::object::<ClusterRoleBinding>(None, GUARD);
-    let binding = match cluster.client.get::<ClusterRoleBinding>(&path).await.or_absent() {
-        Err(error) if error.is(StatusCode::FORBIDDEN) => None,
-        binding => binding?,
-    };
-    let subjects = binding.and_then(|binding| binding.subjects).unwrap_or_default();
-    let homes: Vec<String> = subjects.into_iter().filter_map(|subject| subject.namespace).collect();
-    match homes.first() {
-        Some(home) if !homes.contains(&cluster.namespace) => {
+    match Home::find(&cluster.client, &cluster.namespace).await.installed_in {
+        Err(error) if !error.is(StatusCode::FORBIDDEN) => Err(error.into()),
+        Ok(Some(home)) if home != cluster.namespace => {
             bail!("the guard is installed in namespace {home}, not {}; pass --namespace {home}", cluster.namespace)
         }
         _ => Ok(()),

@@ -3,14 +3,12 @@
 use std::time::Duration;
 
 use http::StatusCode;
-use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
 
 use super::GuardState;
 use crate::{
-    api::{Client, Error, OrAbsent, names, names::GUARD},
-    feed::status,
+    api::{Client, Error},
+    cli::home::Home,
     stored::status::StoredStatus,
-    text::is_dns_subdomain,
 };
 
 /// A status that was written this recently has a guard behind it, even if it cannot be read.
@@ -25,23 +23,15 @@ pub struct Installation {
     pub unread: Option<String>,
 }
 
-/// The status ConfigMap can outlive an install, so the webhook configuration says whether there is one.
 pub async fn find(client: &Client, namespace: &str) -> Result<Installation, Error> {
-    let mut stored = unless_forbidden(status::read(client, namespace).await)?;
-    let is_running =
-        |stored: &Result<Option<StoredStatus>, Error>| matches!(stored, Ok(Some(s)) if s.current().is_some());
-    if is_running(&stored) {
-        return Ok(Installation { state: GuardState::Running, stored: stored?, elsewhere: None, unread: None });
+    let home = Home::find(client, namespace).await;
+    let elsewhere = Some(home.namespace.clone()).filter(|home| home != namespace);
+    if home.is_running() {
+        return Ok(Installation { state: GuardState::Running, stored: home.status?, elsewhere, unread: None });
     }
-    let path = names::object::<MutatingWebhookConfiguration>(None, GUARD);
-    let webhook = unless_forbidden(client.get(&path).await.or_absent())?;
-    let elsewhere = webhook.iter().flatten().find_map(home_of).filter(|home| home != namespace);
-    if let Some(home) = &elsewhere {
-        stored = unless_forbidden(status::read(client, home).await)?;
-    }
+    let (stored, webhook) = (unless_forbidden(home.status)?, unless_forbidden(home.has_webhook)?);
     let (state, unread) = match (&stored, &webhook) {
-        _ if is_running(&stored) => (GuardState::Running, None),
-        (_, Ok(None)) => (GuardState::NotInstalled, None),
+        (_, Ok(false)) => (GuardState::NotInstalled, None),
         (Err(error), _) => (GuardState::Unknown, Some(format!("whether a guard is running: {error}"))),
         (Ok(None), Err(error)) => (GuardState::Unknown, Some(format!("whether a guard is installed: {error}"))),
         (Ok(Some(stored)), _) if stored.published.is_none() && stored.age < LATELY => {
@@ -60,19 +50,19 @@ fn unless_forbidden<T>(read: Result<T, Error>) -> Result<Result<T, Error>, Error
     }
 }
 
-fn home_of(configuration: &MutatingWebhookConfiguration) -> Option<String> {
-    let service = configuration.webhooks.as_ref()?.first()?.client_config.service.as_ref()?;
-    Some(service.namespace.clone()).filter(|namespace| is_dns_subdomain(namespace))
-}
-
 #[cfg(test)]
 mod tests {
     use jiff::Timestamp;
+    use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
     use serde_json::json;
 
     use super::*;
     use crate::{
-        api::scripted::{Answer, Scripted},
+        api::{
+            names,
+            names::GUARD,
+            scripted::{Answer, Scripted},
+        },
         stored::status::{FORMAT, Published, VIEW_KEY, path},
     };
 

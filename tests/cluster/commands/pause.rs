@@ -80,11 +80,18 @@ fn pause_and_resume_report_what_happened() {
         lab.api.delete(&format!("{webhooks}/broken")).assert_ok();
         lab.api.wait_until_all_are_released();
         let earlier = format!("replaces a pause by {user} until {} (capacity)", first["pausedUntil"].as_str().unwrap());
-        lab.cli("pause --for 2h").expect(0, &["no node is held", &earlier]);
+        // The install leads the commands from any other namespace to the guard's.
+        let found = "the guard is installed in namespace kube-skew-guard";
+        lab.cli("pause --for 2h -n default").expect(0, &["no node is held", &earlier, found]);
+        for command in ["status", "uninstall --dry-run"] {
+            let run = lab.cli(&format!("{command} -n default"));
+            assert!(format!("{}{}", run.stdout, run.stderr).contains(found), "{run:?}");
+        }
+        lab.cli("resume -n default --as stranger").expect(2, &["cannot patch"]);
 
         // Three of five workers are now in service and outside the window, which is too many to hold.
         let unheld = ["3 nodes outside the window and not held", "early-1, early-2, early-3"];
-        lab.cli("resume").expect(0, &[&format!("ended a pause by {user}"), unheld[0], unheld[1]]);
+        lab.cli("resume -n default").expect(0, &[&format!("ended a pause by {user}"), unheld[0], unheld[1], found]);
         lab.api.delete(&node_path("early-3")).assert_ok();
         let resumed = lab.cli("resume -o json").expect(0, &["no pause was in force"]).json();
         assert_eq!([&resumed["held"], &resumed["outsideAndUnheld"]], [&json!(["early-1", "early-2"]), &json!([])]);

@@ -21,9 +21,9 @@ use crate::{
     },
     cli::{
         Answer, Cluster,
+        home::Home,
         output::{BAD, Cell, Format, GOOD, Page, some_of},
     },
-    feed,
     policy::settings::Policy,
     serve::flags::values,
     stored::{marks::HELD_LABEL, node::NodeObject, pause::Pause, status},
@@ -83,16 +83,23 @@ struct EarlierPause {
 
 pub async fn pause(cluster: &Cluster, Flags { length, reason, format }: Flags) -> Result<Answer> {
     let client = &cluster.client;
-    let (held, user) = tokio::join!(quickly(client, marked(client, true)), quickly(client, user_name(client)));
-    let Some(stored) = feed::status::read(client, &cluster.namespace).await? else {
+    let (home, held, user) = tokio::join!(
+        Home::find(client, &cluster.namespace),
+        quickly(client, marked(client, true)),
+        quickly(client, user_name(client))
+    );
+    let mut notes = Vec::from_iter(home.surprise(&cluster.namespace));
+    let cluster = &cluster.at(&home);
+    let Some(stored) = home.status.clone()? else {
+        home.ensure_not_elsewhere()?;
         let message = format!("nothing to pause: no guard has run in namespace {}", cluster.namespace);
         let report = PauseResult { message, ..PauseResult::default() };
         return format.conclude(cluster, report, Ok(Answer::No), |report| Page::of(&report.message));
     };
     let until = stored.server_time.checked_add(length)?;
-    let notes = user.as_ref().err().map(|error| format!("could not record who paused: {error}")).into_iter().collect();
+    notes.extend(user.as_ref().err().map(|error| format!("could not record who paused: {error}")));
     let (reason, by) = (reason.map(|reason| printable(&reason, 200)), user.ok().flatten());
-    store(cluster, Some(&Pause { reason, by: by.clone(), ..Pause::until(until) })).await?;
+    store(cluster, &Pause::patch(Some(&Pause { reason, by: by.clone(), ..Pause::until(until) }))).await?;
 
     let replaced = EarlierPause::of(&stored);
     let mut report = PauseResult { paused_until: Some(until), paused_by: by, replaced, notes, ..Default::default() };
@@ -150,7 +157,7 @@ fn render(report: &PauseResult, running: bool, cluster: &Cluster) -> Page {
 
 fn why_writes_fail(cluster: &Cluster) -> String {
     let logs = cluster.suggest.kubectl(&["logs", "-n", &cluster.namespace, "-l", &format!("{NAME_LABEL}={GUARD}")]);
-    format!("The guard keeps trying. Another webhook may be refusing its writes to Nodes; its log says: {logs}")
+    format!("The guard keeps trying. Its log has the apiserver's reason for any write that failed: {logs}")
 }
 
 impl EarlierPause {
@@ -166,9 +173,9 @@ impl EarlierPause {
     }
 }
 
-async fn store(cluster: &Cluster, pause: Option<&Pause>) -> Result<(), api::Error> {
+async fn store(cluster: &Cluster, patch: &serde_json::Value) -> Result<(), api::Error> {
     let client = cluster.client.clone().with_field_manager(FIELD_MANAGER);
-    client.patch(&status::path(&cluster.namespace), Patch::Merge(&Pause::patch(pause))).await.map(drop)
+    client.patch(&status::path(&cluster.namespace), Patch::Merge(patch)).await.map(drop)
 }
 
 async fn quickly<T>(client: &Client, read: impl Future<Output = Result<T, api::Error>>) -> Result<T, api::Error> {

@@ -6,21 +6,22 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{EarlierPause, PATIENCE, Progress, store, why_writes_fail};
+use super::{EarlierPause, PATIENCE, Progress, quickly, store, user_name, why_writes_fail};
 use crate::{
     api::OrAbsent,
     cli::{
         Answer, Cluster,
+        home::Home,
         output::{Cell, Format, Page, WARN},
         survey::Surveyor,
     },
-    feed,
     feed::apiservers::Discovery,
     policy::{
         apiservers::Timing,
         holds::{Phase, Standing},
         nodes::Role,
     },
+    stored::pause::Pause,
     text::count,
 };
 
@@ -45,14 +46,17 @@ struct Unheld {
 }
 
 pub async fn resume(cluster: &Cluster, format: Format) -> Result<Answer> {
-    // Only for the report, so a failure must not keep the pause.
-    let before = feed::status::read(&cluster.client, &cluster.namespace).await;
-    let mut report = ResumeResult::default();
-    if store(cluster, None).await.or_absent()?.is_none() {
+    let client = &cluster.client;
+    let (home, user) = tokio::join!(Home::find(client, &cluster.namespace), quickly(client, user_name(client)));
+    let mut report = ResumeResult { notes: Vec::from_iter(home.surprise(&cluster.namespace)), ..Default::default() };
+    let cluster = &cluster.at(&home);
+    // Only for the record, so a failure of either read must not keep the pause.
+    let (before, _by) = (home.status.clone().ok().flatten(), user.ok().flatten());
+    if store(cluster, &Pause::patch(None)).await.or_absent()?.is_none() {
+        home.ensure_not_elsewhere()?;
         report.message = format!("nothing to resume: no guard has run in namespace {}", cluster.namespace);
         return format.conclude(cluster, report, Ok(Answer::Yes), |report| Page::of(&report.message));
     }
-    let before = before.ok().flatten();
     report.ended = before.as_ref().and_then(EarlierPause::of);
     report.message = match (&report.ended, before) {
         (Some(pause), _) => format!("resumed: ended {}", pause.describe()),
