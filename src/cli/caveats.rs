@@ -6,17 +6,20 @@ use serde::Serialize;
 
 use super::output::{BAD, Cell, Page, some_of};
 use crate::{
-    cli::survey::Survey,
+    cli::{
+        diagnose::{ApiserverSigns, OwnApiserver},
+        survey::Survey,
+    },
     policy::{
-        components::{Compliance, Judged, spread},
-        nodes::Role,
+        components::{Compliance, ComponentPod, Judged, Program, spread},
+        nodes::{Node, Role},
     },
     text::count,
 };
 
 #[derive(Clone, Copy, Debug, clap::Args)]
 pub struct Strict {
-    /// Also fail on an unproven view, a pause, a component outside the skew policy, or anything that could not be read
+    /// Also fail on an unproven view, a guard that is paused or not working, an apiserver that is down, a component outside the skew policy, or anything that could not be read
     #[arg(long)]
     pub strict: bool,
 }
@@ -41,10 +44,15 @@ struct Concern {
 pub enum ConcernKind {
     Unproven,
     Paused,
+    /// It is installed, but is down, blind or not being called.
+    GuardNotWorking,
+    NoLiveApiserver,
     ComponentSkew,
     Unread,
-    /// Only for `wait --released`.
+    /// Only for `check` and `wait --released`.
     StillRefused,
+    /// Only for `wait --kubelets`.
+    DeadNodes,
 }
 
 impl Caveats {
@@ -55,6 +63,8 @@ impl Caveats {
         caveats.add(ConcernKind::Unread, plane.unread.clone());
         caveats
             .add(ConcernKind::Paused, plane.paused_until().map(|until| format!("the guard is paused until {until}")));
+        caveats.add(ConcernKind::GuardNotWorking, plane.guard_fault().map(|fault| fault.describe().to_owned()));
+        caveats.add(ConcernKind::NoLiveApiserver, missing_apiservers(survey));
 
         let unknown = survey.selected().map(|record| &record.node);
         let unknown = unknown.filter(|node| node.is_live() && node.role != Role::Virtual && node.minor.is_none());
@@ -128,20 +138,38 @@ impl Caveats {
     }
 }
 
+/// A new control-plane node whose apiserver cannot start is in no EndpointSlice, so the view does not miss it.
+fn missing_apiservers(survey: &Survey) -> Vec<String> {
+    let nodes: Vec<&Node> = survey.nodes().collect();
+    // Without kube-proxy's, which would be searched again for every Node.
+    let pods: Vec<ComponentPod> = survey.pods.iter().filter(|pod| pod.program == Program::Apiserver).cloned().collect();
+    let renewing = survey.plane.renewing.as_deref().unwrap_or_default();
+    let signs = ApiserverSigns { nodes: &nodes, addresses: &survey.plane.addresses, pods: &pods, renewing };
+    let message = |node: &&Node| {
+        let OwnApiserver::Missing { pod } = OwnApiserver::of(node, signs) else { return None };
+        let logs = pod.map_or_else(|| "on the machine".to_owned(), |pod| format!("of pod {pod} in kube-system"));
+        Some(format!(
+            "{} is a control-plane node, and no apiserver answers at its address; read the logs {logs}",
+            node.name
+        ))
+    };
+    nodes.iter().filter(|node| node.is_live()).filter_map(message).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::{
         cli::survey::{
-            ControlPlane,
-            fixtures::{component_pod, control_plane, survey},
+            ControlPlane, GuardState,
+            fixtures::{apiserver_pod, component_pod, control_plane, survey},
         },
         policy::{
             components::{ComponentKind::*, ComponentPod},
             fixtures::worker,
             nodes::Node,
         },
-        stored::pause::Pause,
+        stored::{pause::Pause, status::Canary},
     };
 
     fn kinds(plane: ControlPlane, node: Node, pods: Vec<ComponentPod>) -> (Vec<ConcernKind>, usize) {
@@ -168,6 +196,13 @@ mod tests {
         assert_eq!(kinds(hidden, worker(33), vec![]), (vec![ConcernKind::Unproven], 1));
         let paused = ControlPlane { pause: Some(Pause::until(jiff::Timestamp::MAX)), ..plane() };
         assert_eq!(kinds(paused, worker(33), vec![]), (vec![ConcernKind::Paused], 1));
+        let down = ControlPlane { guard: None, guard_state: GuardState::Down, ..plane() };
+        assert_eq!(kinds(down, worker(33), vec![]), (vec![ConcernKind::GuardNotWorking], 1));
+        let mut not_called = plane();
+        not_called.guard.as_mut().unwrap().canary = Canary::Failing("timeout".into());
+        assert_eq!(kinds(not_called, worker(33), vec![]), (vec![ConcernKind::GuardNotWorking], 1));
+        let crashing = ComponentPod { running: false, ..apiserver_pod("worker", 33) };
+        assert_eq!(with_pods(vec![crashing]), (vec![ConcernKind::NoLiveApiserver], 1));
     }
 
     #[test]

@@ -35,7 +35,7 @@ pub struct Flags {
     mode: Option<Mode>,
 
     /// The cluster's version, since 1.29 lacks the confinement policies. By default the current cluster is asked
-    #[arg(long, value_name = "VERSION")]
+    #[arg(long, value_name = "VERSION", value_parser = Minor::typed)]
     kube_version: Option<Minor>,
 }
 

@@ -5,6 +5,8 @@ pub mod completions;
 pub mod explain;
 pub mod manifests;
 pub mod pause;
+#[cfg(test)]
+mod properties;
 pub mod status;
 pub mod uninstall;
 pub mod wait;

@@ -19,7 +19,7 @@ use crate::{
         node::NodeRecord,
         pause::Pause,
         refusals::{RECENT, Refusal},
-        status::Published,
+        status::{Canary, Published},
     },
 };
 
@@ -39,6 +39,14 @@ pub enum GuardState {
     Down,
     NotInstalled,
     Unknown,
+}
+
+/// Why a guard that is installed protects nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GuardFault {
+    Down,
+    NotCalled,
+    Blind,
 }
 
 #[derive(Clone, Debug)]
@@ -91,7 +99,34 @@ impl Source {
     }
 }
 
+impl GuardFault {
+    pub fn in_a_word(self) -> &'static str {
+        match self {
+            Self::Down => "down",
+            Self::NotCalled => "failing",
+            Self::Blind => "blind",
+        }
+    }
+
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Down => "the guard is installed, but not running, so it would hold no node",
+            Self::NotCalled => "the apiserver does not reach the guard, so no machine is checked as it joins",
+            Self::Blind => "the guard cannot tell the apiservers' versions, so it would hold no node",
+        }
+    }
+}
+
 impl ControlPlane {
+    pub fn guard_fault(&self) -> Option<GuardFault> {
+        match &self.guard {
+            Some(Published { canary: Canary::Failing(_), .. }) => Some(GuardFault::NotCalled),
+            Some(Published { blind: Some(_), .. }) => Some(GuardFault::Blind),
+            None if self.guard_state == GuardState::Down => Some(GuardFault::Down),
+            _ => None,
+        }
+    }
+
     /// Every apiserver that there is evidence of. A running guard's `view` rests only on those that it can ask.
     pub fn live(&self) -> Vec<Apiserver> {
         [Address::live(&self.addresses), self.known_from_pods.clone()].concat()
@@ -137,11 +172,16 @@ impl ControlPlane {
 
     /// What could be read, or a note of what could not.
     pub fn or_note<T: Default>(&mut self, read: Result<T, Error>, what: &'static str) -> T {
+        if let Some(error) = read.as_ref().err().filter(|error| !error.is(StatusCode::FORBIDDEN)) {
+            self.failed_read = Some(CannotTell::Without(what, error.clone()));
+        }
+        self.only_for_a_note(read, what)
+    }
+
+    /// The same for a read that the answer does not rest on. However it fails, only `--strict` minds.
+    pub fn only_for_a_note<T: Default>(&mut self, read: Result<T, Error>, what: &'static str) -> T {
         read.unwrap_or_else(|error| {
             self.note_unread(format!("could not see {what}: {error}"));
-            if !error.is(StatusCode::FORBIDDEN) {
-                self.failed_read = Some(CannotTell::Without(what, error));
-            }
             T::default()
         })
     }

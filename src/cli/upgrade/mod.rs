@@ -198,7 +198,10 @@ mod tests {
         assert_eq!(verdict.blockers.len(), 1);
         assert_eq!(
             steps(&verdict),
-            ["move the kubelets of (no pool) from 1.34 to 1.33", "move every apiserver back to 1.33"]
+            [
+                "move the kubelets of (no pool) from 1.34 to 1.33",
+                "move every apiserver back to 1.33, then run `kube-skew-guard wait --version 1.33 --exact`"
+            ]
         );
     }
 

@@ -41,8 +41,10 @@ impl Step {
             }
             Self::MoveComponent { component, from, to } => format!("move {} from {from} to {to}", component.as_str()),
             Self::MoveKubelets { pool, from, to } => format!("move the kubelets of {pool} from {from} to {to}"),
-            // `wait --version` passes on that version or any later one, so it is no gate on the way down.
-            Self::MoveApiservers { from, to } if to < from => format!("move every apiserver back to {to}"),
+            Self::MoveApiservers { from, to } if to < from => {
+                let wait = suggest.own(&["wait", "--version", &to.to_string(), "--exact"]);
+                format!("move every apiserver back to {to}, then run `{wait}`")
+            }
             Self::MoveApiservers { to, .. } => {
                 let wait = suggest.own(&["wait", "--version", &to.to_string()]);
                 format!("move every apiserver to {to}, then run `{wait}`")

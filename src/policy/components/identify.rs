@@ -78,7 +78,7 @@ impl<'a> Container<'a> {
     fn running(&self, program: Program) -> Identity<'a> {
         let (image, tag) = self.name_and_tag();
         // A tag cannot hold a plus sign, so builders write an underscore.
-        let tagged = Minor::parse(&tag.replace('_', "+")).filter(|minor| minor.major == 1);
+        let tagged = Minor::parse(tag).filter(|minor| minor.major == 1);
         let is_the_release = |minor: &Minor| match program {
             _ if COMBINED_IMAGES.contains(&image) => true,
             Program::Component(ComponentKind::CloudControllerManager) => CLOUD_IMAGES.contains(&image),

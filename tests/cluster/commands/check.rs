@@ -33,6 +33,7 @@ fn check_says_no_for_each_reason_and_yes_once_they_are_gone() {
         lab.api.delete("/api/v1/namespaces/kube-system/pods/scheduler").assert_ok();
         lab.cli(&format!("check --to {NEW}")).expect(0, &["left out 1 node that stopped heartbeating (laggard)"]);
         says_what_it_assumed(&lab);
+        says_that_a_new_apiserver_does_not_start(&lab);
         judges_components_however_they_are_packaged(&lab);
 
         let _new = lab.apiserver(2, NEW);
@@ -44,7 +45,10 @@ fn check_says_no_for_each_reason_and_yes_once_they_are_gone() {
 }
 
 fn says_what_it_assumed(lab: &Lab) {
-    lab.cli("check").expect(0, &[&format!("can go to {NEW} from {OLD}")]);
+    lab.cli("check").expect(0, &[&format!("can go to {NEW} from {OLD}"), "version skew only; removed APIs"]);
+    for command in ["check --to", "wait --version", "wait --kubelets", "manifests --kube-version"] {
+        lab.cli(&format!("{command} 1.3")).expect_one_error_line("did you mean 1.30?");
+    }
     lab.cli(&format!("check --to {OLD}")).expect(0, &[&format!("already runs {OLD}")]);
 
     lab.api.register(&labelled(node("old", OLD_MINUS_2), "example.com/team", "batch")).assert_ok();
@@ -56,8 +60,32 @@ fn says_what_it_assumed(lab: &Lab) {
     let fleet_runs = |minor| ["good-1", "good-2"].map(|name| lab.api.change_kubelet(name, minor));
     fleet_runs(OLD_MINUS_1);
     lab.cli(&format!("check --to {OLD_MINUS_1}"))
-        .expect(0, &[&format!("{OLD_MINUS_1} is a downgrade"), "only version skew was checked"]);
+        .expect(0, &[&format!("{OLD_MINUS_1} is a downgrade"), "only version skew was checked"])
+        .expect(0, &[&format!("wait --version {OLD_MINUS_1} --exact`")]);
     fleet_runs(OLD);
+}
+
+/// Before kubeadm has given the node its role, only the mirror pod says that an apiserver should be there.
+fn says_that_a_new_apiserver_does_not_start(lab: &Lab) {
+    lab.api.join("cp-new", OLD);
+    let pod = json!({
+        "metadata": { "name": "kube-apiserver-cp-new", "annotations": { "kubernetes.io/config.mirror": "1" } },
+        "spec": {
+            "nodeName": "cp-new",
+            "containers": [{ "name": "kube-apiserver", "image": format!("example.com/kube-apiserver:{NEW_RELEASE}") }],
+        },
+    });
+    let path = "/api/v1/namespaces/kube-system/pods";
+    lab.api.post(path, &pod).assert_ok();
+    let container = json!({ "name": "kube-apiserver", "state": { "waiting": { "reason": "CrashLoopBackOff" } } });
+    let status = json!({ "status": { "phase": "Running", "containerStatuses": [container] } });
+    lab.api.patch(&format!("{path}/kube-apiserver-cp-new/status"), &status).assert_ok();
+    let cause = "cp-new is a control-plane node, and no apiserver answers at its address";
+    for command in ["status", "check"] {
+        lab.cli(command).expect(0, &[cause]);
+        lab.cli(&format!("{command} --strict")).expect(1, &[cause, "pod kube-apiserver-cp-new"]);
+    }
+    lab.api.delete(&node_path("cp-new")).assert_ok();
 }
 
 fn judges_components_however_they_are_packaged(lab: &Lab) {

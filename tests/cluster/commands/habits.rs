@@ -17,6 +17,7 @@ fn the_commands_keep_kubectls_habits_and_the_reader_role_is_enough_for_them() {
         lab.install();
         lab.kubectl(&["create", "clusterrolebinding", "ann", "--clusterrole=kube-skew-guard-reader", "--user=ann"]);
         until("the role is in force", || lab.cli("check --as ann").code == Some(0));
+        lab.cli("check").expect(0, &["Yes", "note: the guard is installed, but not running"]);
         reads_everything_as_a_reader(&lab, 1);
 
         let _guard = lab.first_replica(&[]);
@@ -60,11 +61,12 @@ fn the_commands_keep_kubectls_habits_and_the_reader_role_is_enough_for_them() {
     });
 }
 
-fn reads_everything_as_a_reader(lab: &Lab, status_code: i32) {
+/// `code` is 1 while the guard is down.
+fn reads_everything_as_a_reader(lab: &Lab, code: i32) {
     for (command, code) in [
-        ("status --strict", status_code),
-        ("check --strict", 0),
-        (&format!("wait --version {OLD} --kubelets {OLD} --released --strict --grace 1s"), 0),
+        ("status --strict", code),
+        ("check --strict", code),
+        (&format!("wait --version {OLD} --kubelets {OLD} --released --grace 1s"), 0),
         ("explain good-1", 0),
     ] {
         let result = lab.cli(&format!("{command} --as ann -o json")).expect(code, &[]).json();

@@ -100,3 +100,42 @@ fn wait_for_the_release_follows_the_guard_and_ignores_dead_nodes() {
         lab.cli("check --strict").expect(1, &["- the guard is paused until"]);
     });
 }
+
+#[test]
+fn wait_reads_a_patch_a_rollback_and_a_silent_node_as_not_done() {
+    isolated(|| {
+        let lab = Lab::new();
+        let _apiserver = lab.apiserver(1, OLD);
+        let wait = |flags: String| lab.cli(&format!("wait {flags} --grace 1s"));
+        let gate = |name, flags: String| lab.cli_in_background(name, &format!("wait {flags} --grace 1s"));
+        lab.api.join("a", &format!("v{OLD}.4-eks-036c24b"));
+        wait(format!("--version {OLD_RELEASE} --kubelets v{OLD}.4 --exact")).expect(0, &[]);
+        let mut gates = [
+            (gate("patch", format!("--version v{OLD}.99")), format!("{OLD}.99 to replace")),
+            (gate("kubelet-patch", format!("--kubelets v{OLD}.9")), format!("kubelet {OLD}.9 on 1 node: a")),
+            (gate("rollback", format!("--version {OLD_MINUS_1} --exact")), format!("{OLD_MINUS_1} to replace")),
+        ];
+        for (gate, saying) in &mut gates {
+            keeps_waiting(gate, Duration::from_secs(2), saying);
+        }
+        lab.api.change_kubelet("a", &format!("v{OLD}.10+k3s1"));
+        assert!(gates[1].0.wait().success());
+        drop(gates);
+
+        for name in ["b", "c"] {
+            lab.api.join(name, OLD_MINUS_1);
+        }
+        let mut roll = gate("roll", format!("--kubelets {OLD}"));
+        until("it has seen them", || roll.log().contains("on 2 nodes: b, c"));
+        for name in ["b", "c"] {
+            stop_heartbeats(&lab, name);
+        }
+        let mut strict = gate("strict", format!("--kubelets {OLD} --strict"));
+        keeps_waiting(&mut roll, GRACE, "or be deleted: b, c");
+        keeps_waiting(&mut strict, Duration::from_secs(1), "--strict to be satisfied: left out 2 nodes");
+        wait(format!("--kubelets {OLD}")).expect(0, &["left out 2 nodes that stopped heartbeating (b, c)"]);
+        lab.api.change_kubelet("b", OLD);
+        lab.api.delete(&node_path("c")).assert_ok();
+        assert!(roll.wait().success() && strict.wait().success());
+    });
+}

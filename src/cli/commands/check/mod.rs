@@ -1,4 +1,4 @@
-//! `check`: is that control-plane upgrade safe now?
+//! `check`: does the skew policy allow that control-plane upgrade now?
 
 mod text;
 
@@ -27,19 +27,21 @@ use crate::{
     text::count,
 };
 
+const SCOPE: &str = "this covers version skew only; removed APIs and add-ons were not looked at";
+
 /// Say whether the control plane can go to a version now
 #[derive(clap::Args)]
 #[command(after_help = "\
 Exits 1 if the step skips a minor, if an upgrade is unfinished, or if it would leave a kubelet or a component outside
-the skew policy.
+the skew policy. It does not look for removed APIs.
 
 Examples:
   kube-skew-guard check
-  kube-skew-guard check --to v1.35.1 --strict -o json
+  kube-skew-guard check --to 1.35 --strict -o json
   kube-skew-guard check --all-contexts")]
 pub struct Flags {
-    /// The version that the apiservers would run. By default, the minor after the oldest apiserver's
-    #[arg(long, value_name = "VERSION")]
+    /// The minor that the apiservers would run; a patch makes no difference. By default, the one after the oldest apiserver's
+    #[arg(long, value_name = "VERSION", value_parser = Minor::typed)]
     to: Option<Minor>,
 
     /// Allow kubelets only this many minors behind the apiservers. If a running guard allows fewer, that counts
@@ -75,7 +77,7 @@ pub struct NextStep {
 }
 
 #[derive(Serialize)]
-struct Check {
+pub struct Check {
     safe: bool,
     source: Source,
     #[serde(flatten)]
@@ -97,7 +99,7 @@ pub async fn run(cluster: &ClusterFlags, identity: &mut Identity, flags: Flags) 
     flags.format.conclude(&cluster, check, answer, |check| text::render(check, flags.format.is_wide()))
 }
 
-async fn examine(cluster: &Cluster, flags: &Flags) -> Result<(Check, Result<Answer>)> {
+pub async fn examine(cluster: &Cluster, flags: &Flags) -> Result<(Check, Result<Answer>)> {
     let mut surveyor = cluster.surveyor(flags.discovery.clone());
     surveyor.pool_label.clone_from(&flags.pools.pool_label);
     let survey = surveyor.survey().await?;
@@ -124,13 +126,21 @@ impl NextStep {
 
     /// Fills in a fleet's row.
     pub fn summarize(&self, summary: &mut Summary) {
-        let state = match (self.verdict.blockers.is_empty(), self.verdict.direction) {
-            (false, _) => "blocked",
-            (true, Direction::AlreadyThere) => "done",
-            (true, _) => "ready",
+        let Self { from, to, verdict, .. } = self;
+        let mut blockers: Vec<String> = verdict.blockers.iter().map(text::in_brief).collect();
+        summary.next_step = if from > to {
+            if let Some(first) = blockers.first_mut() {
+                first.insert_str(0, "a rollback is blocked: ");
+            }
+            format!("past {to}")
+        } else if !blockers.is_empty() {
+            format!("{to} blocked")
+        } else if verdict.direction == Direction::AlreadyThere {
+            format!("{to} done")
+        } else {
+            format!("{to} ready")
         };
-        summary.next_step = format!("{} {state}", self.to);
-        summary.details.extend(self.verdict.blockers.iter().map(text::in_brief));
+        summary.details.extend(blockers);
     }
 
     /// What the verdict takes for granted, or passes over.
@@ -180,12 +190,16 @@ impl Check {
     ) -> Result<Self> {
         let (step, mut caveats) = (NextStep::of(survey, to, max_lag)?, Caveats::of(survey, strict));
         caveats.notes.splice(..0, step.assumptions(survey));
+        let safe = step.verdict.blockers.is_empty() && caveats.failures().is_empty();
+        if safe {
+            caveats.notes.push(SCOPE.to_owned());
+        }
         let mut summary = Summary::of(survey);
         step.summarize(&mut summary);
         summary.details.extend(caveats.failures());
         summary.notes = caveats.remarks(&[]);
         Ok(Self {
-            safe: step.verdict.blockers.is_empty() && caveats.failures().is_empty(),
+            safe,
             source: survey.plane.source,
             steps: step.verdict.plan.iter().map(|step| step.describe(suggest)).collect(),
             step,

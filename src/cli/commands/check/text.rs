@@ -42,13 +42,15 @@ pub fn render(Check { safe, source, step, steps, caveats, .. }: &Check, wide: bo
         };
         page.indented(2, format!("- {line}."));
     }
-    if blocked {
+    // The way down has a gate of its own, which is easy to miss.
+    if blocked || verdict.direction == Direction::Downgrade {
         page.gap();
         page.line("To get there:");
         for (number, step) in (1..).zip(steps) {
             page.indented(2, format!("{number}. {step}"));
         }
-    } else if !verdict.at_limit.is_empty() {
+    }
+    if !blocked && !verdict.at_limit.is_empty() {
         page.gap();
         page.line(format!("At {to} these are as old as a kubelet may be, and must move before the next minor:"));
         for KubeletGroup { pool, minor, nodes } in &verdict.at_limit {

@@ -41,7 +41,10 @@ pub fn render(report: &StatusReport, detail: Detail) -> Page {
     audited(&mut page, report, detail);
     components(&mut page, report, detail);
     risks(&mut page, report);
-    report.caveats.render(&mut page, &[caveats::ConcernKind::Paused, caveats::ConcernKind::ComponentSkew]);
+    report.caveats.render(
+        &mut page,
+        &[caveats::ConcernKind::Paused, caveats::ConcernKind::GuardNotWorking, caveats::ConcernKind::ComponentSkew],
+    );
     page
 }
 
