@@ -1,6 +1,6 @@
 //! Several clusters at once: asked side by side, one row each, and the worst exit status.
 
-use std::{env, time::Duration};
+use std::{cmp::Reverse, collections::BTreeMap, env, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use futures::{StreamExt, stream};
@@ -13,13 +13,12 @@ use super::{
     output::{BAD, Cell, Format, GOOD, Outcome, Page, WARN, progress::Progress, some_of},
 };
 use crate::{
-    api::kubeconfig::Source,
-    cli::survey::{GuardState, Survey},
+    api::kubeconfig::{Overrides, Source},
+    cli::survey::{ControlPlane, GuardState, Survey},
     feed::apiservers::Discovery,
     policy::{components::spread, nodes::Role, version::Minor},
     serve::flags::DiscoveryFlags,
-    stored::status::Canary,
-    text::printable,
+    text::{count, printable},
 };
 
 /// Each cluster takes a few dozen connections for a moment.
@@ -72,21 +71,27 @@ impl Summary {
         let nodes = || survey.selected().map(|record| &record.node).filter(|n| n.is_live() && n.role != Role::Virtual);
         let minors = || nodes().filter_map(|node| node.minor);
         let plane = &survey.plane;
-        let guard = match (&plane.guard, plane.guard_state) {
-            (Some(guard), _) if matches!(guard.canary, Canary::Failing(_)) => "failing",
-            (Some(_), _) if plane.paused_until().is_some() => "paused",
-            (Some(guard), _) => guard.policy.mode.as_str(),
-            (None, GuardState::Down) => "down",
-            (None, GuardState::NotInstalled) => "none",
-            (None, _) => "unknown",
-        };
         Self {
             apiservers: range(spread(&plane.live())),
             kubelets: format!("{} ({})", range(minors().min().zip(minors().max())), nodes().count()),
-            guard: guard.to_owned(),
+            guard: guard_in_brief(plane),
             ..Self::default()
         }
     }
+}
+
+fn guard_in_brief(plane: &ControlPlane) -> String {
+    let Some(guard) = &plane.guard else {
+        let state = match plane.guard_state {
+            GuardState::Down => "down",
+            GuardState::NotInstalled => "none",
+            GuardState::Running | GuardState::Unknown => "unknown",
+        };
+        return state.to_owned();
+    };
+    let trouble = plane.guard_fault().map(|fault| fault.in_a_word()).or(plane.paused_until().map(|_| "paused"));
+    let trouble = trouble.map(|word| format!(", {word}")).unwrap_or_default();
+    format!("{} {}{trouble}", guard.guard_version, guard.policy.mode.as_str())
 }
 
 impl<'a> Fleet<'a> {
@@ -105,6 +110,9 @@ impl<'a> Fleet<'a> {
         }
         if !Discovery::from(discovery.clone()).named.is_empty() {
             bail!("--apiserver names an apiserver of one cluster, so it cannot go with several contexts");
+        }
+        if flags.overrides != Overrides::default() {
+            bail!("--server, --token and their like are for one cluster, so they cannot go with several contexts");
         }
         let source = Source::read(flags.kubeconfig.clone())?;
         let mut contexts = if fleet.all_contexts { source.contexts() } else { flags.context.clone() };
@@ -143,7 +151,7 @@ impl<'a> Fleet<'a> {
         }
         drop(progress);
         outcomes.sort_by(|a, b| a.cluster.context.cmp(&b.cluster.context));
-        output::print(&format.render(&outcomes, |outcomes| table(outcomes, format.is_wide()))?)?;
+        output::print(&format.render(&outcomes, |outcomes| table(outcomes, format))?)?;
         Ok(outcomes.iter().map(|outcome| outcome.answer).max().unwrap_or(Answer::CouldNotTell))
     }
 }
@@ -155,26 +163,27 @@ fn allow_more_connections() {
     _ = setrlimit(Resource::Nofile, Rlimit { current: current.map(|current| current.max(wanted)), maximum });
 }
 
-fn table<T: Summarized>(outcomes: &[Outcome<T>], wide: bool) -> Page {
-    let (mut notes, mut shortened) = (Vec::new(), false);
-    let rows = outcomes.iter().map(|outcome| {
-        let summary = outcome.report.as_ref().map(T::summary).cloned().unwrap_or_default();
-        let context = outcome.cluster.context.as_deref().unwrap_or_default();
-        notes.extend(summary.notes.iter().map(|note| format!("{context}: {note}")));
+/// The worst come first. JSON keeps the order of the contexts' names.
+fn table<T: Summarized>(outcomes: &[Outcome<T>], format: Format) -> Page {
+    let summary_of = |outcome: &Outcome<T>| outcome.report.as_ref().map(T::summary).cloned().unwrap_or_default();
+    let mut clusters: Vec<_> = outcomes.iter().map(|outcome| (outcome, summary_of(outcome))).collect();
+    clusters.sort_by_key(|(outcome, summary)| (Reverse(outcome.answer), summary.details.is_empty()));
+    let mut shortened = false;
+    let rows = clusters.iter().map(|(outcome, summary)| {
         let mut details = outcome.error.iter().chain(&summary.details).cloned().collect::<Vec<_>>().join("; ");
-        if !wide && details.chars().count() > DETAILS_WIDTH {
+        if !format.is_wide() && details.chars().count() > DETAILS_WIDTH {
             (details, shortened) = (format!("{}...", printable(&details, DETAILS_WIDTH)), true);
         }
-        let result = match outcome.answer {
-            Answer::Yes => Cell::styled(GOOD, T::RESULTS[0]),
-            Answer::No => Cell::styled(BAD, T::RESULTS[1]),
-            Answer::CouldNotTell => Cell::styled(WARN, "unknown"),
+        let style = match outcome.answer {
+            Answer::Yes => GOOD,
+            Answer::No => BAD,
+            Answer::CouldNotTell => WARN,
         };
         let cell = |text: &str| Cell::from(if text.is_empty() { "-" } else { text });
         [
-            cell(context),
+            cell(outcome.cluster.context.as_deref().unwrap_or_default()),
             cell(outcome.cluster.server.as_deref().unwrap_or_default()),
-            result,
+            Cell::styled(style, result::<T>(outcome.answer)),
             cell(&summary.apiservers),
             cell(&summary.kubelets),
             cell(&summary.guard),
@@ -187,6 +196,39 @@ fn table<T: Summarized>(outcomes: &[Outcome<T>], wide: bool) -> Page {
     if shortened {
         page.line("Use -o wide to see the details in full.");
     }
-    page.notes(&notes);
+    page.notes(&notes(outcomes, format));
+    page.gap();
+    page.line(totals(outcomes));
     page
+}
+
+fn result<T: Summarized>(answer: Answer) -> &'static str {
+    match answer {
+        Answer::Yes => T::RESULTS[0],
+        Answer::No => T::RESULTS[1],
+        Answer::CouldNotTell => "unknown",
+    }
+}
+
+fn totals<T: Summarized>(outcomes: &[Outcome<T>]) -> String {
+    let total = |answer| {
+        let clusters = outcomes.iter().filter(|outcome| outcome.answer == answer).count();
+        (clusters > 0).then(|| format!("{clusters} {}", result::<T>(answer)))
+    };
+    let totals: Vec<String> = [Answer::CouldNotTell, Answer::No, Answer::Yes].into_iter().filter_map(total).collect();
+    format!("{}: {}.", count(outcomes.len(), "cluster"), totals.join(", "))
+}
+
+/// Each note once, after the clusters that have it.
+fn notes<T: Summarized>(outcomes: &[Outcome<T>], format: Format) -> Vec<String> {
+    let mut contexts: BTreeMap<&String, Vec<String>> = BTreeMap::new();
+    for outcome in outcomes {
+        for note in outcome.report.iter().flat_map(|report| &report.summary().notes) {
+            contexts.entry(note).or_default().extend(outcome.cluster.context.clone());
+        }
+    }
+    let mut notes: Vec<String> =
+        contexts.iter().map(|(note, contexts)| format!("{}: {note}", format.names(contexts))).collect();
+    notes.sort();
+    notes
 }

@@ -40,6 +40,8 @@ fn a_fleet_is_asked_side_by_side_and_gives_one_row_each_and_the_worst_status() {
             |name: &str, cluster, user| json!({ "name": name, "context": { "cluster": cluster, "user": user } });
         let mut contexts: Vec<Value> = (1..=HEALTHY).map(|n| context(&format!("prod-{n}"), "real", "plugin")).collect();
         contexts.extend(["dead", "hung", "missing"].map(|name| context(name, name, "admin")));
+        // First by name, and not by result.
+        contexts.push(context("canary", "real", "admin"));
         let config = json!({
             "clusters": servers.map(cluster), "contexts": contexts,
             "users": [
@@ -49,10 +51,10 @@ fn a_fleet_is_asked_side_by_side_and_gives_one_row_each_and_the_worst_status() {
         });
         let fleet = lab::write("fleet.kubeconfig", config.to_string());
 
-        let run = cli_as(&fleet, "status --all-contexts -o wide").expect(2, &["0 of 6 clusters done"]);
+        let run = cli_as(&fleet, "status --all-contexts -o wide").expect(2, &["0 of 7 clusters done"]);
         let rows: Vec<String> =
             run.stdout.lines().map(|row| row.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
-        assert_eq!(rows.len(), 1 + HEALTHY + 3, "{}", run.stdout);
+        assert_eq!(rows[1 + 3 + 1 + HEALTHY..], ["", "7 clusters: 3 unknown, 4 ok."], "{}", run.stdout);
         for (row, start) in rows[1..].iter().zip([
             "dead https://127.0.0.1:1 unknown - - - - cannot reach 127.0.0.1:1",
             "hung https://127.0.0.1:7000 unknown - - - - no answer from 127.0.0.1:7000",
@@ -60,7 +62,7 @@ fn a_fleet_is_asked_side_by_side_and_gives_one_row_each_and_the_worst_status() {
         ]) {
             assert!(row.starts_with(start), "{row}");
         }
-        for (n, row) in (1..).zip(&rows[4..]) {
+        for (n, row) in (1..).zip(&rows[5..5 + HEALTHY]) {
             assert_eq!(
                 *row,
                 format!(
@@ -83,5 +85,11 @@ fn a_fleet_is_asked_side_by_side_and_gives_one_row_each_and_the_worst_status() {
                 .unwrap()
                 .ends_with(&format!("wait --version {NEW} --context prod-2 -n guard`"))
         );
+
+        let _guard = lab.guard(&["--mode=audit"]);
+        let guard = format!("{} audit", env!("CARGO_PKG_VERSION"));
+        let past = || cli_as(&fleet, &format!("check --context prod-1 --context prod-2 --to {OLD_MINUS_1}"));
+        until("the guard has published", || past().stdout.contains(&guard));
+        past().expect(1, &[&format!("past {OLD_MINUS_1}"), "a rollback is blocked", "2 clusters: 2 no."]);
     });
 }
