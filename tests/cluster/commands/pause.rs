@@ -92,6 +92,8 @@ fn pause_and_resume_report_what_happened() {
         // Three of five workers are now in service and outside the window, which is too many to hold.
         let unheld = ["3 nodes outside the window and not held", "early-1, early-2, early-3"];
         lab.cli("resume -n default").expect(0, &[&format!("ended a pause by {user}"), unheld[0], unheld[1], found]);
+        let status = lab.api.read(&format!("{}/configmaps/kube-skew-guard-status", crate::lab::guard::NAMESPACE));
+        assert_eq!(status["metadata"]["annotations"]["kube-skew-guard/resumed-by"], user);
         lab.api.delete(&node_path("early-3")).assert_ok();
         let resumed = lab.cli("resume -o json").expect(0, &["no pause was in force"]).json();
         assert_eq!([&resumed["held"], &resumed["outsideAndUnheld"]], [&json!(["early-1", "early-2"]), &json!([])]);

@@ -51,8 +51,11 @@ pub async fn resume(cluster: &Cluster, format: Format) -> Result<Answer> {
     let mut report = ResumeResult { notes: Vec::from_iter(home.surprise(&cluster.namespace)), ..Default::default() };
     let cluster = &cluster.at(&home);
     // Only for the record, so a failure of either read must not keep the pause.
-    let (before, _by) = (home.status.clone().ok().flatten(), user.ok().flatten());
-    if store(cluster, &Pause::patch(None)).await.or_absent()?.is_none() {
+    let (before, by) = (home.status.clone().ok().flatten(), user.ok().flatten());
+    let in_force = before
+        .as_ref()
+        .and_then(|stored| stored.pause.as_ref().filter(|pause| pause.in_force(stored.server_time).is_some()));
+    if store(cluster, &Pause::resume_patch(in_force, by.as_deref())).await.or_absent()?.is_none() {
         home.ensure_not_elsewhere()?;
         report.message = format!("nothing to resume: no guard has run in namespace {}", cluster.namespace);
         return format.conclude(cluster, report, Ok(Answer::Yes), |report| Page::of(&report.message));
