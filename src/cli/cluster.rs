@@ -28,7 +28,7 @@ pub struct ClusterFlags {
     #[arg(long, global = true, env = "SKEW_GUARD_CONTEXT", value_name = "NAME")]
     pub context: Vec<String>,
 
-    /// The namespace that the guard is installed in. Commands find it there or wherever its install says
+    /// The namespace that the guard is installed in, for when a command may not read the install to find it
     #[arg(short, long, global = true, env = "SKEW_GUARD_NAMESPACE", value_name = "NAME", default_value = GUARD, value_parser = values::namespace)]
     pub namespace: String,
 

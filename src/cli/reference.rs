@@ -29,10 +29,11 @@ fn flag_row(argument: &Arg) -> String {
     let code = |text: String| if text.is_empty() { text } else { format!("`{text}`") };
     let value =
         argument.get_value_names().map_or(argument.get_id().as_str().to_uppercase(), |names| names[0].to_string());
-    let value = argument.get_action().takes_values().then_some(value);
+    // A switch that also takes `=true`, as kubectl's do, is listed as a switch.
+    let value = (argument.get_action().takes_values() && !argument.is_require_equals_set()).then_some(value);
     let spellings =
-        [argument.get_short().map(|s| format!("-{s},")), argument.get_long().map(|l| format!("--{l}")), value];
-    let choices = if argument.get_action().takes_values() { argument.get_possible_values() } else { Vec::new() };
+        [argument.get_short().map(|s| format!("-{s},")), argument.get_long().map(|l| format!("--{l}")), value.clone()];
+    let choices = if value.is_some() { argument.get_possible_values() } else { Vec::new() };
     let choices: Vec<_> = choices.iter().map(|choice| choice.get_name().to_owned()).collect();
     format!(
         "| {} | {} | {} | {}{} |\n",

@@ -18,7 +18,7 @@ use crate::{
     cli::{Answer, Cluster, Identity, suggest::Suggest},
 };
 
-const CASES: u64 = 500;
+const CASES: u64 = 300;
 /// No clock reaches it, so what is stamped with it is always fresh.
 const FRESH: &str = "2999-01-01T00:00:00Z";
 

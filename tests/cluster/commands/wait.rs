@@ -1,4 +1,4 @@
-use super::stop_heartbeats;
+use super::{reader_of, stop_heartbeats};
 use crate::{
     lab::{apiserver::SLICE, process::Process},
     prelude::*,
@@ -102,10 +102,10 @@ fn wait_for_the_release_follows_the_guard_and_ignores_dead_nodes() {
 }
 
 #[test]
-fn wait_reads_a_patch_a_rollback_and_a_silent_node_as_not_done() {
+fn wait_holds_out_for_a_patch_a_rollback_and_a_silent_node_and_rides_out_a_403() {
     isolated(|| {
         let lab = Lab::new();
-        let _apiserver = lab.apiserver(1, OLD);
+        let mut apiserver = lab.apiserver(1, OLD);
         let wait = |flags: String| lab.cli(&format!("wait {flags} --grace 1s"));
         let gate = |name, flags: String| lab.cli_in_background(name, &format!("wait {flags} --grace 1s"));
         lab.api.join("a", &format!("v{OLD}.4-eks-036c24b"));
@@ -137,5 +137,20 @@ fn wait_reads_a_patch_a_rollback_and_a_silent_node_as_not_done() {
         lab.api.change_kubelet("b", OLD);
         lab.api.delete(&node_path("c")).assert_ok();
         assert!(roll.wait().success() && strict.wait().success());
+
+        // A starting apiserver answers 403 only for a moment. Without the binding it does so until the test has seen it.
+        let reader = reader_of(&lab, "reader", "nodes");
+        let line = format!(
+            "wait --kubelets v{OLD}.11 -l kubernetes.io/hostname=a --grace 5m --kubeconfig {}",
+            reader.display()
+        );
+        let mut restarted = lab.cli_in_background("restarted", &line);
+        until("it has seen the node", || restarted.log().contains("on 1 node: a"));
+        lab.kubectl(&["delete", "clusterrolebinding", "reader"]);
+        apiserver.restart_as(OLD);
+        keeps_waiting(&mut restarted, Duration::from_secs(1), "nodes is forbidden");
+        lab.kubectl(&["create", "clusterrolebinding", "reader", "--clusterrole=reader", "--user=reader"]);
+        lab.api.change_kubelet("a", &format!("v{OLD}.11"));
+        assert!(restarted.wait().success());
     });
 }

@@ -124,7 +124,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_passing_403_is_ridden_out_and_a_lasting_one_fails_with_the_servers_reason() {
         for line in ["--kubelets 1.34", "--kubelets 1.34 --strict"] {
-            for resource in ["/nodes", "/version", "/pods"] {
+            for resource in ["/nodes", "GET /version", "/pods"] {
                 let server = cluster();
                 let restart = async {
                     sleep(SECOND * 40).await;
