@@ -78,6 +78,10 @@ impl Remedy {
         Self { text: format!("{paragraph}\n{}", self.text), ..self }
     }
 
+    pub fn every_command(&self) -> Vec<&String> {
+        self.commands.iter().chain(self.further.iter().flat_map(|next| &next.commands)).collect()
+    }
+
     pub fn show(&self, page: &mut Page) {
         self.text.lines().for_each(|paragraph| page.indented(2, paragraph));
         self.commands.iter().for_each(|command| page.indented(4, command));
@@ -131,22 +135,26 @@ impl<'a> Adviser<'a> {
     }
 
     pub fn for_risk(&self, risk: &Risk) -> Remedy {
-        let remedy = match risk {
+        match risk {
+            Risk::HoldsPastLimit(_) => self.for_halt(),
+            Risk::KarpenterInitialized(_, pool) => self.after_any_upgrade(self.block_node_pool(pool.as_deref(), true)),
             Risk::CustomTaintPrefix(_) => {
-                return Remedy::new(
-                    "Remove --taint-prefix (the chart value taintPrefix), unless no autoscaler runs here.",
-                );
+                Remedy::new("Remove --taint-prefix (the chart value taintPrefix), unless no autoscaler runs here.")
             }
-            Risk::KarpenterInitialized(_, pool) => self.block_node_pool(pool.as_deref(), true),
-            Risk::HoldsPastLimit(_) => {
-                let columns = "custom-columns=NODE:.metadata.name,TAINTS:.spec.taints[*].value";
-                Remedy::new(
-                    "To avoid or end a halt, correct the pool's image, then terminate the machines that were held at \
-                     join and run no pods. The image alone does not end it. Those held at join show `join` here:",
-                )
-                .run(self.suggest.kubectl(&["get", "nodes", "-l", HELD_LABEL, "-o", columns]))
-            }
-        };
+        }
+    }
+
+    /// When holds make cluster-autoscaler stop scaling.
+    pub fn for_halt(&self) -> Remedy {
+        let columns = "custom-columns=NODE:.metadata.name,TAINTS:.spec.taints[*].value";
+        let remedy = Remedy::new(
+            "To avoid or end a halt, correct the pool's image, then terminate the machines that were held at join and \
+             run no pods. The image alone does not end it. Those held at join show `join` here:",
+        );
+        self.after_any_upgrade(remedy.run(self.suggest.kubectl(&["get", "nodes", "-l", HELD_LABEL, "-o", columns])))
+    }
+
+    fn after_any_upgrade(&self, remedy: Remedy) -> Remedy {
         match self.upgrading_to() {
             Some(target) => self.finish_the_upgrade(target).then(remedy),
             None => remedy,

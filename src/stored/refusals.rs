@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::{events, events::EventKind};
 use crate::{
     policy::{
-        holds::Reason,
+        holds::{JoinHolds, Reason},
         nodes::{Node, Provisioner},
         version::Minor,
     },
@@ -88,6 +88,13 @@ impl Refusal {
     pub fn machine(&self) -> &str {
         let instance = self.provider_id.as_deref().and_then(|id| id.rsplit('/').next());
         instance.or(self.addresses.first().map(String::as_str)).unwrap_or("unknown")
+    }
+
+    /// `past_limit`, read back.
+    pub fn join_holds(&self) -> Option<JoinHolds> {
+        let (used, rest) = self.past_limit.as_ref()?.split_once(" of ")?;
+        let (limit, pool) = rest.split_once(" in pool ").map_or((rest, None), |(limit, pool)| (limit, Some(pool)));
+        Some(JoinHolds { used: used.parse().ok()?, limit: limit.parse().ok()?, pool: pool.map(str::to_owned) })
     }
 
     /// The same on every replica. Clouds reuse a node's name, so the instance counts too.

@@ -1,6 +1,6 @@
 //! What can be wrong with a machine besides its version.
 
-use super::{Cause, Csr, Finding, OwnApiserver, Registered};
+use super::{Cause, Finding, OwnApiserver, Registered};
 use crate::{
     cli::suggest::Suggest,
     policy::nodes::{Health, Node},
@@ -33,8 +33,8 @@ pub fn missing_apiserver(registered: &Registered<'_>, suggest: &Suggest) -> Opti
 
 pub fn no_registration(similar_names: &[String], awaits_certificate: bool) -> Finding {
     if awaits_certificate {
-        let what = "It has no Node yet, because its kubelet is waiting for a certificate.";
-        return Finding::new(Cause::NoRegistration, what, "It registers once the request below is approved.");
+        let what = "It has no Node yet, because its kubelet has no certificate.";
+        return Finding::new(Cause::NoRegistration, what, "It registers once it is given one; its request is below.");
     }
     if similar_names.is_empty() {
         let what = "No registration seen: there is no such Node, and the guard has refused no such machine lately.";
@@ -51,7 +51,7 @@ pub fn not_ready(registered: &Registered<'_>) -> Option<Finding> {
     (registered.node.health == Health::NotReady).then(|| {
         Finding::new(
             Cause::NotReady,
-            format!("It is NotReady: {}", registered.ready_message),
+            format!("It is NotReady: {}", registered.details.ready_message),
             "Read the kubelet's log on the machine; a network plugin that has not started is the usual cause.",
         )
     })
@@ -60,29 +60,7 @@ pub fn not_ready(registered: &Registered<'_>) -> Option<Finding> {
 pub fn no_pod_cidr() -> Finding {
     Finding::new(
         Cause::NoPodCidr,
-        "It has no pod CIDR, while other Nodes do.",
-        "Check that kube-controller-manager is running, is no newer than any apiserver, and has CIDRs left.",
+        "It has no pod CIDR, while other Nodes do, and no pod runs on its pod network.",
+        "Unless the network plugin gives out addresses itself, check that kube-controller-manager runs and has CIDRs left.",
     )
-}
-
-/// A kubelet files request after request, so one of each kind stands for the rest.
-pub fn pending_requests(csrs: &[Csr], suggest: &Suggest) -> impl Iterator<Item = Finding> {
-    [false, true].into_iter().filter_map(|serving| {
-        let name = &csrs.iter().find(|csr| csr.serving == serving)?.name;
-        let finding = match serving {
-            false => Finding::new(
-                Cause::PendingCsr,
-                format!("Its certificate request {name} is pending."),
-                "Check the approver in kube-controller-manager, or review the request:",
-            ),
-            true => Finding::new(
-                Cause::PendingServingCsr,
-                format!(
-                    "Its request {name} for a serving certificate is pending. Pods run, but logs and exec may fail."
-                ),
-                "Kubernetes approves none of these by itself. Review it:",
-            ),
-        };
-        Some(finding.run(suggest.kubectl(&["describe", "csr", name])))
-    })
 }

@@ -1,9 +1,12 @@
 //! Why a machine is not taking pods, or a pod has no machine, from what can be seen. The true cause comes first.
 
+pub mod certificates;
+mod component;
 mod health;
 mod own_apiserver;
 pub mod pod;
 mod skew;
+pub mod taints;
 
 use serde::{Serialize, Serializer, ser::SerializeMap};
 
@@ -14,10 +17,11 @@ use super::{
 };
 use crate::policy::{
     apiservers::{Apiserver, View},
-    components::{ComponentKind, Judged},
-    holds::{Decision, Enforcement},
-    nodes::{Node, Role},
+    holds::{Decision, Enforcement, JoinHolds},
+    nodes::{Node, Role, Taint},
 };
+use certificates::Csr;
+pub use component::Suspect;
 pub use own_apiserver::{ApiserverSigns, OwnApiserver};
 
 /// What is known of the cluster around a machine or a pod.
@@ -27,8 +31,6 @@ pub struct ClusterFacts<'a> {
     /// Without a version that has just been replaced.
     pub apiservers: &'a [Apiserver],
     pub enforcement: Enforcement,
-    /// The components' pods that are outside the policy.
-    pub components: &'a [Judged<'a>],
     pub guard: GuardState,
     pub adviser: Adviser<'a>,
     pub suggest: &'a Suggest,
@@ -41,24 +43,26 @@ pub struct Evidence<'a> {
     pub refused: Option<Refused<'a>>,
     /// What audit mode recorded of a machine whose Node is gone.
     pub audited: Option<&'a str>,
-    pub pending_csrs: Vec<Csr>,
+    pub stuck_csrs: Vec<Csr>,
+    pub controller_manager: Option<Suspect>,
     /// Of other machines, when none has the name that was given.
     pub similar_names: &'a [String],
 }
 
-#[derive(Clone, Debug)]
-pub struct Csr {
-    pub name: String,
-    /// For the kubelet's own server, rather than for it to join with.
-    pub serving: bool,
+/// What a Node's record leaves out.
+#[derive(Clone, Debug, Default)]
+pub struct NodeDetails {
+    pub ready_message: String,
+    pub taints: Vec<Taint>,
+    pub unschedulable: bool,
 }
 
 #[derive(Clone, Debug)]
 pub struct Registered<'a> {
     pub node: &'a Node,
     pub decision: &'a Decision,
-    pub ready_message: String,
-    /// It has no pod CIDR, while other Nodes do.
+    pub details: NodeDetails,
+    /// It has no pod CIDR, while other Nodes do, and nothing shows that it needs none.
     pub lacks_pod_cidr: bool,
     pub apiserver: OwnApiserver,
 }
@@ -69,7 +73,7 @@ pub struct Refused<'a> {
     pub machine: &'a Node,
     pub still_trying: bool,
     /// How much of the limit on join holds was used, if that is why it was not held.
-    pub past_limit: Option<&'a str>,
+    pub past_limit: Option<&'a JoinHolds>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -90,6 +94,10 @@ pub enum Cause {
     NoRegistration,
     PendingCsr,
     PendingServingCsr,
+    DeniedCsr,
+    FailedCsr,
+    UnsignedCsr,
+    JoiningTaint,
     NotReady,
     NoPodCidr,
     StoppedHeartbeating,
@@ -97,6 +105,7 @@ pub enum Cause {
     // The rest are about a pod.
     WaitingForHeldNodes,
     WaitingForRefusedMachines,
+    AutoscalerHalted,
     BindDenied,
     OnSkewedNode,
     SchedulingGated,
@@ -129,6 +138,10 @@ impl Cause {
             NoRegistration
                 | PendingCsr
                 | PendingServingCsr
+                | DeniedCsr
+                | FailedCsr
+                | UnsignedCsr
+                | JoiningTaint
                 | NotReady
                 | NoPodCidr
                 | StoppedHeartbeating
@@ -160,28 +173,44 @@ pub fn skew_is_the_cause(findings: &[Finding]) -> bool {
     findings.iter().take_while(|finding| finding.cause != Cause::NoLiveApiserver).any(|finding| finding.cause.is_skew())
 }
 
-/// Empty when nothing is wrong.
+impl Evidence<'_> {
+    /// A virtual node runs no kubelet and no pod network.
+    fn machine(&self) -> Option<&Registered<'_>> {
+        self.registered.as_ref().filter(|registered| registered.node.role != Role::Virtual)
+    }
+
+    fn lacks_pod_cidr(&self) -> bool {
+        self.machine().is_some_and(|machine| machine.lacks_pod_cidr)
+    }
+
+    /// What kube-controller-manager has not done for this machine. With nothing, it has no part in the trouble.
+    pub fn awaited_job(&self) -> Option<&'static str> {
+        let for_a_certificate = self.stuck_csrs.iter().find_map(Csr::awaited_job);
+        for_a_certificate.or(self.lacks_pod_cidr().then_some("gives out pod CIDRs"))
+    }
+}
+
 pub fn diagnose(evidence: &Evidence<'_>, around: ClusterFacts<'_>) -> Vec<Finding> {
     let mut findings = Vec::new();
-    // A virtual node runs no kubelet and no pod network.
-    let machine = evidence.registered.as_ref().filter(|registered| registered.node.role != Role::Virtual);
-    let lacks_pod_cidr = machine.is_some_and(|machine| machine.lacks_pod_cidr);
-    let awaits_certificate = evidence.pending_csrs.iter().any(|csr| !csr.serving);
+    let (machine, suggest) = (evidence.machine(), around.suggest);
 
     findings.extend(evidence.registered.as_ref().and_then(|registered| health::silence(registered.node)));
-    findings.extend(machine.and_then(|machine| health::missing_apiserver(machine, around.suggest)));
+    findings.extend(machine.and_then(|machine| health::missing_apiserver(machine, suggest)));
     findings.extend(machine.into_iter().flat_map(|machine| skew::of_node(machine, around)));
     findings.extend(evidence.refused.into_iter().flat_map(|refused| skew::of_refused(refused, around)));
     findings.extend(evidence.audited.map(skew::of_audited));
-    if awaits_certificate || lacks_pod_cidr {
-        let job = if awaits_certificate { "approves kubelets' certificate requests" } else { "gives out pod CIDRs" };
-        findings.extend(skew::of_component(ComponentKind::KubeControllerManager, job, around));
+    if let (Some(suspect), Some(job)) = (&evidence.controller_manager, evidence.awaited_job()) {
+        findings.push(suspect.finding(job, suggest));
     }
     if evidence.registered.is_none() && evidence.refused.is_none() && evidence.audited.is_none() {
+        let awaits_certificate = evidence.stuck_csrs.iter().any(|csr| !csr.serving);
         findings.push(health::no_registration(evidence.similar_names, awaits_certificate));
     }
-    findings.extend(evidence.registered.as_ref().and_then(health::not_ready));
-    findings.extend(lacks_pod_cidr.then(health::no_pod_cidr));
-    findings.extend(health::pending_requests(&evidence.pending_csrs, around.suggest));
+    if let Some(registered) = &evidence.registered {
+        findings.extend(health::not_ready(registered));
+        findings.extend(taints::still_joining(&registered.node.name, &registered.details.taints, suggest));
+    }
+    findings.extend(evidence.lacks_pod_cidr().then(health::no_pod_cidr));
+    findings.extend(evidence.stuck_csrs.iter().filter_map(|csr| csr.finding(suggest)));
     findings
 }

@@ -1,6 +1,6 @@
-//! Findings about versions: a node that is held, a machine that is refused, a component that is outside.
+//! Findings about versions: a node that is held, or a machine that is refused.
 
-use super::{Cause, ClusterFacts, Finding, OwnApiserver, Refused, Registered};
+use super::{Cause, ClusterFacts, Finding, OwnApiserver, Refused, Registered, taints};
 use crate::{
     cli::{
         remedy::{Adviser, Remedy, WrongPool},
@@ -8,10 +8,11 @@ use crate::{
     },
     policy::{
         apiservers::Skew,
-        components::{Breach, Compliance, ComponentKind, upgrade_in_progress},
-        holds::{Enforcement, Reason, Standing, awaited_taint},
+        components::upgrade_in_progress,
+        holds::{Enforcement, JoinHolds, Reason, Standing, awaited_taint},
         nodes::{HoldKind, Node, Role},
     },
+    text::count,
 };
 
 const DURING: &str = "during a control-plane upgrade";
@@ -40,7 +41,12 @@ pub fn of_node(registered: &Registered<'_>, around: ClusterFacts<'_>) -> Vec<Fin
                 None => (Cause::HeldWithNoUpgrade, WITHOUT),
             };
             let outside = Outside { machine: node, reason, own, held: true, refused: false };
-            outside.finding(cause, format!("Held {when}: {reason}."), around)
+            let way_in = node.marks.taint.as_ref().map(|taint| {
+                let toleration = taints::toleration(&taint.key);
+                Remedy::new(format!("A node shell or an upgrade Job gets onto it with the toleration {toleration}."))
+            });
+            let remedy = way_in.into_iter().fold(outside.remedy(around.adviser), Remedy::then);
+            Finding::with(cause, format!("Held {when}: {reason}."), remedy)
         }
         (Some(reason), standing) => {
             let why = match (standing, around.enforcement) {
@@ -118,15 +124,25 @@ pub fn of_refused(
         None => (Cause::RefusedWithNoUpgrade, WITHOUT),
     };
     let outside = Outside { machine, reason, own: &OwnApiserver::NotExpected, held: false, refused: true };
-    let limit = past_limit.map(|used| {
-        Finding::new(
-            Cause::JoinHoldLimit,
-            format!("It was refused rather than held, because the limit on nodes held at join is reached ({used})."),
-            "Leave the limit (--max-join-holds) as it is: a held node takes no pods either, and many of them make \
-             cluster-autoscaler stop scaling.",
-        )
-    });
+    let limit = past_limit.map(of_limit);
     [outside.finding(cause, format!("Refused {when}: {reason}."), around)].into_iter().chain(limit).collect()
+}
+
+fn of_limit(JoinHolds { used, limit, pool }: &JoinHolds) -> Finding {
+    let place = pool.as_ref().map_or("this cluster".to_owned(), |pool| format!("its pool {pool}"));
+    let what = match (limit, pool) {
+        (0, None) => "This cluster refuses new workers rather than hold them.".to_owned(),
+        (0, Some(_)) => {
+            format!("It was refused rather than held, because {place} has too few working nodes for a hold.")
+        }
+        _ => format!(
+            "It was refused rather than held, because {place} had {} held already, and may have {limit}.",
+            count(*used, "new node")
+        ),
+    };
+    let remedy = "Leave --max-join-holds as it is: a held node takes no pods either, and many of them make \
+                  cluster-autoscaler stop scaling.";
+    Finding::new(Cause::JoinHoldLimit, what, remedy)
 }
 
 pub fn of_audited(record: &str) -> Finding {
@@ -165,18 +181,4 @@ impl Outside<'_> {
             )),
         }
     }
-}
-
-/// `job` is what this component does that has not been done.
-pub fn of_component(kind: ComponentKind, job: &str, around: ClusterFacts<'_>) -> Option<Finding> {
-    let judged = around.components.iter().find(|judged| judged.kind == kind)?;
-    let Compliance::Outside(Breach::Apiserver(skew, apiserver)) = &judged.verdict else { return None };
-    let (component, serves) = (kind.as_str(), apiserver.version.serves);
-    let remedy = match skew {
-        Skew::TooNew => format!("Finish upgrading the apiservers, or put {component} back on {serves}. Its log:"),
-        Skew::TooOld => format!("Upgrade {component} to {serves}. Its log:"),
-    };
-    let what = format!("{judged}. It {job}, and outside the skew policy it may do no work at all.");
-    let logs = around.suggest.kubectl(&["logs", "-n", "kube-system", &judged.pod.name]);
-    Some(Finding::new(Cause::ComponentOutside, what, remedy).run(logs))
 }

@@ -2,6 +2,8 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 
 use crate::{components::run_static_pod, lab::pki::subject, prelude::*};
 
+const CSRS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
+
 #[track_caller]
 fn causes(lab: &Lab, machine: &str) -> Vec<String> {
     let run = lab.cli(&format!("explain {machine} -o json"));
@@ -25,7 +27,7 @@ fn request_certificate(lab: &Lab, name: &str, node: &str, signer: &str, usage: &
         "request": BASE64_STANDARD.encode(request),
         "signerName": format!("kubernetes.io/{signer}"), "usages": ["digital signature", usage],
     } });
-    lab.api.post("/apis/certificates.k8s.io/v1/certificatesigningrequests", &csr).assert_ok();
+    lab.api.post(CSRS, &csr).assert_ok();
 }
 
 #[test]
@@ -89,6 +91,24 @@ fn explain_says_when_skew_is_not_the_cause_and_what_it_sees_instead() {
         join("not-serving", 6, control_plane("192.0.2.2"));
         join("etcd", 8, labelled(json!({}), "node-role.kubernetes.io/etcd", "true"));
         join("no-logs", 9, json!({}));
+        join("own-ipam", 10, json!({ "spec": { "podCIDR": null } }));
+        lab.api.post(PODS, &preset_on("own-ipam", pod("running"))).assert_ok();
+        lab.api.patch(&format!("{PODS}/running/status"), &json!({ "status": { "phase": "Running" } })).assert_ok();
+        let tainted = |key: &str| json!({ "spec": { "taints": [{ "key": key, "effect": "NoSchedule" }] } });
+        join("dedicated", 11, with(tainted("example.com/gpu"), json!({ "spec": { "unschedulable": true } })));
+        lab.cli("explain dedicated")
+            .expect(0, &["No skew found", "note: it is cordoned", "example.com/gpu:NoSchedule"]);
+        join("joining", 12, json!({}));
+        for key in [
+            "node.cloudprovider.kubernetes.io/uninitialized",
+            "node.cluster.x-k8s.io/uninitialized",
+            "node.gardener.cloud/critical-components-not-ready",
+            "node.kubernetes.io/network-unavailable",
+        ] {
+            lab.api.patch(&node_path("joining"), &tainted(key)).assert_ok();
+            lab.cli("explain joining")
+                .expect(1, &["Version skew is not the cause", &format!("still has the taint {key}")]);
+        }
         request_certificate(&lab, "csr-1", "bootstrapping", "kube-apiserver-client-kubelet", "client auth");
         for name in ["csr-2", "csr-3"] {
             request_certificate(&lab, name, "no-logs", "kubelet-serving", "server auth");
@@ -102,6 +122,7 @@ fn explain_says_when_skew_is_not_the_cause_and_what_it_sees_instead() {
             ("not-ready", &["not-ready"]),
             ("silent", &["stopped-heartbeating"]),
             ("no-cidr", &["no-pod-cidr"]),
+            ("own-ipam", &[]),
             ("not-serving", &["no-live-apiserver"]),
             ("../unheard-of?", &["no-registration"]),
             ("bootstrapping", &["no-registration", "pending-csr"]),
@@ -112,7 +133,19 @@ fn explain_says_when_skew_is_not_the_cause_and_what_it_sees_instead() {
         join("by-hand", 7, json!({ "status": { "nodeInfo": null } }));
         lab.cli("explain by-hand").expect_one_error_line("no readable version");
         lab.kubectl(&["certificate", "approve", "csr-1"]);
-        assert_eq!(causes(&lab, "bootstrapping"), ["no-registration"]);
+        assert_eq!(causes(&lab, "bootstrapping"), ["no-registration", "unsigned-csr"]);
+        lab.kubectl(&["certificate", "deny", "csr-2"]);
+        lab.kubectl(&["certificate", "approve", "csr-3"]);
+        lab.cli("explain no-logs").expect(
+            1,
+            &[
+                "csr-2 for a serving certificate was denied",
+                "csr-3 for a serving certificate is approved, but has not been",
+            ],
+        );
+        let issued = json!({ "status": { "certificate": BASE64_STANDARD.encode(&lab.ca.pem) } });
+        lab.api.patch(&format!("{CSRS}/csr-3/status"), &issued).assert_ok();
+        assert_eq!(causes(&lab, "no-logs"), [""; 0]);
     });
 }
 
@@ -161,6 +194,25 @@ fn explain_gives_the_true_cause_first() {
             .expect(1, &["--strict fails on", &format!("kube-controller-manager {NEW}")]);
         lab.cli("explain worker-7")
             .expect(0, &[&format!("note: kube-controller-manager {NEW} (pod kube-controller-manager-cp-1")]);
+
+        // Now the new one stands beside an apiserver of its own version, as half way through a kubeadm upgrade.
+        run_static_pod(&lab, "kube-controller-manager", "cp-1", OLD);
+        run_static_pod(&lab, "kube-controller-manager", "cp-3", NEW);
+        let leases = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases";
+        lab.api.post(leases, &json!({ "metadata": { "name": "kube-controller-manager" } })).assert_ok();
+        let lead = |host: &str| {
+            let holder = json!({ "spec": { "holderIdentity": format!("{host}_0a1b") } });
+            lab.api.patch(&format!("{leases}/kube-controller-manager"), &holder).assert_ok();
+        };
+        lead("cp-1");
+        assert_eq!(causes(&lab, "worker-8"), ["no-registration", "pending-csr"]);
+        lead("cp-3");
+        let run =
+            lab.cli("explain worker-8").expect(1, &["A possible cause", "controller-manager-cp-3", "load balancer"]);
+        assert!(!run.stdout.contains("not the cause"), "{run:?}");
+        assert_eq!(causes(&lab, "worker-7"), [""; 0]);
+        lab.kubectl(&["certificate", "deny", "csr-1"]);
+        assert_eq!(causes(&lab, "worker-8"), ["no-registration", "denied-csr"]);
     });
 }
 
@@ -221,6 +273,7 @@ fn explain_says_whether_a_pod_is_pending_because_of_the_guard() {
             assert_eq!(verdict(name), (cause.into(), json!(because_of_guard)), "{name}");
         }
         lab.cli("explain pod/default/early").expect(1, &["Yes, the guard", "kube-skew-guard explain early"]);
+        lab.cli("explain pod/default/stranded").expect(1, &["the new one will go elsewhere"]);
         lab.cli("explain pod/default/absent").expect_one_error_line("no pod absent in namespace default");
         let stranded = json!([{ "namespace": "default", "name": "stranded", "running": false, "status": "Pending" }]);
         assert_eq!(lab.cli("explain early -o json").json()["strandedPods"], stranded);
@@ -234,6 +287,37 @@ fn explain_says_whether_a_pod_is_pending_because_of_the_guard() {
             .assert_ok();
         assert_eq!(verdict("denied"), ("bind-denied".into(), json!(true)));
         lab.cli("explain pod/default/denied").expect(1, &["The scheduler chose early,"]);
+
+        let by_name = json!({ "matchFields": [{ "key": "metadata.name", "operator": "In", "values": ["early"] }] });
+        let required = json!({ "requiredDuringSchedulingIgnoredDuringExecution": { "nodeSelectorTerms": [by_name] } });
+        create("shell", json!({ "affinity": { "nodeAffinity": required } }));
+        let advice = lab.cli("explain pod/default/shell").expect(1, &["Drain a node that is too old"]).stdout;
+        let toleration = &advice[advice.find('{').unwrap()..=advice.find('}').unwrap()];
+        lab.cli("explain early").expect(1, &[toleration]);
+        lab.kubectl(&["patch", "pod", "shell", "-p", &format!("spec: {{tolerations: [{toleration}]}}")]);
+        until_equal(|| lab.api.pod("shell")["spec"]["nodeName"].take(), "early");
+
+        // The latest refusal is of a machine in no pool, and the pod's own pool is too old.
+        create("gpu", in_pool("gpu"));
+        let refuse = |node: Value| {
+            let node = with(
+                node,
+                json!({ "spec": { "taints": [{ "key": "karpenter.sh/unregistered", "effect": "NoExecute" }] } }),
+            );
+            assert_eq!(lab.api.register(&node).status, 400);
+            until("it is on record", || !lab.events(name_of(&node), "JoinRefused").is_empty());
+        };
+        refuse(labelled(node("gpu-1", OLD_MINUS_5), "pool", "gpu"));
+        refuse(node("another", NEW));
+        until_equal(|| verdict("gpu").0, "waiting-for-refused-machines");
+        lab.cli("explain pod/default/gpu").expect(1, &["refusing the new machine gpu-1.", "explain gpu-1"]);
+
+        for number in 1..=4 {
+            lab.api.register(&node(&format!("held-{number}"), NEW)).assert_ok();
+        }
+        let remains = causes(&lab, "pod/default/nowhere");
+        assert!(remains.contains(&"autoscaler-halted".to_owned()), "{remains:?}");
+        assert_eq!(verdict("nowhere").1, Value::Null);
     });
 }
 

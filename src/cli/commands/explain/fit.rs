@@ -8,9 +8,13 @@ use k8s_openapi::{
 };
 use kube::ResourceExt;
 
-use crate::policy::{
-    holds::{Toleration, bind},
-    nodes::Taint,
+use super::reads::taints_of;
+use crate::{
+    cli::diagnose::taints::CORDON_TAINT,
+    policy::{
+        holds::{Toleration, bind},
+        nodes::{NO_SCHEDULE, Taint},
+    },
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,7 +26,9 @@ pub enum Fit {
 }
 
 pub fn fit(pod: &PodSpec, node: &Node) -> Fit {
-    let spec = node.spec.clone().unwrap_or_default();
+    let is_cordoned = node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true));
+    let cordon =
+        is_cordoned.then(|| Taint { key: CORDON_TAINT.into(), value: String::new(), effect: NO_SCHEDULE.into() });
     let text = |text: &Option<String>| text.clone().unwrap_or_default();
     let tolerations = pod.tolerations.iter().flatten().map(|toleration| Toleration {
         key: text(&toleration.key),
@@ -31,12 +37,12 @@ pub fn fit(pod: &PodSpec, node: &Node) -> Fit {
         effect: text(&toleration.effect),
     });
     let tolerant = bind::PodToPlace { tolerations: tolerations.collect(), ..bind::PodToPlace::default() };
-    let (ours, others): (Vec<Taint>, Vec<Taint>) = (spec.taints.into_iter().flatten())
-        .map(|taint| Taint { key: taint.key, value: taint.value.unwrap_or_default(), effect: taint.effect })
+    let (ours, others): (Vec<Taint>, Vec<Taint>) = taints_of(node)
+        .into_iter()
+        .chain(cordon)
         .filter(|taint| taint.keeps_pods_off() && !tolerant.may_pass(taint))
         .partition(|taint| Taint::is_ours(&taint.key));
-    if !others.is_empty() || spec.unschedulable == Some(true) || !is_selected(pod, node) || !is_large_enough(pod, node)
-    {
+    if !others.is_empty() || !is_selected(pod, node) || !is_large_enough(pod, node) {
         Fit::Unsuited
     } else if ours.is_empty() {
         Fit::Suits
@@ -55,10 +61,28 @@ fn is_selected(pod: &PodSpec, node: &Node) -> bool {
             .peekable();
         results.peek().is_some() && results.all(|holds| holds)
     };
-    let affinity = pod.affinity.as_ref().and_then(|affinity| affinity.node_affinity.as_ref());
-    let required = affinity.and_then(|affinity| affinity.required_during_scheduling_ignored_during_execution.as_ref());
     pod.node_selector.iter().flatten().all(|(key, value)| labels.get(key) == Some(value))
-        && required.is_none_or(|required| required.node_selector_terms.iter().any(matches))
+        && required_terms(pod).is_none_or(|terms| terms.iter().any(matches))
+}
+
+/// A node must match one of them.
+fn required_terms(pod: &PodSpec) -> Option<&[NodeSelectorTerm]> {
+    let affinity = pod.affinity.as_ref()?.node_affinity.as_ref()?;
+    Some(&affinity.required_during_scheduling_ignored_during_execution.as_ref()?.node_selector_terms)
+}
+
+/// The values of which a node must have one, under a label or a field that `is_key` picks. `None` if any will do.
+pub fn wanted_values(pod: &PodSpec, is_key: impl Fn(&str) -> bool) -> Option<Vec<String>> {
+    let selected = pod.node_selector.iter().flatten().filter(|(key, _)| is_key(key));
+    let selected: Vec<String> = selected.map(|(_, value)| value.clone()).collect();
+    if !selected.is_empty() {
+        return Some(selected);
+    }
+    let of_term = |term: &NodeSelectorTerm| {
+        let mut rules = term.match_expressions.iter().chain(&term.match_fields).flatten();
+        rules.find(|rule| rule.operator == "In" && is_key(&rule.key))?.values.clone()
+    };
+    Some(required_terms(pod)?.iter().map(of_term).collect::<Option<Vec<_>>>()?.concat())
 }
 
 fn holds(rule: &NodeSelectorRequirement, value: Option<&String>) -> bool {
@@ -148,6 +172,20 @@ mod tests {
         ] {
             let required = json!({ "requiredDuringSchedulingIgnoredDuringExecution": { "nodeSelectorTerms": terms } });
             assert_eq!(fit_on_held_node(json!({ "affinity": { "nodeAffinity": required } }), &[]), expected, "{terms}");
+        }
+    }
+
+    #[test]
+    fn a_pod_is_bound_to_some_pools_only_if_every_term_names_them() {
+        let term = |key, operator, value| json!({ "matchExpressions": [{ "key": key, "operator": operator, "values": [value] }] });
+        for (terms, expected) in [
+            (json!([term("pool", "In", "a"), term("pool", "In", "b")]), Some("a b")),
+            (json!([term("pool", "In", "a"), term("zone", "In", "b")]), None),
+            (json!([term("pool", "NotIn", "a")]), None),
+        ] {
+            let required = json!({ "requiredDuringSchedulingIgnoredDuringExecution": { "nodeSelectorTerms": terms } });
+            let pod = serde_json::from_value(json!({ "affinity": { "nodeAffinity": required } })).unwrap();
+            assert_eq!(wanted_values(&pod, |key| key == "pool").map(|pools| pools.join(" ")).as_deref(), expected);
         }
     }
 

@@ -19,7 +19,6 @@ use crate::{
         suggest::Suggest,
         survey::Survey,
     },
-    policy::components::Judged,
     serve::flags::DiscoveryFlags,
     text::is_dns_subdomain,
 };
@@ -95,12 +94,10 @@ fn diagnose_in(
     suggest: &Suggest,
     diagnose: impl FnOnce(ClusterFacts<'_>) -> Vec<Finding>,
 ) -> Vec<Finding> {
-    let components: Vec<Judged<'_>> = survey.components().into_iter().filter(Judged::is_outside).collect();
     diagnose(ClusterFacts {
         view: &survey.plane.view,
         apiservers: &survey.plane.serving_now(),
         enforcement: survey.plane.snapshot([]).context().enforcement,
-        components: &components,
         guard: survey.plane.guard_state,
         adviser: Adviser::new(&survey.plane, suggest),
         suggest,

@@ -1,5 +1,7 @@
 //! `explain pod/NAMESPACE/NAME`: is this pod Pending because of the guard?
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1 as core;
 use kube::ResourceExt;
@@ -7,8 +9,8 @@ use serde::Serialize;
 
 use super::{
     answer, diagnose_in,
-    fit::{Fit, fit},
-    reads::why_waiting,
+    fit::{Fit, fit, wanted_values},
+    reads::{leader, why_waiting},
     show_findings,
 };
 use crate::{
@@ -21,13 +23,17 @@ use crate::{
         Answer, Cluster,
         caveats::{Caveats, Strict},
         diagnose::{
-            Finding,
-            pod::{PodState, Unbound, diagnose, guard_is_the_cause},
+            Finding, Suspect,
+            pod::{Halt, PodState, Unbound, diagnose, guard_is_the_cause},
         },
         output::{BOLD, Cell, Format, GOOD, Page},
         survey::{Source, Survey, inventory},
     },
-    policy::nodes::{Meaning, Role, meaning_of_label},
+    policy::{
+        components::ComponentKind,
+        nodes::{Meaning, Role, meaning_of_label},
+    },
+    stored::refusals::Refusal,
 };
 
 #[derive(Serialize)]
@@ -62,19 +68,20 @@ pub async fn explain(
     let node = spec.node_name.clone().filter(|node| !node.is_empty());
     let machine = node.as_ref().and_then(|node| survey.node(node)).filter(|machine| machine.role != Role::Virtual);
     let skew = machine.and_then(|machine| survey.plane.skew_of(machine));
+    let closed = machine.is_some_and(|machine| machine.is_tainted() || machine.cordoned);
     let gates: Vec<String> = spec.scheduling_gates.iter().flatten().map(|gate| gate.name.clone()).collect();
     let state = match (why_waiting(&pod), node.clone()) {
         (None, node) => {
             survey.plane.notes.extend(node.zip(skew).map(|(node, reason)| format!("on its node {node}, {reason}")));
             PodState::Started
         }
-        (Some(waiting), Some(node)) => PodState::Bound { node, waiting, skew },
+        (Some(waiting), Some(node)) => PodState::Bound { node, waiting, skew, closed },
         (Some(_), None) if !gates.is_empty() => PodState::Gated(gates),
-        (Some(_), None) => PodState::Unbound(unbound(&cluster.client, &pod, &spec, &mut survey).await?),
+        (Some(_), None) => PodState::Unbound(Box::new(unbound(&cluster.client, &pod, &spec, &mut survey).await?)),
     };
     let findings = diagnose_in(&survey, &cluster.suggest, |around| diagnose(namespace, name, &state, around));
     let Unbound { verdict, held, .. } =
-        if let PodState::Unbound(unbound) = state { unbound } else { Unbound::default() };
+        if let PodState::Unbound(unbound) = state { *unbound } else { Unbound::default() };
     let report = PodExplanation {
         namespace: namespace.to_owned(),
         name: name.to_owned(),
@@ -99,24 +106,50 @@ async fn unbound(client: &Client, pod: &core::Pod, spec: &core::PodSpec, survey:
     let fits = list(client, &Query::all::<core::Node>(None), |node: core::Node| (node.name_any(), fit(spec, &node)))
         .await
         .context("cannot tell without the Nodes")?;
-    // The pool is the only label that is known of a refused machine.
-    let names_a_pool = |(key, value): &(&String, &String)| {
-        survey.plane.policy.pool_label.as_ref() == Some(key)
-            || matches!(meaning_of_label(key, value), Some(Meaning::WorkerOf(_) | Meaning::PoolOf(_) | Meaning::Pool))
-    };
-    let pools: Vec<&String> = spec.node_selector.iter().flatten().filter(names_a_pool).map(|(_, pool)| pool).collect();
     let refusals = survey.plane.or_note(inventory::refusals(client).await, "refused joins");
-    let refused = refusals.iter().filter(|refusal| {
-        survey.is_still_refused(refusal)
-            && refusal.pool.as_ref().is_none_or(|pool| pools.is_empty() || pools.contains(&pool))
-    });
+    let awaits_kube_scheduler =
+        verdict.is_none() && spec.scheduler_name.as_deref().is_none_or(|name| name == "default-scheduler");
+    let mut scheduler = None;
+    if awaits_kube_scheduler {
+        let holder = leader(client, ComponentKind::KubeScheduler, &mut survey.plane).await;
+        scheduler = Suspect::find(ComponentKind::KubeScheduler, holder.as_deref(), survey);
+    }
+    let held: Vec<String> = fits.iter().filter(|(_, fit)| *fit == Fit::Held).map(|(name, _)| name.clone()).collect();
+    let names = wanted_values(spec, |key| matches!(key, "metadata.name" | "kubernetes.io/hostname"));
+    // No new machine is of use to a pod that names its node.
+    let is_pinned = names.is_some_and(|names| names.len() == 1);
+    let pinned_to = held.first().filter(|_| is_pinned);
     Ok(Unbound {
         denied_on: verdict.as_deref().and_then(denied_node),
         verdict,
         has_other_nodes: fits.iter().any(|(_, fit)| *fit == Fit::Suits),
-        held: fits.into_iter().filter(|(_, fit)| *fit == Fit::Held).map(|(name, _)| name).collect(),
-        refused: refused.map(|refusal| refusal.name.clone()).collect(),
+        refused: if is_pinned { Vec::new() } else { likeliest(spec, &refusals, &fits, survey) },
+        pinned_under: pinned_to.and_then(|name| Some(survey.node(name)?.marks.taint.as_ref()?.key.clone())),
+        held,
+        halt: Halt::of(&survey.nodes().collect::<Vec<_>>()).filter(|_| !is_pinned),
+        scheduler,
     })
+}
+
+/// The refused machines that are likeliest to have been meant for this pod. Their pool is the only label that is known.
+fn likeliest(spec: &core::PodSpec, refusals: &[Refusal], fits: &[(String, Fit)], survey: &Survey) -> Vec<String> {
+    let wanted_pools = wanted_values(spec, |key| match &survey.plane.policy.pool_label {
+        Some(label) => label == key,
+        None => matches!(meaning_of_label(key, ""), Some(Meaning::WorkerOf(_) | Meaning::PoolOf(_) | Meaning::Pool)),
+    });
+    let suited = fits.iter().filter(|(_, fit)| *fit != Fit::Unsuited);
+    let suited_pools: BTreeSet<&String> = suited.filter_map(|(name, _)| survey.node(name)?.pool.as_ref()).collect();
+    let (mut likely, mut possible) = (Vec::new(), Vec::new());
+    for Refusal { name, pool, .. } in refusals.iter().filter(|refusal| survey.is_still_refused(refusal)) {
+        match (pool, &wanted_pools) {
+            (Some(pool), Some(wanted)) if wanted.contains(pool) => likely.push(name.clone()),
+            (Some(_), Some(_)) => {}
+            (Some(pool), None) if suited_pools.contains(pool) => likely.push(name.clone()),
+            // kops and Cluster API label a Node with its pool only after it has registered.
+            _ => possible.push(name.clone()),
+        }
+    }
+    if likely.is_empty() { possible } else { likely }
 }
 
 /// The scheduler quotes the webhook's denial, which begins "node NAME is held".

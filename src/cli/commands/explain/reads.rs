@@ -1,4 +1,4 @@
-//! What `explain` reads about one machine.
+//! What `explain` reads besides the survey.
 
 use k8s_openapi::api::{certificates::v1::CertificateSigningRequest, core::v1 as core};
 use kube::ResourceExt;
@@ -10,9 +10,17 @@ use crate::{
     api::{
         Client,
         follow::{Query, list},
-        names,
     },
-    cli::diagnose::Csr,
+    cli::{
+        diagnose::{
+            NodeDetails,
+            certificates::{Csr, CsrState},
+        },
+        survey::ControlPlane,
+    },
+    feed::components::lease_holder,
+    policy::{components::ComponentKind, nodes::Taint},
+    text::printable,
 };
 
 /// A pod that was on a node before it was held, or got past the hold.
@@ -25,25 +33,67 @@ pub struct StrandedPod {
     pub status: String,
 }
 
-pub async fn ready_message(client: &Client, name: &str) -> Result<String, api::Error> {
-    let node: core::Node = client.get(&names::object::<core::Node>(None, name)).await?;
+/// By a list, which is the right that `explain` needs anyway.
+pub async fn node_details(client: &Client, name: &str) -> Result<NodeDetails, api::Error> {
+    let query = Query::all::<core::Node>(None).fields(&format!("metadata.name={name}"));
+    let node = list(client, &query, |node: core::Node| node).await?.pop().unwrap_or_default();
+    let taints = taints_of(&node);
     let conditions = node.status.and_then(|status| status.conditions).unwrap_or_default();
-    let ready = conditions.into_iter().find(|condition| condition.type_ == "Ready");
-    Ok(ready.and_then(|ready| ready.message).unwrap_or_else(|| "its kubelet has given no reason".to_owned()))
+    let message = conditions.into_iter().find(|condition| condition.type_ == "Ready").and_then(|ready| ready.message);
+    Ok(NodeDetails {
+        ready_message: message.unwrap_or_else(|| "its kubelet has given no reason".to_owned()),
+        taints,
+        unschedulable: node.spec.is_some_and(|spec| spec.unschedulable == Some(true)),
+    })
+}
+
+pub fn taints_of(node: &core::Node) -> Vec<Taint> {
+    let taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten()).cloned();
+    taints.map(|taint| Taint { key: taint.key, value: taint.value.unwrap_or_default(), effect: taint.effect }).collect()
 }
 
 /// A bootstrapping kubelet asks under a token's name, so the node's own is only in the request's subject.
-pub async fn pending_csrs(client: &Client, node: &str) -> Result<Vec<Csr>, api::Error> {
+pub async fn csrs(client: &Client, node: &str) -> Result<Vec<Csr>, api::Error> {
     let subject = format!("system:node:{node}");
-    let if_pending = |csr: CertificateSigningRequest| {
-        let undecided = csr.status.as_ref().and_then(|status| status.conditions.as_ref()).is_none_or(Vec::is_empty);
-        let pem = pem::parse(&csr.spec.request.0).ok().filter(|_| undecided)?;
+    let if_its_own = |csr: CertificateSigningRequest| {
+        let pem = pem::parse(&csr.spec.request.0).ok()?;
         let (_, request) = X509CertificationRequest::from_der(pem.contents()).ok()?;
         let mut names = request.certification_request_info.subject.iter_common_name();
-        let serving = csr.spec.signer_name == "kubernetes.io/kubelet-serving";
-        names.any(|name| name.as_str() == Ok(&subject)).then(|| Csr { name: csr.name_any(), serving })
+        names.any(|name| name.as_str() == Ok(&subject)).then(|| read_csr(csr))
     };
-    Ok(list(client, &Query::all::<CertificateSigningRequest>(None), if_pending).await?.into_iter().flatten().collect())
+    Ok(list(client, &Query::all::<CertificateSigningRequest>(None), if_its_own).await?.into_iter().flatten().collect())
+}
+
+fn read_csr(csr: CertificateSigningRequest) -> Csr {
+    let status = csr.status.clone().unwrap_or_default();
+    let condition = |kind: &str| status.conditions.iter().flatten().find(|condition| condition.type_ == kind);
+    let (state, objection) = match (condition("Denied"), condition("Failed")) {
+        (Some(denied), _) => (CsrState::Denied, Some(denied)),
+        (_, Some(failed)) => (CsrState::Failed, Some(failed)),
+        _ if status.certificate.is_some() => (CsrState::Issued, None),
+        _ if condition("Approved").is_some() => (CsrState::Unsigned, None),
+        _ => (CsrState::Pending, None),
+    };
+    let message = objection.and_then(|condition| condition.message.as_ref().or(condition.reason.as_ref()));
+    Csr {
+        name: csr.name_any(),
+        // EKS signs these under a name of its own.
+        serving: csr.spec.usages.iter().flatten().any(|usage| usage == "server auth"),
+        state,
+        message: message.map(|message| printable(message, 300)).unwrap_or_default(),
+        created: csr.creation_timestamp().map(|time| time.0),
+    }
+}
+
+/// That shows a network plugin with addresses of its own, such as Calico's, if the Node has no pod CIDR.
+pub async fn runs_a_pod_on_its_network(client: &Client, node: &str) -> Result<bool, api::Error> {
+    let query = Query::all::<core::Pod>(None).fields(&format!("spec.nodeName={node},status.phase=Running"));
+    let is_on_it = |pod: core::Pod| pod.spec.is_some_and(|spec| spec.host_network != Some(true));
+    Ok(list(client, &query, is_on_it).await?.contains(&true))
+}
+
+pub async fn leader(client: &Client, kind: ComponentKind, plane: &mut ControlPlane) -> Option<String> {
+    plane.or_note(lease_holder(client, kind).await, "which component leads")
 }
 
 /// Those that are not running come first. Mirror pods and those of DaemonSets belong on the node, and are left out.

@@ -2,12 +2,15 @@
 
 use serde_json::json;
 
-use super::*;
+use super::{text::render, *};
 use crate::{
     api::scripted::Scripted,
     cli::{
         suggest::Suggest,
-        survey::fixtures::{control_plane, refusal, survey},
+        survey::{
+            ControlPlane,
+            fixtures::{control_plane, refusal, survey},
+        },
     },
     policy::{
         apiservers::{Address, Apiserver, Fading, View, Window},
@@ -99,5 +102,19 @@ async fn a_node_that_is_too_new_for_an_apiserver_that_the_guard_cannot_ask_is_no
     let plane = ControlPlane { known_from_pods, ..control_plane(&[34]) };
     let text = explained(&Scripted::new(), plane, vec![worker(34)], "worker").await;
     let expected = "at pod/kube-apiserver-cp3. It is not held, because the guard cannot ask that apiserver";
-    assert!(text.contains(expected) && !text.contains("Nothing is wrong"), "{text}");
+    assert!(text.contains(expected) && !text.contains("No skew found"), "{text}");
+}
+
+#[tokio::test]
+async fn the_limit_on_holds_is_put_in_plain_words() {
+    for (stored, expected) in [
+        ("0 of 0", "This cluster refuses new workers rather than hold them."),
+        ("0 of 0 in pool c", "its pool c has too few working nodes for a hold."),
+        ("1 of 1 in pool c", "its pool c had 1 new node held already, and may have 1."),
+    ] {
+        let plane = control_plane(&[33]);
+        let server = recording(&Refusal { past_limit: Some(stored.into()), ..refusal(&plane) });
+        let text = explained(&server, plane, Vec::new(), "c-1").await;
+        assert!(text.contains(expected), "{text}");
+    }
 }

@@ -1,0 +1,90 @@
+//! `explain NODE` for a terminal.
+
+use super::{Explanation, NamedRisk};
+use crate::{
+    cli::{
+        commands::explain::{reads::StrandedPod, show_findings},
+        output::{BOLD, Cell, GOOD, Page, WARN},
+        survey::ControlPlane,
+    },
+    policy::holds::Standing,
+    text::{age, count},
+};
+
+/// Without `-o wide`.
+const PODS_SHOWN: usize = 10;
+
+pub(super) fn render(report: &Explanation, plane: &ControlPlane, wide: bool) -> Page {
+    let kubelet =
+        report.kubelet_version.iter().filter(|version| !version.is_empty()).map(|version| format!("kubelet {version}"));
+    let machine =
+        report.refusal.as_ref().or(report.audited.as_ref()).map(|refusal| format!("machine {}", refusal.machine()));
+    let details: Vec<String> =
+        kubelet.chain(report.pool.iter().map(|pool| format!("pool {pool}"))).chain(machine).collect();
+    let details = if details.is_empty() { String::new() } else { format!(" ({})", details.join(", ")) };
+    let mut page = Page::of(Cell::styled(BOLD, format!("{}{details}", report.name)));
+    if let Some(refusal) = &report.refusal {
+        let attempts = count(refusal.attempts.try_into().unwrap_or_default(), "attempt");
+        let (first, last) = (age(plane.since(refusal.first_seen)), age(plane.since(refusal.last_seen)));
+        page.line(format!("{attempts} to join refused, the first {first} ago and the last {last} ago."));
+    }
+    headline(report, plane).into_iter().for_each(|headline| page.line(headline));
+    show_findings(&mut page, &report.findings);
+    show_risks(&mut page, report);
+    if let Some(audited) = report.audited.as_ref().filter(|_| report.standing.is_some()) {
+        page.gap();
+        page.line(format!("Audit mode recorded {} ago: {}.", age(plane.since(audited.last_seen)), audited.message));
+    }
+    show_pods(&mut page, &report.stranded_pods, if wide { usize::MAX } else { PODS_SHOWN });
+    page.gap();
+    page.line(format!("Seen {}.", report.source.describe()));
+    report.caveats.render(&mut page, &[]);
+    page
+}
+
+/// What the findings alone would leave the reader to work out.
+fn headline(report: &Explanation, plane: &ControlPlane) -> Option<Cell> {
+    if report.findings.iter().any(|finding| finding.cause.is_skew()) || !report.similar_names.is_empty() {
+        return None;
+    }
+    let can_tell = plane.trusted_window().is_ok() && report.standing != Some(Standing::Unknown);
+    Some(match (report.findings.is_empty(), report.is_virtual) {
+        (true, true) => Cell::styled(GOOD, "No skew found: it is a virtual node, which has no kubelet to judge."),
+        (_, false) if !can_tell => "Whether its kubelet suits the apiservers is not known.".into(),
+        (true, false) => Cell::styled(
+            GOOD,
+            "No skew found: it is inside the skew policy, and Ready. Its logs, network and workloads were not looked at.",
+        ),
+        (false, _) => "Version skew is not the cause, as far as can be seen.".into(),
+    })
+}
+
+fn show_risks(page: &mut Page, report: &Explanation) {
+    for NamedRisk { what, remedy, .. } in &report.risks {
+        page.gap();
+        page.line(Cell::styled(WARN, format!("Risk: {what}")));
+        let commands = remedy.every_command();
+        if !commands.is_empty() && report.findings.iter().any(|finding| finding.remedy.every_command() == commands) {
+            page.indented(2, "The remedy is the one above.");
+        } else {
+            remedy.show(page);
+        }
+    }
+}
+
+fn show_pods(page: &mut Page, pods: &[StrandedPod], limit: usize) {
+    if pods.is_empty() {
+        return;
+    }
+    page.gap();
+    let stuck = pods.iter().filter(|pod| !pod.running).count();
+    page.line(format!(
+        "{} on it, {stuck} not running. The guard evicts nothing. Leave those that run; delete one that is stuck only if a controller will make it again.",
+        count(pods.len(), "pod")
+    ));
+    let rows = pods.iter().take(limit).map(|pod| [&pod.namespace, &pod.name, &pod.status].map(Cell::from));
+    page.table(Some(["NAMESPACE", "POD", "STATUS"]), rows);
+    if pods.len() > limit {
+        page.line(format!("and {} more; -o wide shows them all", pods.len() - limit));
+    }
+}
