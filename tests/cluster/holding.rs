@@ -150,9 +150,9 @@ fn exempt_and_unknown_nodes_are_left_alone_on_the_oldest_supported_apiserver() {
 fn an_emulating_apiserver_counts_as_the_version_it_emulates() {
     isolated(|| {
         let lab = Lab::new();
-        let _apiserver = lab.apiserver_with(1, NEW, &[&format!("--emulated-version={OLD_MINUS_1}")]);
+        let _apiserver = lab.apiserver_with(1, NEW, &[&format!("--emulated-version={OLD}")]);
         let _guard = lab.guard(&[]);
-        for (version, expected) in [(OLD_MINUS_5, 3), (OLD_MINUS_4, 0), (OLD_MINUS_1, 0), (OLD, 3)] {
+        for (version, expected) in [(OLD_MINUS_4, 3), (OLD_MINUS_3, 0), (OLD, 0), (NEW, 3)] {
             assert_eq!(marks(&lab.api.join(version, version)), expected, "{version}");
         }
     });
