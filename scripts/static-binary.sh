@@ -24,11 +24,20 @@ if [[ $(uname -sm) != "Linux $cpu" ]]; then
     export "$variable=$linker"
 fi
 
+# The linker is a C compiler, so it takes the source. --undefined, because GNU ld has read libc by the time it gets
+# there. The checksum, because cargo links again only if a flag has changed.
+lookups=scripts/static-lookups.c
+link=(
+    -C "link-arg=$lookups" -C 'link-arg=-Wl,--undefined=__nss_configure_lookup'
+    -C "link-arg=-DCHECKSUM=$(cksum <"$lookups" | cut -d ' ' -f 1)"
+)
+
 # An explicit --target keeps the flag from proc macros, which cannot be static.
 # cargo is asked for the path, since its configuration can move the target directory.
 binary=$(
     RUSTFLAGS='-C target-feature=+crt-static' \
-        cargo build --release --locked --bin kube-skew-guard --target "$target" --message-format json-render-diagnostics |
+        cargo rustc --release --locked --bin kube-skew-guard --target "$target" \
+        --message-format json-render-diagnostics -- "${link[@]}" |
         sed -n 's|.*"executable":"\([^"]*/kube-skew-guard\)".*|\1|p'
 )
 [[ -x $binary ]] || die "cargo reported no binary"

@@ -1,6 +1,7 @@
-//! Stories that need root: for a real kubelet, or for a cgroup.
+//! Stories that need root: for a real kubelet or a cgroup. Only they get the static binary.
 
 mod flood;
 mod helm;
 mod kubeadm;
 mod kubelet;
+mod name_lookups;
