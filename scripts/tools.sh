@@ -7,7 +7,7 @@ umask 022
 KUBERNETES_PROGRAMS=(kube-apiserver kube-controller-manager kube-scheduler kubelet)
 declare -A VERSION=(
     [etcd]=3.6.13 [kubectl]=1.34.3 [helm]=3.19.0 [helm4]=4.2.0
-    [opa]=1.17.0 [actionlint]=1.7.12 [shellcheck]=0.11.0
+    [opa]=1.17.0 [actionlint]=1.7.12 [shellcheck]=0.11.0 [zizmor]=1.23.1 [cargo-deny]=0.19.0
 )
 # Apiservers serve consistent lists from their cache only over etcd 3.5.13 or later, and conda-forge stops at 3.4.16.
 # So in its place etcd comes from this Debian release, or on other systems from the project's own.
@@ -21,7 +21,7 @@ Groups:
   demo   etcd, kubectl, haproxy, ip, and two minors of Kubernetes
   test   all that the cluster tests run, with Kubernetes from the oldest supported minor on
   bench  demo, h2load, opa
-  lint   helm, actionlint, shellcheck
+  lint   helm, actionlint, zizmor, shellcheck, cargo-deny
   helm   helm alone
 
 Environment:
@@ -64,7 +64,7 @@ tools_in() {
             echo etcd kubectl helm helm4 "${releases[@]/#/kubernetes/}" "${pair[@]/#/kubeadm/}"
             ;;
         bench) echo h2load opa "$(tools_in demo)" ;;
-        lint) echo helm actionlint shellcheck ;;
+        lint) echo helm actionlint zizmor shellcheck cargo-deny ;;
         helm) echo helm ;;
         *) return 1 ;;
     esac

@@ -21,7 +21,7 @@ jobs:
       SKEW_GUARD_TOOLS_SOURCE: official
       SKEW_LAB_KUBERNETES: newest
     steps:
-      - uses: actions/checkout@v5
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
       - run: rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt && rustup default 1.95

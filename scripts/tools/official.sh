@@ -34,13 +34,26 @@ from_official() {
             url=https://github.com/koalaman/shellcheck/releases/download/v$version/shellcheck-v$version.linux.$(uname -m).tar.xz
             stage_release bin/shellcheck "$url" "${SHELLCHECK_SHA256[$arch]}" "shellcheck-v$version/shellcheck"
             ;;
+        zizmor)
+            url=https://github.com/zizmorcore/zizmor/releases/download/v$version/zizmor-$(uname -m)-unknown-linux-gnu.tar.gz
+            stage_release bin/zizmor "$url" "${ZIZMOR_SHA256[$arch]}" zizmor
+            ;;
+        cargo-deny)
+            name=cargo-deny-$version-$(uname -m)-unknown-linux-musl
+            url=https://github.com/EmbarkStudios/cargo-deny/releases/download/$version/$name.tar.gz
+            stage_release bin/cargo-deny "$url" "$url.sha256" "$name/cargo-deny"
+            ;;
     esac
 }
 
-# ShellCheck's releases have no checksum file.
+# The releases of these two have no checksum file.
 declare -A SHELLCHECK_SHA256=(
     [amd64]=8c3be12b05d5c177a04c29e3c78ce89ac86f1595681cab149b65b97c4e227198
     [arm64]=12b331c1d2db6b9eb13cfca64306b1b157a86eb69db83023e261eaa7e7c14588
+)
+declare -A ZIZMOR_SHA256=(
+    [amd64]=67a8df0a14352dd81882e14876653d097b99b0f4f6b6fe798edc0320cff27aff
+    [arm64]=3725d7cd7102e4d70827186389f7d5930b6878232930d0a3eb058d7e5b47e658
 )
 
 # stage_release PATH URL CHECKSUM [ARCHIVE-MEMBER], where CHECKSUM is a SHA-256 or the URL of a file that has it.
@@ -58,7 +71,8 @@ stage_release() {
     actual=$(sha256sum <"$file")
     [[ ${actual%% *} == "$expected" ]] || die "$url has SHA-256 ${actual%% *}, but should have $expected"
     if [[ $member ]]; then
-        tar --extract --to-stdout --file "$file" "$member" >"$stage/$path" || die "cannot unpack $member from $url"
+        # --no-anchored, because some archives put ./ before each name.
+        tar --extract --to-stdout --no-anchored --file "$file" "$member" >"$stage/$path" || die "cannot unpack $member from $url"
     else
         mv "$file" "$stage/$path"
     fi
