@@ -13,7 +13,6 @@ use crate::{
         names::GUARD,
     },
     cli::{home::Home, suggest::Suggest, survey::Surveyor},
-    policy::settings::Selector,
     serve::flags::{DiscoveryFlags, values},
 };
 
@@ -50,8 +49,8 @@ pub struct ClusterFlags {
 
 #[derive(clap::Args)]
 pub struct PoolFlags {
-    /// The Node label that names its pool, where pools show as "(no pool)"
-    #[arg(long, env = "SKEW_GUARD_POOL_LABEL", value_name = "KEY", value_parser = label_key)]
+    /// The Node label that names its pool, in place of the guard's own --pool-label or the labels that it knows
+    #[arg(long, env = "SKEW_GUARD_POOL_LABEL", value_name = "KEY", value_parser = values::label_key)]
     pub pool_label: Option<String>,
 }
 
@@ -176,9 +175,4 @@ fn request_timeout(text: &str) -> Result<Duration, String> {
     text.trim()
         .parse::<u32>()
         .map_or_else(|_| values::duration(text), |seconds| Ok(Duration::from_secs(seconds.into())))
-}
-
-fn label_key(text: &str) -> Result<String, &'static str> {
-    let is_key = !text.contains(['=', '!', ',', '(']) && text.parse::<Selector>().is_ok();
-    if is_key { Ok(text.trim().to_owned()) } else { Err("write a label's key alone, like example.com/pool") }
 }

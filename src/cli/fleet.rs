@@ -15,7 +15,7 @@ use super::{
 use crate::{
     api::kubeconfig::{Overrides, Source},
     cli::survey::{ControlPlane, GuardState, Survey},
-    feed::apiservers::Discovery,
+    index::Discovery,
     policy::{components::spread, nodes::Role, version::Minor},
     serve::flags::DiscoveryFlags,
     text::{count, printable},

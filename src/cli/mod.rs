@@ -25,7 +25,7 @@ use crate::{
     serve::{flags::ServeFlags, logging, tls},
 };
 use cluster::{Cluster, ClusterFlags, Identity};
-use commands::{check, completions, explain, manifests, pause, status, uninstall, wait};
+use commands::{check, completions, explain, history, manifests, pause, status, uninstall, wait};
 use output::{Format, Outcome, Page};
 
 /// Holds nodes whose kubelet is outside the version skew policy until the control plane catches up.
@@ -51,6 +51,7 @@ enum Command {
     Wait(wait::Flags),
     Check(check::Flags),
     Explain(explain::Flags),
+    History(history::Flags),
     Pause(pause::Flags),
     /// End a pause now
     #[command(after_help = "Example:\n  kube-skew-guard resume")]
@@ -150,6 +151,7 @@ async fn run(Cli { command, cluster }: Cli, identity: &mut Identity) -> Result<A
         Command::Wait(flags) => wait::run(&cluster.connect(identity).await?, flags).await,
         Command::Check(flags) => check::run(&cluster, identity, flags).await,
         Command::Explain(flags) => explain::run(&cluster.connect(identity).await?, flags).await,
+        Command::History(flags) => history::run(&cluster.connect(identity).await?, flags).await,
         Command::Pause(flags) => pause::pause(&cluster.connect(identity).await?, flags).await,
         Command::Resume(format) => pause::resume(&cluster.connect(identity).await?, format).await,
         Command::Manifests(flags) => manifests::run(cluster, flags).await,

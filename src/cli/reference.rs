@@ -1,22 +1,11 @@
 //! Generates docs/reference.md from the flags and the metrics, and fails when the page is out of date.
 
-use std::{fmt::Write, sync::Arc};
+use std::fmt::Write;
 
 use clap::{Arg, Command, CommandFactory};
-use prometheus::proto::MetricFamily;
 
 use super::Cli;
-use crate::{
-    api::scripted::Scripted,
-    cli::survey::fixtures::control_plane,
-    feed::{Observer, apiservers::Discovery},
-    index::snapshot::Snapshot,
-    policy::{fixtures::TIMING, settings::Policy},
-    serve::{
-        controller::components::ComponentWatch,
-        metrics::{Metrics, gauges},
-    },
-};
+use crate::serve::tests::scrape_with_every_series;
 
 fn flags<'a>(page: &mut String, arguments: impl Iterator<Item = &'a Arg>) {
     let rows: String = arguments.map(flag_row).collect();
@@ -46,32 +35,28 @@ fn flag_row(argument: &Arg) -> String {
 }
 
 /// Their values depend on the cluster, so a metric that has one of them is listed by its labels' names alone.
-const OPEN_LABELS: [&str; 4] = ["minor", "version", "resource", "verb"];
+const OPEN_LABELS: [&str; 5] = ["minor", "pool", "version", "resource", "verb"];
 
-fn metric_row(family: &MetricFamily) -> String {
-    let series = family.get_metric();
-    let names: Vec<_> = series[0].get_label().iter().map(|label| label.name()).collect();
+/// `family` is one metric of a scrape, from its name in the `# HELP` line on.
+fn metric_row(family: &str) -> String {
+    let mut lines = family.lines();
+    let (name, help) = lines.next().unwrap().split_once(' ').unwrap();
+    let kind = lines.next().unwrap().rsplit(' ').next().unwrap();
+    let (mut names, mut values) = (Vec::new(), Vec::new());
+    let pairs =
+        lines.filter_map(|line| line.split_once('{')?.1.split_once('}')).flat_map(|(pairs, _)| pairs.split(','));
+    for (label, value) in pairs.filter_map(|pair| pair.split_once('=')).filter(|(label, _)| *label != "le") {
+        names.extend(Some(label).filter(|label| !names.contains(label)));
+        values.extend(Some(value.trim_matches('"')).filter(|value| !values.contains(value)));
+    }
     let mut labels = names.iter().map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", ");
     if !names.is_empty() && !names.iter().any(|name| OPEN_LABELS.contains(name)) {
-        let values: Vec<_> = series.iter().flat_map(|metric| metric.get_label()).map(|label| label.value()).collect();
         write!(labels, ": {}", values.join(", ")).unwrap();
     }
-    let kind = format!("{:?}", family.get_field_type()).to_lowercase();
-    format!("| `{}` | {kind} | {labels} | {} |\n", family.name(), family.help())
+    format!("| `{name}` | {kind} | {labels} | {help} |\n")
 }
 
-/// All that `serve` registers. A family is gathered only once it has a series.
-fn registered_metrics() -> Vec<MetricFamily> {
-    let (registry, client) = (Metrics::new().unwrap().registry, Scripted::new().client());
-    client.register_metrics(&registry).unwrap();
-    client.counters().count_request("get", None);
-    client.counters().relists("nodes");
-    let observer = Observer::new(&client, Policy::default(), &Discovery { timing: TIMING, named: Vec::new() }).unwrap();
-    ComponentWatch::new(&client, Arc::new(observer), &registry).unwrap();
-    registry.gather()
-}
-
-fn generate(cli: &Command) -> String {
+fn generate(cli: &Command, scrape: &str) -> String {
     let mut page =
         "# Reference\n\nGenerated from the code by `UPDATE_REFERENCE=1 cargo test --lib reference`.\n\n".to_owned();
     page += "## Every command\n\nExit status: 0 fine, 1 the answer is no, 2 could not tell or wrong usage.\n\n";
@@ -80,28 +65,16 @@ fn generate(cli: &Command) -> String {
         writeln!(page, "## `{}`\n\n{}.\n", command.get_name(), command.get_about().unwrap()).unwrap();
         flags(&mut page, command.get_arguments());
     }
-    let (snapshot, addresses) = (&Snapshot::new(Arc::default()), &control_plane(&[33]).addresses);
-    let state = gauges::State {
-        snapshot,
-        addresses,
-        slice_unreadable: false,
-        refused_machines: 0,
-        cache_age: None,
-        at_rest: false,
-        leader: false,
-        canary_ok: false,
-        certificate_expiry: None,
-    };
     page += "## Metrics\n\nEvery replica serves them all at `/metrics` on the admin port.\n\n";
     page += "| Metric | Type | Labels | Meaning |\n|---|---|---|---|\n";
-    page.extend(registered_metrics().iter().chain(&gauges::gather(&state).unwrap()).map(metric_row));
+    page.extend(scrape.split("# HELP ").skip(1).map(metric_row));
     page
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn the_reference_is_up_to_date() {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/reference.md");
-    let generated = generate(&Cli::command());
+    let generated = generate(&Cli::command(), &scrape_with_every_series().await);
     if std::env::var_os("UPDATE_REFERENCE").is_some() {
         std::fs::write(path, &generated).unwrap();
     }

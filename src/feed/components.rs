@@ -1,6 +1,9 @@
 //! The pods in kube-system that run the apiservers and the other components.
 
-use std::{convert::identity, time::Duration};
+use std::time::Duration;
+
+use super::SharedIndex;
+use crate::index::{Input, NamedPod};
 
 use k8s_openapi::api::{coordination::v1::Lease, core::v1 as core};
 use serde::{Deserialize, de::IgnoredAny};
@@ -8,7 +11,7 @@ use serde::{Deserialize, de::IgnoredAny};
 use crate::{
     api::{
         Client, Error, OrAbsent, follow,
-        follow::{Change, Followed, Query},
+        follow::{Followed, Query},
         names,
     },
     policy::components::{ComponentKind, ComponentPod, Container, Identity, identify},
@@ -19,16 +22,8 @@ const NAMESPACE: &str = "kube-system";
 /// A watch to a frozen apiserver hides changes until it is due to end, and they must be noticed within a minute.
 const WATCH_LENGTH: Duration = Duration::from_secs(40);
 
-/// The components' pods, kept up to date by a watch. Other pods take no room.
-#[derive(Debug, Default)]
-pub struct Cache {
-    /// In order of name. A map would take half as much memory again.
-    pods: Vec<ComponentPod>,
-    listed: bool,
-}
-
 #[derive(Clone, Debug, Deserialize)]
-pub struct PodObject {
+struct PodObject {
     metadata: Metadata,
     #[serde(default)]
     spec: Spec,
@@ -103,14 +98,14 @@ fn query() -> Query {
     Query::all::<core::Pod>(Some(NAMESPACE)).fields("status.phase!=Succeeded,status.phase!=Failed")
 }
 
-/// In order of name, without those that are terminating or have ended.
-pub async fn list(client: &Client) -> Result<Vec<ComponentPod>, Error> {
-    Ok(follow::list(client, &query(), |object: PodObject| object.trim()).await?.into_iter().flatten().collect())
+pub async fn list(index: &SharedIndex, client: &Client) {
+    follow::list_once(client, &query(), PodObject::named, |change| index.apply(Input::Pods(change))).await;
 }
 
 /// Never returns. `client` should be unpooled.
-pub async fn follow(client: Client, sink: impl FnMut(Change<PodObject>)) {
-    follow::follow(client, query().lasting(WATCH_LENGTH), identity::<PodObject>, sink).await;
+pub async fn follow(index: SharedIndex, client: Client) {
+    let sink = |change| index.apply(Input::Pods(change));
+    follow::follow(client, query().lasting(WATCH_LENGTH), PodObject::named, sink).await;
 }
 
 /// Tries a list and a watch that match no pod, and so cost the apiserver nothing.
@@ -128,40 +123,6 @@ pub async fn lease_holder(client: &Client, kind: ComponentKind) -> Result<Option
     Ok(Some(printable(host, 253)).filter(|host| !host.is_empty()))
 }
 
-impl Cache {
-    /// `None` until a list has ended.
-    pub fn pods(&self) -> Option<&[ComponentPod]> {
-        self.listed.then_some(&self.pods)
-    }
-
-    /// Whether `pods` changed.
-    pub fn apply(&mut self, change: Change<PodObject>) -> bool {
-        match change {
-            Change::ListBegun => {
-                self.pods.clear();
-                std::mem::take(&mut self.listed)
-            }
-            Change::ListEnded => {
-                self.listed = true;
-                true
-            }
-            Change::Listed(object) | Change::Applied(object) => self.set(&object.metadata.name, object.trim()),
-            Change::Deleted(object) => self.set(&object.metadata.name, None),
-            Change::Contact | Change::Doubted | Change::Confirmed | Change::Failed(_) => false,
-        }
-    }
-
-    fn set(&mut self, name: &str, pod: Option<ComponentPod>) -> bool {
-        match (self.pods.binary_search_by(|known| (*known.name).cmp(name)), pod) {
-            (Ok(index), Some(pod)) if self.pods[index] != pod => self.pods[index] = pod,
-            (Ok(index), None) => drop(self.pods.remove(index)),
-            (Err(index), Some(pod)) => self.pods.insert(index, pod),
-            _ => return false,
-        }
-        self.listed
-    }
-}
-
 impl Followed for PodObject {
     fn resource_version(&self) -> &str {
         &self.metadata.resource_version
@@ -169,6 +130,10 @@ impl Followed for PodObject {
 }
 
 impl PodObject {
+    fn named(self) -> NamedPod {
+        NamedPod { component: self.trim(), name: self.metadata.name }
+    }
+
     fn trim(&self) -> Option<ComponentPod> {
         let Self { metadata, spec, status } = self;
         if metadata.deletion_timestamp.is_some() {
@@ -245,28 +210,5 @@ mod tests {
     fn a_pod_that_keeps_crashing_is_not_running() {
         let waiting = json!({ "status": { "containerStatuses": [{ "name": "main", "state": { "waiting": {} } }] } });
         assert!(!object("a", "kube-apiserver:v1.34.3", waiting).trim().unwrap().running);
-    }
-
-    #[test]
-    fn the_cache_keeps_only_components_and_tells_only_of_changes_to_them() {
-        let proxy = |name| object(name, "kube-proxy:v1.33.4", json!({}));
-        let names = |cache: &Cache| cache.pods().map(|pods| pods.iter().map(|pod| &*pod.name).collect::<String>());
-        let mut cache = Cache::default();
-        for pod in [proxy("b"), proxy("a"), proxy("c"), object("d", "coredns:v1.12.0", json!({}))] {
-            cache.apply(Change::Listed(pod));
-        }
-        assert_eq!(names(&cache), None);
-        assert!(cache.apply(Change::ListEnded));
-        assert!(!cache.apply(Change::Applied(proxy("a"))));
-        assert_eq!(names(&cache).unwrap(), "abc");
-
-        let terminating = json!({ "metadata": { "deletionTimestamp": "2026-01-01T00:00:00Z" } });
-        assert!(cache.apply(Change::Applied(object("a", "kube-proxy:v1.33.4", terminating))));
-        assert!(cache.apply(Change::Deleted(proxy("c"))));
-        assert_eq!(names(&cache).unwrap(), "b");
-
-        cache.apply(Change::ListBegun);
-        cache.apply(Change::ListEnded);
-        assert_eq!(names(&cache).unwrap(), "");
     }
 }

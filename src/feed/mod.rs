@@ -1,9 +1,11 @@
-//! Apiservers and Nodes, gathered into one snapshot. Nothing here writes to the cluster.
+//! Probes, lists and watches, turned into the index's inputs. Nothing here writes to the cluster, or decides anything.
 
 pub mod apiservers;
 pub mod components;
-mod observer;
+pub mod nodes;
 pub mod probe;
+mod shared;
+mod slices;
 pub mod status;
 
-pub use observer::Observer;
+pub use shared::{SharedIndex, now};

@@ -1,13 +1,44 @@
-//! Reads the status ConfigMap.
+//! The status ConfigMap: what the last guard published, and the pause.
 
-use jiff::Timestamp;
+use std::time::Duration;
 
+use k8s_openapi::api::core::v1::ConfigMap;
+
+use super::SharedIndex;
 use crate::{
-    api::{Client, Error, OrAbsent},
-    stored::status::{StoredStatus, path},
+    api::{Client, Error, OrAbsent, follow::follow_one, names::STATUS_CONFIG_MAP},
+    failure::LastingFailure,
+    index::Input,
+    stored::{
+        pause::{Pause, Resumed},
+        status::{StoredStatus, path},
+    },
 };
+
+const DEADLINE: Duration = Duration::from_secs(3);
+const RETRY: Duration = Duration::from_millis(500);
 
 pub async fn read(client: &Client, namespace: &str) -> Result<Option<StoredStatus>, Error> {
     let Some(reply) = client.fetch(&path(namespace)).await.or_absent()? else { return Ok(None) };
-    Ok(Some(StoredStatus::from_config_map(&reply.json()?, reply.date().unwrap_or_else(Timestamp::now))))
+    Ok(Some(StoredStatus::from_config_map(&reply.json()?, reply.date().unwrap_or_else(|| client.now()))))
+}
+
+/// Never returns. `client` should be unpooled.
+pub async fn follow(index: SharedIndex, client: Client, namespace: String) {
+    let mut failure = LastingFailure::new("cannot read the status ConfigMap, and will not guard without it");
+    let stored = loop {
+        let read = read(&client.within(DEADLINE), &namespace).await;
+        failure.note(&read);
+        match read {
+            Ok(stored) => break stored,
+            Err(_) => tokio::time::sleep(RETRY).await,
+        }
+    };
+    index.apply(Input::Stored(stored.map(Box::new)));
+    index.tick(&client);
+    follow_one(client, Some(&namespace), STATUS_CONFIG_MAP, |status: Result<Option<ConfigMap>, Error>| {
+        let Ok(status) = status else { return };
+        index.apply(Input::Pause(status.as_ref().and_then(Pause::read), status.as_ref().and_then(Resumed::read)));
+    })
+    .await;
 }

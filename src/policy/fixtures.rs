@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use super::nodes::{Hosts, Role};
+
 use super::{
     apiservers::{Address, Apiserver, Blindness, Timing, View, Window},
     holds::{Breaker, Context, Decision, Enforcement, Phase, decide},
@@ -58,34 +60,47 @@ pub fn marked(minor: u16, kind: HoldKind) -> Node {
 #[derive(Clone, Debug)]
 pub struct World {
     pub policy: Policy,
+    pub addresses: Vec<Address>,
     pub view: View,
+    pub hosts: Hosts,
+    pub tally: Tally,
     pub breaker: Breaker,
     pub paused: bool,
+    pub trusts_cache: bool,
 }
 
 impl World {
     pub fn blind() -> Self {
         Self {
             policy: Policy::default(),
+            addresses: Vec::new(),
             view: View::Blind(Blindness::NoVersion),
+            hosts: Hosts::default(),
+            tally: Tally::default(),
             breaker: Breaker::default(),
             paused: false,
+            trusts_cache: true,
         }
     }
 
     pub fn settled(minors: &[u16]) -> Self {
-        Self { view: View::Settled(window(minors)), ..Self::blind() }
+        Self { addresses: addresses(minors), view: View::Settled(window(minors)), ..Self::blind() }.with_nodes(&[])
     }
 
-    pub fn with_fleet(self, nodes: &[Node]) -> Self {
-        Self {
-            breaker: Breaker::of(&Tally::of(nodes, &self.view), self.view.window(), self.policy.max_hold_percent),
-            ..self
-        }
+    pub fn with_nodes(self, nodes: &[Node]) -> Self {
+        let hosts = Hosts::of(&self.addresses, nodes.iter().filter(|node| node.role == Role::ControlPlane));
+        let tally = Tally::of(nodes, &hosts, self.view.window());
+        let breaker = self.breaker.updated(&tally, self.view.window(), self.policy.max_hold_percent);
+        Self { hosts, tally, breaker, ..self }
+    }
+
+    pub fn context(&self) -> Context<'_> {
+        let Self { policy, view, hosts, tally, .. } = self;
+        let enforcement = if self.paused { Enforcement::Paused } else { Enforcement::On };
+        Context { policy, view, hosts, tally, breaker: self.breaker, enforcement, trusts_cache: self.trusts_cache }
     }
 
     pub fn decide(&self, node: &Node, phase: Phase) -> Decision {
-        let enforcement = if self.paused { Enforcement::Paused } else { Enforcement::On };
-        decide(node, phase, Context { policy: &self.policy, view: &self.view, breaker: self.breaker, enforcement })
+        decide(node, phase, self.context())
     }
 }

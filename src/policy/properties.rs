@@ -22,7 +22,7 @@ prop_compose! {
         reason in prop::option::of(Just("stale".to_owned())),
     ) -> Marks {
         let taint = taint.map(|(value, effect)| Taint { key: "x/kubelet-version-skew".into(), value: value.into(), effect: effect.into() });
-        Marks { taint, label: label.map(Into::into), reason }
+        Marks { taint, label: label.map(Into::into), reason, reason_says_join: false }
     }
 }
 
@@ -48,7 +48,7 @@ prop_compose! {
     ) -> World {
         let view = [World::blind().view, View::Settling(window(&minors)), View::Settled(window(&minors))][state as usize].clone();
         let policy = Policy { mode: modes[0], too_old_mode: Some(modes[1]), ..Policy::default() };
-        World { policy, view, paused, ..World::blind() }.with_fleet(&fleet)
+        World { policy, view, paused, ..World::blind() }.with_nodes(&fleet)
     }
 }
 
@@ -81,7 +81,7 @@ proptest! {
                 world.view = View::Settling(window(&[33]));
             }
             // One verdict on the fleet for the whole pass, as when the writes go out together.
-            let world = world.with_fleet(&nodes);
+            let world = world.with_nodes(&nodes);
             for node in &mut nodes {
                 if let Some(marks) = world.decide(node, Phase::Running).change {
                     node.marks = marks;

@@ -5,21 +5,19 @@ use std::sync::Arc;
 use axum::{Router, extract::State, response::IntoResponse, routing::get};
 use http::{StatusCode, header::CONTENT_TYPE};
 use prometheus::{TEXT_FORMAT, TextEncoder};
-use tokio::{sync::watch, time::Instant};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::{
     controller::leader::Leadership,
     metrics::{Metrics, gauges},
     tls::Served,
-    webhook::refusals::Refusals,
 };
-use crate::{feed::Observer, policy::apiservers::Address, stored::status::Canary};
+use crate::{feed::SharedIndex, stored::status::Canary};
 
 pub struct Admin {
-    pub observer: Arc<Observer>,
+    pub index: SharedIndex,
     pub metrics: Arc<Metrics>,
-    pub refusals: Arc<Refusals>,
     pub certificate: Arc<Served>,
     pub leadership: Leadership,
     pub canary: watch::Receiver<Canary>,
@@ -42,7 +40,7 @@ async fn readyz(State(admin): State<Arc<Admin>>) -> (StatusCode, String) {
     } else if admin.certificate.expiry().is_none() {
         Some("there is no serving certificate")
     } else {
-        admin.observer.awaited()
+        admin.index.read().awaited()
     };
     awaited.map_or((StatusCode::OK, "ok\n".to_owned()), |what| (StatusCode::SERVICE_UNAVAILABLE, format!("{what}\n")))
 }
@@ -53,22 +51,14 @@ async fn metrics(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
 }
 
 fn render(admin: &Admin) -> prometheus::Result<String> {
-    let addresses = Address::all(&admin.observer.apiservers.known().roster, Instant::now().into_std());
-    let slice_unreadable = admin.observer.apiservers.known().slice_error().is_some();
-    let refused_machines = admin.refusals.waiting(&admin.observer.snapshot());
-    let at_rest = admin.observer.apiservers.known().roster.is_resting();
-    let cache_age = admin.observer.cache_age();
-    let mut families = gauges::gather(&gauges::State {
-        snapshot: &admin.observer.snapshot(),
-        addresses: &addresses,
-        slice_unreadable,
-        refused_machines,
-        cache_age,
-        at_rest,
-        leader: admin.leadership.is_held(),
-        canary_ok: *admin.canary.borrow() == Canary::Reached,
-        certificate_expiry: admin.certificate.expiry(),
-    })?;
+    let mut families = gauges::gather(
+        &admin.index.read(),
+        &gauges::Replica {
+            leader: admin.leadership.is_held(),
+            canary_ok: *admin.canary.borrow() == Canary::Reached,
+            certificate_expiry: admin.certificate.expiry(),
+        },
+    )?;
     if !admin.leadership.is_held() {
         admin.metrics.queue_depth.set(0);
     }

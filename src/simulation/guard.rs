@@ -1,4 +1,4 @@
-//! The real parts of the guard, wired together without I/O, and the mistakes that can be planted in that wiring.
+//! Stands in for the guard's I/O: it feeds the real index from the simulated cluster, and does as the index answers.
 
 use std::{collections::BTreeMap, time::Instant};
 
@@ -10,38 +10,28 @@ use super::{
     cluster::{APISERVERS, Apiserver, Cluster, Lifecycle, Machine, Origin},
 };
 use crate::{
-    index::snapshot::{Snapshot, Start},
+    api::{Error, follow::Change},
+    index::{
+        Admission, Discovery, Index, Input, Listing, Lookup, NextProbe, Purpose, Settings,
+        faults::{Fault, FaultyIndex},
+    },
     policy::{
-        apiservers::{Address, Roster, Sight, Timing, roster},
+        apiservers::Timing,
         fixtures::{server, worker},
-        holds::{Enforcement, Gate, JoinHolds, Phase, Standing, Treatment, bind, join},
+        holds::Gate,
         nodes::{Marks, Node, Provisioner, Role, WorkerEvidence},
         settings::Policy,
     },
     stored::{
         node::NodeRecord,
-        status::{FORMAT, Published, StoredStatus, VIEW_KEY},
+        pause::Pause,
+        status::{Canary, Published, StoredStatus, VIEW_KEY},
     },
 };
 
 const BALANCER: &str = "balancer";
 const REST_AFTER: u32 = 3;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Fault {
-    ForgetsWhatLeavesTheSlice,
-    OneSampleAtFirstContact,
-    NoPatienceWithSilence,
-    SkipsTheStoredView,
-    RestsThroughADroppedConnection,
-    NoBreaker,
-    BreakerStuckOpen,
-    BreakerCountsCordonedNodes,
-    NoLateJoins,
-    NoJoinLimit,
-    HoldsKarpenter,
-    IgnoresAPause,
-}
+const CONNECTION_LENGTH: u32 = 10;
 
 /// The status ConfigMap.
 pub struct Store {
@@ -50,10 +40,10 @@ pub struct Store {
 }
 
 pub struct Guard {
-    fault: Option<Fault>,
-    roster: Roster,
-    sight: Sight,
-    snapshot: Snapshot,
+    faulty: FaultyIndex,
+    /// What the watches have last reported.
+    listed: Option<Vec<String>>,
+    seen: Option<BTreeMap<String, (u16, bool, Marks)>>,
     /// The process at the other end of each connection that is kept at rest.
     connections: BTreeMap<usize, u32>,
     published: Option<(Published, u32)>,
@@ -72,6 +62,22 @@ pub fn read_back(published: &Published, at: Timestamp) -> StoredStatus {
     StoredStatus::from_config_map(&serde_json::from_value(status).unwrap(), at)
 }
 
+fn record(machine: &Machine) -> NodeRecord {
+    let (role, evidence, provisioner) = match machine.origin {
+        Origin::Karpenter => (Role::Worker, WorkerEvidence::Certain, Some(Provisioner::Karpenter)),
+        Origin::NodeGroup => (Role::Worker, WorkerEvidence::Certain, None),
+        Origin::Kubeadm => (Role::Worker, WorkerEvidence::None, None),
+        Origin::ControlPlane => (Role::ControlPlane, WorkerEvidence::None, None),
+    };
+    let (name, marks, cordoned) = (machine.name.clone(), machine.marks.clone(), machine.cordoned);
+    let node = Node { name, role, evidence, provisioner, cordoned, marks, ..worker(machine.minor) };
+    NodeRecord { node, created: Some(cluster_time(machine.created)), ..NodeRecord::default() }
+}
+
+fn own_address(cluster: &Cluster, number: usize) -> String {
+    if cluster.hidden { BALANCER.to_owned() } else { format!("apiserver-{number}") }
+}
+
 impl Store {
     pub fn new() -> Self {
         Self { epoch: Instant::now() + TICK * 1000, published: None }
@@ -80,170 +86,140 @@ impl Store {
 
 impl Guard {
     pub fn start(store: &Store, tick: u32, fault: Option<Fault>) -> Self {
-        let now = store.epoch + TICK * tick;
-        let silent_limit = if fault == Some(Fault::NoPatienceWithSilence) { 2 } else { SILENT_LIMIT };
-        let mut roster = Roster::new(Timing { grace: TICK * GRACE, silent_limit: TICK * silent_limit });
-        roster.add(BALANCER, roster::Origin::Configured, now);
-        let stored = store.published.as_ref().map(|published| read_back(published, cluster_time(tick)));
-        if let Some(StoredStatus { published: Some(published), age, .. }) = &stored
-            && fault != Some(Fault::SkipsTheStoredView)
-        {
-            roster.restore(&published.apiservers, *age, now);
-        }
-        let max_hold_percent = match fault {
-            Some(Fault::NoBreaker) => 100,
-            Some(Fault::BreakerStuckOpen) => 0,
-            _ => 50,
+        let timing = Timing { grace: TICK * GRACE, silent_limit: TICK * SILENT_LIMIT };
+        let settings = Settings {
+            purpose: Purpose::Guard { rest_after: TICK * REST_AFTER },
+            policy: Policy::default(),
+            discovery: Discovery { timing, named: Vec::new() },
+            server: BALANCER.to_owned(),
         };
-        let mut snapshot = Snapshot::new(Policy { max_hold_percent, ..Policy::default() }.into());
-        if fault != Some(Fault::NoLateJoins) {
-            snapshot.set_start(Start { cluster_time: cluster_time(tick), ..Start::after(stored.as_ref(), now) });
-        }
-        let (sight, connections) = Default::default();
-        Self { fault, roster, sight, snapshot, connections, published: None, turn: 0, epoch: store.epoch, tick }
+        let now = store.epoch + TICK * tick;
+        let mut faulty = FaultyIndex::new(settings, fault, cluster_time(tick), now);
+        let stored = store.published.as_ref().map(|published| read_back(published, cluster_time(tick)).into());
+        faulty.apply_all(vec![Input::Stored(stored)], now);
+        let connections = BTreeMap::new();
+        Self { faulty, listed: None, seen: None, connections, published: None, turn: 0, epoch: store.epoch, tick }
     }
 
     fn now(&self) -> Instant {
         self.epoch + TICK * self.tick
     }
 
-    fn has(&self, fault: Fault) -> bool {
-        self.fault == Some(fault)
+    fn index(&self) -> &Index {
+        &self.faulty.index
+    }
+
+    fn apply(&mut self, inputs: Vec<Input>) {
+        self.faulty.apply_all(inputs, self.now());
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.index().awaited().is_none()
     }
 
     pub fn observe(&mut self, cluster: &Cluster) {
         self.tick = cluster.tick;
-        let now = self.now();
-        self.probe(cluster);
-        self.see_all(cluster);
-        let view = self.sight.look(&self.roster, true, None, now);
-        let enforcement =
-            if cluster.paused && !self.has(Fault::IgnoresAPause) { Enforcement::Paused } else { Enforcement::On };
-        if (self.snapshot.context().view, self.snapshot.context().enforcement) != (&view, enforcement) {
-            self.snapshot.set_view(view, enforcement, now);
-        }
-        self.roster.rest_if_calm(self.snapshot.is_calm(), TICK * REST_AFTER, now);
+        let news = self.news_of_apiservers(cluster);
+        self.apply(news);
+        let addresses: Vec<String> = self.index().addresses_to_probe().cloned().collect();
+        let mut inputs: Vec<Input> = addresses.into_iter().filter_map(|address| self.probe(address, cluster)).collect();
+        inputs.extend(self.news_of_nodes(cluster));
+        inputs.push(Input::Nodes(Change::Contact));
+        inputs.push(Input::Pause(cluster.paused.then(|| Pause::until(Timestamp::MAX)), None));
+        self.apply(inputs);
     }
 
-    fn probe(&mut self, cluster: &Cluster) {
-        let now = self.now();
-        let own_address =
-            |number: usize| if cluster.hidden { BALANCER.to_owned() } else { format!("apiserver-{number}") };
+    fn news_of_apiservers(&mut self, cluster: &Cluster) -> Vec<Input> {
+        let mut news = Vec::new();
         let serving = (0..APISERVERS).filter(|number| cluster.apiservers[*number].state == Lifecycle::Serving);
-        let listed: Vec<_> = serving.map(own_address).collect();
-        self.roster.set_listed(&listed, now);
-
+        let addresses: Vec<_> = serving.map(|number| own_address(cluster, number)).collect();
+        if self.listed.replace(addresses.clone()).as_ref() != Some(&addresses) {
+            news.push(Input::Slices(Ok(Listing { addresses, changed: None })));
+        }
         // A connection through a balancer leads to one apiserver only.
         let running = cluster.apiservers.iter().enumerate().filter(|(_, apiserver)| apiserver.state != Lifecycle::Down);
-        let connections = running.map(|(number, apiserver)| (number, apiserver.process)).take(if cluster.hidden {
-            1
-        } else {
-            APISERVERS
-        });
-        let before = std::mem::replace(&mut self.connections, connections.collect());
-        if before != self.connections && !self.has(Fault::RestsThroughADroppedConnection) {
-            self.roster.wake(now);
+        let reached = running.take(if cluster.hidden { 1 } else { APISERVERS });
+        let connections = reached.map(|(number, apiserver)| (number, apiserver.process)).collect();
+        if std::mem::replace(&mut self.connections, connections) != self.connections {
+            news.push(Input::Disconnected);
         }
+        news
+    }
 
-        for address in self.roster.records().keys().cloned().collect::<Vec<_>>() {
-            if self.roster.is_resting() && !self.tick.is_multiple_of(if address == BALANCER { 3 } else { 10 }) {
-                continue;
-            }
-            let is_behind = |(number, apiserver): &(usize, &Apiserver)| match apiserver.state {
-                Lifecycle::Serving => address == BALANCER || address == own_address(*number),
-                Lifecycle::Draining => {
-                    address == own_address(*number) && (cluster.hidden || !self.has(Fault::ForgetsWhatLeavesTheSlice))
-                }
-                Lifecycle::Down => false,
+    fn probe(&mut self, address: String, cluster: &Cluster) -> Option<Input> {
+        let ticks_between = match self.index().next_probe(&address)? {
+            NextProbe::After(interval) => interval.div_duration_f32(TICK).ceil() as u32,
+            NextProbe::WithNextConnection => CONNECTION_LENGTH,
+        };
+        if !self.tick.is_multiple_of(ticks_between) {
+            return None;
+        }
+        let is_behind = |(number, apiserver): &(usize, &Apiserver)| match apiserver.state {
+            Lifecycle::Serving => address == BALANCER || address == own_address(cluster, *number),
+            Lifecycle::Draining => address == own_address(cluster, *number),
+            Lifecycle::Down => false,
+        };
+        let behind: Vec<_> =
+            cluster.apiservers.iter().enumerate().filter(is_behind).map(|(_, behind)| behind).collect();
+        let answering = behind.iter().filter(|apiserver| !apiserver.turns_guard_away);
+        let wanted = if self.index().is_first_contact(&address, self.now()) { APISERVERS } else { 1 };
+        let samples = answering.cycle().skip(self.turn % APISERVERS).take(wanted);
+        let samples: Vec<_> = samples.map(|apiserver| server(apiserver.minor)).collect();
+        self.turn += usize::from(address == BALANCER);
+        let samples = match (behind.is_empty(), samples.is_empty()) {
+            (true, _) => Err(Error::Unreachable { server: String::new(), cause: String::new() }),
+            (false, true) => Err(Error::Refused { code: 401, message: String::new() }),
+            (false, false) => Ok(samples),
+        };
+        Some(Input::Probed { address, samples })
+    }
+
+    /// A list at first, and then what has changed.
+    fn news_of_nodes(&mut self, cluster: &Cluster) -> Vec<Input> {
+        let is_list = self.seen.is_none();
+        let seen = self.seen.get_or_insert_default();
+        let mut changes = Vec::new();
+        for (name, _) in seen.extract_if(.., |name, _| cluster.workers.iter().all(|worker| worker.name != *name)) {
+            changes.push(Change::Deleted(
+                NodeRecord { node: Node { name, ..Node::default() }, ..Default::default() }.into(),
+            ));
+        }
+        for machine in &cluster.workers {
+            let is_known = |(minor, cordoned, marks): &(u16, bool, Marks)| {
+                (*minor, *cordoned, marks) == (machine.minor, machine.cordoned, &machine.marks)
             };
-            let behind: Vec<_> =
-                cluster.apiservers.iter().enumerate().filter(is_behind).map(|(_, behind)| behind).collect();
-            let answering: Vec<_> = behind.iter().filter(|apiserver| !apiserver.turns_guard_away).collect();
-            let burst = self.roster.is_first_contact(&address, now) && !self.has(Fault::OneSampleAtFirstContact);
-            let samples =
-                answering.iter().cycle().skip(self.turn % APISERVERS).take(if burst { APISERVERS } else { 1 });
-            let samples: Vec<_> = samples.map(|apiserver| server(apiserver.minor)).collect();
-            self.turn += usize::from(address == BALANCER);
-            match (behind.is_empty(), samples.is_empty()) {
-                (true, _) => self.roster.failed(&address, String::new(), now),
-                (false, true) => self.roster.refused(&address, String::new(), now),
-                (false, false) => self.roster.answered(&address, &samples, now),
+            if !seen.get(&machine.name).is_some_and(is_known) {
+                seen.insert(machine.name.clone(), (machine.minor, machine.cordoned, machine.marks.clone()));
+                changes.push(if is_list { Change::Listed } else { Change::Applied }(record(machine).into()));
             }
         }
-        self.roster.prune(now);
+        changes.extend(is_list.then_some(Change::ListEnded));
+        changes.into_iter().map(Input::Nodes).collect()
     }
 
-    fn record(&self, machine: &Machine) -> NodeRecord {
-        let (role, evidence, provisioner) = match machine.origin {
-            Origin::Karpenter if !self.has(Fault::HoldsKarpenter) => {
-                (Role::Worker, WorkerEvidence::Certain, Some(Provisioner::Karpenter))
-            }
-            Origin::Karpenter | Origin::NodeGroup => (Role::Worker, WorkerEvidence::Certain, None),
-            Origin::Kubeadm => (Role::Worker, WorkerEvidence::None, None),
-            Origin::ControlPlane => (Role::ControlPlane, WorkerEvidence::None, None),
-        };
-        let (name, marks) = (machine.name.clone(), machine.marks.clone());
-        let cordoned = machine.cordoned && !self.has(Fault::BreakerCountsCordonedNodes);
-        let node = Node { name, role, evidence, provisioner, cordoned, marks, ..worker(machine.minor) };
-        NodeRecord { node, created: Some(cluster_time(machine.created)), ..NodeRecord::default() }
+    pub fn see_nodes(&mut self, cluster: &Cluster) {
+        let news = self.news_of_nodes(cluster);
+        self.apply(news);
     }
 
-    pub fn see(&mut self, machine: &Machine) {
-        let is_current = |NodeRecord { node, .. }: &NodeRecord| {
-            (node.minor.map(|minor| minor.minor), node.cordoned, &node.marks)
-                == (Some(machine.minor), machine.cordoned, &machine.marks)
-        };
-        if !self.snapshot.get(&machine.name).is_some_and(|entry| is_current(&entry.record)) {
-            self.snapshot.apply(self.record(machine).into(), self.now());
-        }
-    }
-
-    pub fn see_all(&mut self, cluster: &Cluster) {
-        let names = self.snapshot.entries().map(|entry| &entry.record.node.name);
-        let gone: Vec<_> =
-            names.filter(|name| cluster.workers.iter().all(|worker| worker.name != **name)).cloned().collect();
-        gone.iter().for_each(|name| _ = self.snapshot.delete(name, self.now()));
-        cluster.workers.iter().for_each(|machine| self.see(machine));
-    }
-
-    /// The marks that it ends up with, and whether binds to it were denied meanwhile.
-    pub fn reconcile(&self, machine: &Machine) -> (Marks, bool) {
-        let entry = self.snapshot.get(&machine.name).unwrap();
-        let decision = self.snapshot.decide(&entry.record, entry.phase());
-        let gate =
-            bind::gate(&entry.record.node, &decision, self.snapshot.context().view, entry.taint.due_for(self.now()));
-        (decision.change.unwrap_or_else(|| machine.marks.clone()), matches!(gate, Gate::Closed { .. }))
+    /// The marks that it should get, if they differ, and whether binds to it are denied meanwhile.
+    pub fn reconcile(&self, machine: &Machine) -> (Option<Marks>, bool) {
+        let index = self.index();
+        let is_closed = matches!(index.gate(&machine.name, self.now()), Some(Gate::Closed { .. }));
+        (index.decide(&index.node(&machine.name).unwrap().record).change, is_closed)
     }
 
     /// `None` if it is refused.
     pub fn review(&mut self, machine: &Machine) -> Option<Marks> {
-        let record = self.record(machine);
-        let decision = self.snapshot.decide(&record, Phase::Registering);
-        let (policy, fleet) = (self.snapshot.context().policy, self.snapshot.fleet());
-        let Some(reason) = decision.reason.filter(|_| decision.standing == Standing::Held) else {
-            return Some(Marks::default());
-        };
-        let refused = match join::treatment(&record.node, reason.skew, policy, fleet) {
-            Treatment::Hold => false,
-            // Or this mistake would be caught at a join first.
-            Treatment::HoldWithinLimit if self.has(Fault::BreakerCountsCordonedNodes) => true,
-            Treatment::HoldWithinLimit if self.has(Fault::NoJoinLimit) => false,
-            Treatment::HoldWithinLimit => JoinHolds::reached(&record.node, fleet, policy, [].into_iter()).is_some(),
-            Treatment::Refuse => true,
-        };
-        self.roster.wake(self.now());
-        decision.change.filter(|_| !refused)
+        match self.faulty.register(record(machine).node, Lookup::NotFound, self.now()) {
+            Admission::Admit { decision, .. } => Some(decision.change.unwrap_or_default()),
+            Admission::Refuse { .. } => None,
+            Admission::LookUp { .. } => unreachable!("it has been told what a read would find"),
+        }
     }
 
     pub fn publish(&mut self, store: &mut Store) {
-        let apiservers = Address::all(&self.roster, self.now());
-        let view = Published {
-            format: FORMAT,
-            published_at: cluster_time(self.tick),
-            apiservers,
-            unguarded_since: self.snapshot.unguarded_since(),
-            ..Published::default()
-        };
+        let view = self.index().to_publish("", Canary::Untried, self.now());
         let essence = view.clone().without_times();
         if self.published.as_ref().is_none_or(|(last, at)| *last != essence || self.tick - at >= HEARTBEAT) {
             (self.published, store.published) = (Some((essence, self.tick)), Some(view));

@@ -1,4 +1,4 @@
-//! Random upgrade histories, played against the real roster, snapshot, rules and stored form.
+//! Random upgrade histories, played against the real index and its stored form.
 //!
 //! The oracle knows the true state of the cluster, and takes nothing from the code that it judges.
 
@@ -11,8 +11,9 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use cluster::Cluster;
-use guard::{Fault, Guard, Store};
+use crate::index::faults::Fault;
+use cluster::{Cluster, Machine};
+use guard::{Guard, Store};
 use oracle::Oracle;
 
 const HISTORIES: u64 = 3000;
@@ -56,34 +57,40 @@ impl History {
         if start_guard && guard.is_none() {
             *guard = Some(Guard::start(store, cluster.tick, *fault));
         }
+        guard.iter_mut().for_each(|guard| guard.observe(cluster));
+        // No apiserver calls a guard that is not ready.
+        let guard = guard.as_mut().filter(|guard| guard.is_ready());
         oracle.observe(cluster, guard.is_some());
         let tick = cluster.tick;
         Self::act(cluster, guard, store, oracle).map_err(|why| format!("tick {tick}: {why}"))
     }
 
-    fn act(cluster: &mut Cluster, guard: &mut Option<Guard>, store: &mut Store, oracle: &Oracle) -> Result<(), String> {
+    fn act(cluster: &mut Cluster, guard: Option<&mut Guard>, store: &mut Store, oracle: &Oracle) -> Result<(), String> {
         let Some(guard) = guard else {
             std::mem::take(&mut cluster.booting).into_iter().for_each(|machine| cluster.register(machine, false));
             return Ok(());
         };
-        guard.observe(cluster);
         for index in 0..cluster.workers.len() {
-            let (marks, binds_denied) = guard.reconcile(&cluster.workers[index]);
-            oracle.judge_node(cluster, &cluster.workers[index], &marks, binds_denied)?;
-            cluster.workers[index].marks = marks;
-            guard.see(&cluster.workers[index]);
+            let worker = &cluster.workers[index];
+            let (change, binds_denied) = guard.reconcile(worker);
+            oracle.judge_node(cluster, worker, change.as_ref().unwrap_or(&worker.marks), binds_denied)?;
+            if let Some(marks) = change {
+                cluster.workers[index].marks = marks;
+                guard.see_nodes(cluster);
+            }
         }
-        for mut machine in std::mem::take(&mut cluster.booting) {
-            let admitted = guard.review(&machine);
-            oracle.judge_join(cluster, &machine, admitted.as_ref())?;
-            let Some(marks) = admitted else {
-                cluster.booting.push(machine);
-                continue;
-            };
-            machine.marks = marks;
-            cluster.register(machine, true);
-            guard.see_all(cluster);
+        // A burst: all are reviewed before any is stored.
+        let mut admitted = Vec::new();
+        for machine in std::mem::take(&mut cluster.booting) {
+            let marks = guard.review(&machine);
+            oracle.judge_join(cluster, &admitted, &machine, marks.as_ref())?;
+            match marks {
+                Some(marks) => admitted.push(Machine { marks, ..machine }),
+                None => cluster.booting.push(machine),
+            }
         }
+        admitted.into_iter().for_each(|machine| cluster.register(machine, true));
+        guard.see_nodes(cluster);
         guard.publish(store);
         for worker in &mut cluster.workers {
             worker.ticks_guarded += 1;
@@ -115,6 +122,7 @@ fn the_simulation_finds_each_planted_fault() {
         (Fault::BreakerCountsCordonedNodes, "most of the capacity"),
         (Fault::NoLateJoins, "a late join"),
         (Fault::NoJoinLimit, "past the limit"),
+        (Fault::ForgetsWhomItAdmitted, "past the limit"),
         (Fault::HoldsKarpenter, "Karpenter"),
         (Fault::IgnoresAPause, "paused"),
     ] {

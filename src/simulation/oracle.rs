@@ -16,6 +16,10 @@ pub struct Oracle {
     must_count: BTreeSet<u16>,
     guard_ticks: u32,
     installed: Option<u32>,
+    /// At some time a guard could have taken every apiserver for 1.34.
+    may_have_been_upgraded: bool,
+    /// Since then most of the capacity has been in doubt, and some of it is still on 1.34.
+    may_be_rolling_back: bool,
 }
 
 /// What a guard, and the ones before it, could know of one apiserver.
@@ -78,6 +82,11 @@ impl Oracle {
                 if cluster.hidden { running && self.guard_ticks == 1 } else { known.minor == Some(apiserver.minor) };
             self.must_count.extend(counts.then_some(apiserver.minor));
         }
+        self.may_have_been_upgraded |= self.ever_served.contains(&34) && !self.must_count.contains(&33);
+        let has_34_in_service = workers(cluster).any(|worker| worker.minor == 34 && worker.marks.taint.is_none());
+        self.may_be_rolling_back &= has_34_in_service || !guarded;
+        self.may_be_rolling_back |= self.may_have_been_upgraded
+            && is_most_of_the_capacity(cluster, |worker| worker.marks.taint.is_some() || self.may_keep_out(worker));
     }
 
     pub fn guard_can_see(&self) -> bool {
@@ -108,7 +117,8 @@ impl Oracle {
         // No pod lands on a cordoned node, so that one may wait while it is unclear what will be left.
         let unclear =
             node.cordoned && in_service.filter(|w| suspect(w)).count() > workers(cluster).filter(takes_pods).count();
-        let may_spare = !was_held && (unclear || is_most_of_the_capacity(cluster, suspect));
+        let may_spare = !was_held
+            && (unclear || is_most_of_the_capacity(cluster, suspect) || (self.may_be_rolling_back && node.minor == 34));
         let fault = match hold {
             _ if node.origin == Origin::ControlPlane => kept_out.then_some("the control plane was held"),
             _ if cluster.paused => kept_out.then_some("a node was held while paused"),
@@ -129,10 +139,16 @@ impl Oracle {
         fault.map_or(Ok(()), |fault| Err(format!("{fault}: {node:?}")))
     }
 
-    /// `admitted` has its marks, and is `None` if it was refused.
-    pub fn judge_join(&self, cluster: &Cluster, machine: &Machine, admitted: Option<&Marks>) -> Result<(), String> {
+    /// `burst` has those just admitted and not yet stored. `admitted` has its marks, and is `None` if it was refused.
+    pub fn judge_join(
+        &self,
+        cluster: &Cluster,
+        burst: &[Machine],
+        machine: &Machine,
+        admitted: Option<&Marks>,
+    ) -> Result<(), String> {
         let good = workers(cluster).filter(|worker| worker.marks.taint.is_none() && !worker.cordoned).count();
-        let held = workers(cluster).filter(|worker| taint_of(&worker.marks) == Some("join")).count();
+        let held = workers(cluster).chain(burst).filter(|worker| taint_of(&worker.marks) == Some("join")).count();
         let has_room = held < 3 && (good == 0 || (held + 1) * 2 <= good);
         let fault = match (admitted.map(taint_of), machine.origin) {
             (Some(None), _) if self.must_keep_out(machine) && !cluster.paused => Some("a pod could land on a new node"),

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::{GRACE, SILENT_LIMIT, TICK, guard::read_back};
 use crate::{
     policy::{
-        apiservers::{Address, Origin, Roster, Sight, Timing},
+        apiservers::{Address, Origin, Roster, SettlingClock, Timing, window_of},
         fixtures::server,
         version::Minor,
     },
@@ -16,6 +16,7 @@ use crate::{
 };
 
 const ADDRESSES: [&str; 4] = ["own", "a", "b", "c"];
+const TIMING: Timing = Timing { grace: TICK.saturating_mul(GRACE), silent_limit: TICK.saturating_mul(SILENT_LIMIT) };
 
 #[derive(Clone, Copy, Debug)]
 enum Reply {
@@ -28,13 +29,13 @@ enum Reply {
 type Round = [(bool, Reply); 4];
 type Restore = fn(&mut Roster, Vec<Address>, u32, Instant);
 
-struct Replica(Roster, Sight);
+struct Replica(Roster, SettlingClock);
 
 impl Replica {
     fn new(now: Instant) -> Self {
-        let mut roster = Roster::new(Timing { grace: TICK * GRACE, silent_limit: TICK * SILENT_LIMIT });
+        let mut roster = Roster::new(TIMING);
         roster.add(ADDRESSES[0], Origin::Configured, now);
-        Self(roster, Sight::default())
+        Self(roster, SettlingClock::default())
     }
 
     /// The minors that count, and whether it would release.
@@ -52,7 +53,7 @@ impl Replica {
         }
         roster.prune(now);
         let minors = Address::live(&Address::all(roster, now)).iter().map(|live| live.version.serves).collect();
-        (minors, sight.look(roster, true, None, now).is_settled())
+        (minors, sight.view(roster, window_of(&Address::all(roster, now), None), now).is_settled())
     }
 }
 
@@ -115,5 +116,12 @@ fn the_property_fails_without_the_last_sign_of_life_or_if_a_first_answer_overrid
         roster.restore(&stored, TICK * age, now);
     };
     assert!(first_violation(without_sign).is_some());
-    assert!(first_violation(|roster, stored, age, now| roster.recall(&stored, TICK * age, now)).is_some());
+    assert!(
+        first_violation(|roster, stored, age, now| {
+            *roster = Roster::for_command(TIMING);
+            roster.add(ADDRESSES[0], Origin::Configured, now);
+            roster.recall(&stored, TICK * age, now);
+        })
+        .is_some()
+    );
 }

@@ -31,6 +31,17 @@ impl EventKind {
             Self::ComponentSkew => "ComponentSkew",
         }
     }
+
+    /// Part of every such Event's name, so it must never change.
+    fn tag(self) -> &'static str {
+        match self {
+            Self::Held => "Held",
+            Self::Released => "Released",
+            Self::Refused => "Refused",
+            Self::Audited => "Audited",
+            Self::ComponentSkew => "ComponentSkew",
+        }
+    }
 }
 
 pub fn collection() -> String {
@@ -39,13 +50,14 @@ pub fn collection() -> String {
 
 /// A valid name, whatever the parts hold.
 pub fn name_for(kind: EventKind, parts: &[&str]) -> String {
-    let hash = digest(&SHA256, format!("{kind:?}{parts:?}").as_bytes());
+    let quoted: Vec<String> = parts.iter().map(|part| serde_json::Value::from(*part).to_string()).collect();
+    let hash = digest(&SHA256, format!("{}[{}]", kind.tag(), quoted.join(", ")).as_bytes());
     let hex: String = hash.as_ref().iter().take(10).map(|byte| format!("{byte:02x}")).collect();
     format!("{GUARD}.{hex}")
 }
 
-pub fn about_node(kind: EventKind, event_name: String, node: &str, uid: &str, message: &str) -> Event {
-    let now = Some(Time(Timestamp::now()));
+pub fn about_node(kind: EventKind, event_name: String, node: &str, uid: &str, message: &str, at: Timestamp) -> Event {
+    let now = Some(Time(at));
     Event {
         metadata: names::own_metadata(&event_name),
         involved_object: ObjectReference {
@@ -63,5 +75,23 @@ pub fn about_node(kind: EventKind, event_name: String, node: &str, uid: &str, me
         last_timestamp: now,
         count: Some(1),
         ..Event::default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_are_those_that_earlier_releases_gave() {
+        for (kind, name) in [
+            (EventKind::Held, "kube-skew-guard.bd4835103e2c88dda347"),
+            (EventKind::Released, "kube-skew-guard.36699a4f08c66cf90f34"),
+            (EventKind::Refused, "kube-skew-guard.a3564f05d908a155bf9e"),
+            (EventKind::Audited, "kube-skew-guard.6565d8765795e7f23418"),
+            (EventKind::ComponentSkew, "kube-skew-guard.042f753ae57ff4711cb7"),
+        ] {
+            assert_eq!(name_for(kind, &["a", "b \"é\" 'c'"]), name);
+        }
     }
 }

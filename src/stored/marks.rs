@@ -4,7 +4,7 @@ use json_patch::{AddOperation, Patch, PatchOperation, RemoveOperation, ReplaceOp
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::policy::nodes::{Marks, Taint};
+use crate::policy::nodes::{HoldKind, Marks, Taint};
 
 pub const HELD_LABEL: &str = "kube-skew-guard/held";
 pub const REASON_ANNOTATION: &str = "kube-skew-guard/reason";
@@ -28,6 +28,11 @@ pub struct Layout {
     pub has_annotations: bool,
     /// The positions of the guard's taints, the one that `Marks` holds first.
     pub ours: Vec<usize>,
+}
+
+pub fn read(taint: Option<Taint>, label: Option<&str>, reason: Option<String>) -> Marks {
+    let reason_says_join = reason.as_ref().is_some_and(|reason| reason.contains(HoldKind::Join.wording()));
+    Marks { taint, label: label.map(str::to_owned), reason, reason_says_join }
 }
 
 /// The guard's taint that does the most, and the positions of them all.
@@ -103,7 +108,7 @@ fn remove(path: &[&str]) -> PatchOperation {
 mod tests {
     use super::*;
     use crate::{
-        policy::{fixtures::marked, nodes::HoldKind, settings::Policy},
+        policy::{fixtures::marked, settings::Policy},
         stored::node::{NodeObject, NodeRecord},
     };
 

@@ -1,6 +1,8 @@
 //! The formats of what the guard stores. Every later release reads them, so they only gain fields. No I/O.
 
+pub mod denial;
 pub mod events;
+pub mod history;
 pub mod marks;
 pub mod node;
 pub mod pause;

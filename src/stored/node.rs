@@ -33,6 +33,8 @@ pub struct NodeRecord {
     pub resource_version: String,
     pub created: Option<Timestamp>,
     pub has_pod_cidr: bool,
+    /// A command's selector does not match it. It is still counted, since the breaker counts every Node.
+    pub unselected: bool,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -53,6 +55,13 @@ struct Metadata {
     deletion_timestamp: Option<serde::de::IgnoredAny>,
     labels: Option<Labels>,
     annotations: Option<Annotations>,
+    managed_fields: Option<List<FieldManager>>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct FieldManager {
+    manager: Word,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -92,13 +101,15 @@ struct Condition {
     status: Word,
 }
 
-/// The words of a condition that matter, which so need no allocation.
+/// The few words that matter, which so need no allocation.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(field_identifier)]
 enum Word {
     Ready,
     True,
     Unknown,
+    #[serde(rename = "kubeadm")]
+    Kubeadm,
     #[default]
     #[serde(other)]
     Other,
@@ -156,6 +167,7 @@ impl NodeObject {
         let addresses = provided.chain(reported.into_iter().map(|entry| entry.address));
         let is_exempt =
             in_exempt_pool || labels.get(EXEMPT_LABEL).is_some_and(|value| value.eq_ignore_ascii_case("true"));
+        let managers = metadata.managed_fields.unwrap_or_default().items;
         let provider_id = spec.provider_id.filter(|id| !id.is_empty());
         let node = Node {
             name: into_printable(metadata.name, 253),
@@ -169,11 +181,12 @@ impl NodeObject {
             provisioner: signs.provisioner.or(annotations.machine_set.as_ref().map(|_| Provisioner::ClusterApi)),
             evidence: signs.evidence.max(provider_id.as_ref().map_or(WorkerEvidence::None, |_| WorkerEvidence::Cloud)),
             karpenter_initialized: signs.karpenter_initialized,
+            by_kubeadm: managers.iter().any(|entry| entry.manager == Word::Kubeadm),
             in_rejected_pool,
             pool: pool.map(|pool| printable(pool, 63)),
             provider_id: provider_id.map(|id| into_printable(id, 320)),
             addresses: addresses.take(MAX_ADDRESSES).map(|address| into_printable(address, 253)).collect(),
-            marks: Marks { taint, label: labels.get(HELD_LABEL).map(str::to_owned), reason: annotations.reason },
+            marks: marks::read(taint, labels.get(HELD_LABEL), annotations.reason),
         };
         NodeRecord {
             node,
@@ -182,6 +195,7 @@ impl NodeObject {
             resource_version: metadata.resource_version,
             created: metadata.creation_timestamp,
             has_pod_cidr: spec.pod_cidr.is_some(),
+            unselected: false,
         }
     }
 }
@@ -236,6 +250,7 @@ mod tests {
             (json!({ "juju-application": "kubernetes-control-plane" }), Role::ControlPlane),
             (json!({ "juju-application": "kubernetes-worker" }), Role::Worker),
             (json!({ "type": "virtual-kubelet" }), Role::Virtual),
+            (json!({ "vcluster.loft.sh/fake-node": "true" }), Role::Virtual),
             (json!({ "kube-skew-guard/exempt": "True" }), Role::Exempted),
             (json!({ "kube-skew-guard/exempt": "false" }), Role::Worker),
             (json!({ "team": "infra" }), Role::Exempted),
@@ -262,6 +277,8 @@ mod tests {
             (taint("node.cloudprovider.kubernetes.io/uninitialized"), Is::Cloud, None, None),
             (label("kops.k8s.io/instancegroup"), Is::None, Some(Kops), Some("a")),
             (label("kops.k8s.io/kops-controller-pki"), Is::None, Some(Kops), None),
+            (label("node.openshift.io/os_id"), Is::Certain, None, None),
+            (label("node-role.kubernetes.io/worker"), Is::None, None, None),
             (label("pool"), Is::None, None, Some("a")),
         ] {
             assert_eq!((node.evidence, node.provisioner, node.pool.as_deref()), (evidence, provisioner, pool));

@@ -99,7 +99,11 @@ impl Refusal {
 
     /// The same on every replica. Clouds reuse a node's name, so the instance counts too.
     pub fn event_name(&self) -> String {
-        events::name_for(self.kind, &[&self.name, self.provider_id.as_deref().unwrap_or_default()])
+        event_name(self.kind, &self.name, self.provider_id.as_deref())
+    }
+
+    pub fn event_name_for(kind: EventKind, node: &Node) -> String {
+        event_name(kind, &node.name, node.provider_id.as_deref())
     }
 
     /// Adds an earlier part of the same series.
@@ -136,9 +140,10 @@ impl Refusal {
         let annotations: BTreeMap<String, String> =
             details.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect();
         // A kubelet puts the node's name for the uid too, and `kubectl describe node` looks for that.
-        let mut event = events::about_node(self.kind, self.event_name(), &self.name, &self.name, &self.message);
+        let mut event =
+            events::about_node(self.kind, self.event_name(), &self.name, &self.name, &self.message, self.last_seen);
         event.metadata.annotations = Some(annotations);
-        (event.first_timestamp, event.last_timestamp) = (Some(Time(self.first_seen)), Some(Time(self.last_seen)));
+        event.first_timestamp = Some(Time(self.first_seen));
         event.count = Some(self.attempts);
         event
     }
@@ -163,6 +168,10 @@ impl Refusal {
                 .find(|kind| event.reason.as_deref() == Some(kind.reason()))?,
         })
     }
+}
+
+fn event_name(kind: EventKind, node: &str, provider_id: Option<&str>) -> String {
+    events::name_for(kind, &[node, provider_id.unwrap_or_default()])
 }
 
 #[cfg(test)]

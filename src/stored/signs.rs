@@ -50,6 +50,7 @@ impl<'a> NodeSigns<'a> {
             Meaning::ControlPlane => self.control_plane = true,
             Meaning::Etcd => self.etcd = true,
             Meaning::Virtual => self.is_virtual = true,
+            Meaning::RegistersWithRole => self.evidence = WorkerEvidence::Certain,
             Meaning::WorkerOf(provisioner) => {
                 self.evidence = WorkerEvidence::Certain;
                 self.note(Meaning::PoolOf(provisioner), value);

@@ -1,6 +1,7 @@
 //! The status ConfigMap: the view that the leader publishes.
 
-use std::time::Duration;
+use crate::policy::version::Minor;
+use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -43,6 +44,15 @@ pub struct Published {
     /// Present while the leader is blind, or has late joins to hold.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unguarded_since: Option<Timestamp>,
+    /// The minor whose workers the breaker is sparing through a rollback.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rolled_back_from: Option<Minor>,
+    /// The leader's Node cache is out of contact, so it holds no running node that it has not heard of.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub stale_node_cache: bool,
+    /// Why the last write to a Node failed, for the first few such Nodes by name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub failed_writes: BTreeMap<String, String>,
 }
 
 /// The first release fails on a mode that it does not know, so `auto` is stored as `taint` beside a flag.

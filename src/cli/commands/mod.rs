@@ -3,6 +3,7 @@
 pub mod check;
 pub mod completions;
 pub mod explain;
+pub mod history;
 pub mod manifests;
 pub mod pause;
 #[cfg(test)]

@@ -9,8 +9,8 @@ use crate::{
     policy::{
         apiservers::Skew,
         components::upgrade_in_progress,
-        holds::{Enforcement, JoinHolds, Reason, Standing, awaited_taint},
-        nodes::{HoldKind, Node, Role},
+        holds::{Enforcement, JoinHolds, Reason, Standing, Unheld, awaited_taint},
+        nodes::{HoldKind, Node},
     },
     text::count,
 };
@@ -51,9 +51,7 @@ pub fn of_node(registered: &Registered<'_>, around: ClusterFacts<'_>) -> Vec<Fin
         (Some(reason), standing) => {
             let why = match (standing, around.enforcement) {
                 (Standing::Spared, _) => "that would take too many workers out of service",
-                (Standing::Exempt, _) if around.view.role_of(node) == Role::ControlPlane => {
-                    "it is in the control plane"
-                }
+                (Standing::Exempt, _) if decision.unheld == Some(Unheld::ControlPlane) => "it is in the control plane",
                 (Standing::Exempt, _) => "it is exempt",
                 (Standing::Ok, _) => "the guard cannot ask that apiserver",
                 (_, Enforcement::Absent) => "no guard is seen running",

@@ -17,7 +17,16 @@ pub fn weigh<'n>(plane: &mut ControlPlane, pods: &[ComponentPod], node: impl Fn(
     let answering: Vec<String> = answering.map(|address| address.address.clone()).collect();
     let running: Vec<&ComponentPod> = apiserver_pods(pods, &node).filter(|pod| pod.running).collect();
     // An apiserver's own answer is better evidence: a mirror pod lags behind an upgrade.
-    for pod in running.iter().filter(|pod| !node(&pod.node).is_some_and(|node| node.is_at_any(&answering))) {
+    let is_at = |pod: &ComponentPod, address: &str| node(&pod.node).is_some_and(|node| node.is_at(address));
+    // A Node may show no address, or another interface than its apiserver's.
+    let mut unclaimed = Address::current(&plane.addresses);
+    unclaimed
+        .retain(|server| answering.contains(&server.address) && !running.iter().any(|pod| is_at(pod, &server.address)));
+    for pod in running.iter().filter(|pod| !answering.iter().any(|address| is_at(pod, address))) {
+        if let Some(its_own) = unclaimed.iter().position(|server| Some(server.version.serves) == pod.minor) {
+            unclaimed.remove(its_own);
+            continue;
+        }
         let address = format!("pod/{}", pod.name);
         match pod.as_apiserver() {
             Some(server) => plane.known_from_pods.push(Apiserver { address, ..server }),
@@ -146,6 +155,15 @@ mod tests {
         let plane = weighed(control_plane(&[34]), &[apiserver_pod("cp2", 33)], &nodes());
         assert_eq!((top(&plane), plane.live()[1].version.serves), (Minor::v1(34), Minor::v1(33)));
         assert!(plane.unproven.unwrap().starts_with("the guard cannot ask kube-apiserver v1.33.4 at pod/"));
+    }
+
+    #[test]
+    fn an_apiserver_whose_node_shows_no_address_is_listed_once() {
+        let nodes = [nodes().remove(0), Node { name: "joined".into(), ..worker(34) }];
+        let listed = |minor| {
+            weighed(control_plane(&[33, 34]), &[apiserver_pod("cp1", 33), apiserver_pod("joined", minor)], &nodes)
+        };
+        assert_eq!([listed(34).live().len(), listed(33).live().len()], [2, 3]);
     }
 
     #[test]

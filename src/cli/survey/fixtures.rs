@@ -2,7 +2,15 @@
 
 use std::time::Duration;
 
-use super::{ControlPlane, GuardState, Listed, Source, Survey};
+use crate::{
+    api::follow::Change,
+    feed::now,
+    index::{Discovery, Index, Input, NamedPod, Purpose, Settings},
+    policy::fixtures::TIMING,
+    stored::history::History,
+};
+
+use super::{ControlPlane, GuardState, Source, Survey};
 use crate::{
     policy::{
         apiservers::{Address, Origin, View},
@@ -61,8 +69,16 @@ pub fn control_plane(minors: &[u16]) -> ControlPlane {
 }
 
 pub fn survey(plane: ControlPlane, nodes: impl IntoIterator<Item = Node>, pods: Vec<ComponentPod>) -> Survey {
-    let listed = |node| Listed { record: NodeRecord { node, ..NodeRecord::default() }, selected: true };
-    Survey::new(plane, Ok(nodes.into_iter().map(listed).collect()), Ok(pods))
+    let discovery = Discovery { timing: TIMING, named: Vec::new() };
+    let settings =
+        Settings { purpose: Purpose::Command, policy: plane.policy.clone(), discovery, server: String::new() };
+    let mut index = Index::new(settings, plane.now, now());
+    let nodes = nodes.into_iter().map(|node| Change::Listed(NodeRecord { node, ..NodeRecord::default() }.into()));
+    index.apply_all(nodes.chain([Change::ListEnded]).map(Input::Nodes), now());
+    let named = |pod: ComponentPod| NamedPod { name: pod.name.to_string(), component: Some(pod) };
+    let pods = pods.into_iter().map(named).map(Change::Listed);
+    index.apply_all(pods.chain([Change::ListEnded]).map(Input::Pods), now());
+    Survey::new(plane, index, History::default())
 }
 
 pub fn apiserver_pod(node: &str, minor: u16) -> ComponentPod {

@@ -1,48 +1,31 @@
-//! What the commands list besides the apiservers: Nodes and Events.
+//! What the commands list besides the apiservers: Nodes, Events and the history.
 
 use k8s_openapi::api::core::v1 as core;
 
 use crate::{
     api::{
-        Client, Error,
+        Client, Error, OrAbsent,
         follow::{Query, list},
         names::DEFAULT_NAMESPACE,
     },
-    policy::settings::{Policy, Selector},
+    policy::settings::Policy,
     stored::{
         events::EventKind,
+        history::{self, History},
         node::{NodeObject, NodeRecord},
         refusals::Refusal,
     },
 };
 
-/// What decides how a Node is read. The selector is applied here, because the breaker counts every Node.
-#[derive(Clone, PartialEq)]
-pub(super) struct Trim {
-    pub policy: Policy,
-    pub selector: Option<Selector>,
-}
-
-#[derive(Clone)]
-pub(super) struct Listed {
-    pub record: NodeRecord,
-    pub selected: bool,
-}
-
-impl Trim {
-    pub fn apply(&self, object: NodeObject) -> Listed {
-        let selected = self.selector.as_ref().is_none_or(|selector| object.matches(selector));
-        Listed { record: object.trim(&self.policy), selected }
-    }
-
-    pub async fn list(&self, client: &Client) -> Result<Vec<Listed>, Error> {
-        list(client, &Query::all::<core::Node>(None), |object: NodeObject| self.apply(object)).await
-    }
-}
-
 /// In order of name.
 pub async fn nodes(client: &Client, policy: &Policy) -> Result<Vec<NodeRecord>, Error> {
     list(client, &Query::all::<core::Node>(None), |node: NodeObject| node.trim(policy)).await
+}
+
+/// Empty if no guard has written one.
+pub async fn history(client: &Client, namespace: &str) -> Result<History, Error> {
+    let stored = client.get(&history::path(namespace)).await.or_absent()?;
+    History::read(&stored.unwrap_or_default()).map_err(|error| Error::Unreadable(error.to_string()))
 }
 
 /// The latest first.

@@ -1,49 +1,94 @@
-//! A cluster as the commands see it. It is made of the daemon's own parts, and needs no running guard.
+//! A cluster as the commands see it. It feeds the same index as the daemon, and needs no running guard.
 
 mod evidence;
 #[cfg(test)]
 pub mod fixtures;
 mod installation;
 pub mod inventory;
-mod mirror;
 mod plane;
 mod surveyor;
 
-pub use plane::{CannotTell, ControlPlane, GuardState, Source};
+pub use plane::{CannotTell, ControlPlane, GuardFault, GuardState, Source};
 pub use surveyor::Surveyor;
 
 use crate::{
-    api::Error,
-    index::snapshot::Snapshot,
+    api::{Error, follow::Change},
+    feed::now,
+    index::{Adopted, Index, Input, Pool},
     policy::{
         components::{ComponentPod, Judged, judge},
+        holds::Enforcement,
         nodes::{Health, Node},
     },
-    stored::{node::NodeRecord, refusals::Refusal},
+    stored::{
+        history::{History, POOL_MEMORY, RememberedPool},
+        node::NodeRecord,
+        refusals::Refusal,
+    },
 };
-use inventory::Listed;
 
 pub struct Survey {
     pub plane: ControlPlane,
+    /// It judges as the running guard does, if there is one.
+    pub index: Index,
     /// Every Node, in order of name.
     pub records: Vec<NodeRecord>,
     /// The pods of the apiservers and the other components.
     pub pods: Vec<ComponentPod>,
-    /// For each record, whether the user's selector matches it.
-    is_selected: Vec<bool>,
+    /// It only feeds advice and notes, so it is empty if it could not be read.
+    pub history: History,
     unseen_nodes: Option<Error>,
 }
 
 impl Survey {
-    fn new(mut plane: ControlPlane, nodes: Result<Vec<Listed>, Error>, pods: Result<Vec<ComponentPod>, Error>) -> Self {
-        let unseen_nodes = nodes.as_ref().err().cloned();
-        let (mut nodes, pods) = (plane.or_note(nodes, "the Nodes"), plane.or_note(pods, "the other components"));
-        nodes.sort_by(|a, b| a.record.node.name.cmp(&b.record.node.name));
-        let (records, is_selected): (Vec<_>, _) = nodes.into_iter().map(|node| (node.record, node.selected)).unzip();
+    /// `index` has been told how the lists of Nodes and pods went.
+    fn new(mut plane: ControlPlane, mut index: Index, history: History) -> Self {
+        let unseen_nodes = index.nodes_outcome().and_then(Result::err);
+        if let Some(error) = &unseen_nodes {
+            plane.or_note::<()>(Err(error.clone()), "the Nodes");
+            // A part of a list, or an old one, could pass a gate.
+            index.apply_all([Change::ListBegun, Change::ListEnded].map(Input::Nodes), now());
+        }
+        let pods = match (index.pods_outcome(), index.pods()) {
+            // Someone who may list but not watch keeps the last list, which is repeated. It may show an old apiserver.
+            (Some(Err(error)), Some(pods)) if error.is_denied() => pods.to_vec(),
+            (Some(Err(error)), _) => plane.or_note(Err(error), "the other components"),
+            (_, pods) => pods.unwrap_or_default().to_vec(),
+        };
+        let mut records: Vec<NodeRecord> = index.entries().map(|entry| (*entry.record).clone()).collect();
+        records.sort_by(|a, b| a.node.name.cmp(&b.node.name));
         // A Node that cannot be read may well be alive.
         let unread = unseen_nodes.as_ref().map(|_| Node { health: Health::Ready, ..Node::default() });
         evidence::weigh(&mut plane, &pods, |name| find(&records, name).or(unread.as_ref()));
-        Self { plane, records, pods, is_selected, unseen_nodes }
+
+        let adopted = Adopted {
+            addresses: plane.addresses.clone(),
+            view: plane.view.clone(),
+            enforcement: match (&plane.guard, plane.paused_until()) {
+                (None, _) => Enforcement::Absent,
+                (Some(_), Some(_)) => Enforcement::Paused,
+                (Some(_), None) => Enforcement::On,
+            },
+            rolled_back_from: plane.guard.as_ref().and_then(|guard| guard.rolled_back_from),
+        };
+        let tick = Input::Tick { cluster_time: plane.now, after_restore: false };
+        index.apply_all([tick, Input::Adopt(adopted.into())], now());
+        Self { plane, index, records, pods, history, unseen_nodes }
+    }
+
+    /// Troubled ones first, with the machines that are still being refused. The empty ones that the guard remembers come
+    /// last.
+    pub fn pools(&self, refusals: &[Refusal]) -> Vec<Pool> {
+        let refused = refusals.iter().filter(|refusal| self.is_still_refused(refusal)).map(Refusal::node);
+        // Under a selector or another pool label, a pool that seems empty need not be.
+        let guards_label = self.plane.guard.as_ref().map(|guard| &guard.policy.pool_label);
+        let sees_as_the_guard = guards_label.is_none_or(|label| *label == self.plane.policy.pool_label)
+            && self.unseen_nodes.is_none()
+            && self.records.iter().all(|record| !record.unselected);
+        let is_recent = |pool: &&RememberedPool| self.plane.since(pool.last_seen) <= POOL_MEMORY;
+        let remembered: Vec<_> =
+            self.history.pools.iter().filter(is_recent).filter(|_| sees_as_the_guard).cloned().collect();
+        self.index.pools(refused, &remembered, now())
     }
 
     pub fn ensure_nodes(&self) -> Result<(), CannotTell> {
@@ -59,11 +104,7 @@ impl Survey {
     }
 
     pub fn selected(&self) -> impl Iterator<Item = &NodeRecord> {
-        self.records.iter().zip(&self.is_selected).filter_map(|(record, selected)| selected.then_some(record))
-    }
-
-    pub fn snapshot(&self) -> Snapshot {
-        self.plane.snapshot(self.records.iter().cloned())
+        self.records.iter().filter(|record| !record.unselected)
     }
 
     pub fn components(&self) -> Vec<Judged<'_>> {

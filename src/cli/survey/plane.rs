@@ -8,15 +8,13 @@ use serde::Serialize;
 
 use crate::{
     api::Error,
-    index::snapshot::Snapshot,
     policy::{
         apiservers::{Address, Apiserver, View, Window},
-        holds::{Enforcement, Reason},
+        holds::Reason,
         nodes::Node,
         settings::Policy,
     },
     stored::{
-        node::NodeRecord,
         pause::Pause,
         refusals::{RECENT, Refusal},
         status::{Canary, Published},
@@ -47,6 +45,7 @@ pub enum GuardFault {
     Down,
     NotCalled,
     Blind,
+    StaleNodes,
 }
 
 #[derive(Clone, Debug)]
@@ -105,6 +104,7 @@ impl GuardFault {
             Self::Down => "down",
             Self::NotCalled => "failing",
             Self::Blind => "blind",
+            Self::StaleNodes => "stale",
         }
     }
 
@@ -113,6 +113,9 @@ impl GuardFault {
             Self::Down => "the guard is installed, but not running, so it would hold no node",
             Self::NotCalled => "the apiserver does not reach the guard, so no machine is checked as it joins",
             Self::Blind => "the guard cannot tell the apiservers' versions, so it would hold no node",
+            Self::StaleNodes => {
+                "the guard's Node cache is out of contact, so it may miss a running node that falls outside"
+            }
         }
     }
 }
@@ -121,6 +124,7 @@ impl ControlPlane {
     pub fn guard_fault(&self) -> Option<GuardFault> {
         match &self.guard {
             Some(Published { canary: Canary::Failing(_), .. }) => Some(GuardFault::NotCalled),
+            Some(Published { stale_node_cache: true, .. }) => Some(GuardFault::StaleNodes),
             Some(Published { blind: Some(_), .. }) => Some(GuardFault::Blind),
             None if self.guard_state == GuardState::Down => Some(GuardFault::Down),
             _ => None,
@@ -150,16 +154,6 @@ impl ControlPlane {
 
     pub fn paused_until(&self) -> Option<Timestamp> {
         self.pause.as_ref()?.in_force(self.now)
-    }
-
-    /// These Nodes, judged as the guard judges them.
-    pub fn snapshot(&self, records: impl IntoIterator<Item = NodeRecord>) -> Snapshot {
-        let enforcement = match (&self.guard, self.paused_until()) {
-            (None, _) => Enforcement::Absent,
-            (Some(_), Some(_)) => Enforcement::Paused,
-            (Some(_), None) => Enforcement::On,
-        };
-        Snapshot::of(self.policy.clone(), self.view.clone(), enforcement, records)
     }
 
     pub fn since(&self, time: Timestamp) -> Duration {

@@ -8,25 +8,25 @@ use kube::ResourceExt;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{ControlPlane, GuardState, Source, Survey, installation, inventory::Trim, mirror::Mirror};
+use super::{ControlPlane, GuardState, Source, Survey, installation, inventory};
 use crate::{
     api::{
         Client, Error,
-        follow::{Query, list},
+        follow::{Change, Query, list},
     },
-    feed::{
-        apiservers::{Apiservers, Discovery, Known, Slice},
-        components,
-    },
+    feed::{self, SharedIndex},
+    index::{Discovery, Index, Input, Listing, Purpose, Settings},
     policy::{
-        apiservers::{Address, Origin, Sight},
+        apiservers::{Address, Origin},
         settings::{Policy, Selector},
     },
-    stored::status::StoredStatus,
+    stored::{history::History, status::StoredStatus},
 };
 
 const DEADLINE: Duration = Duration::from_secs(5);
 const NEXT_LOOK: Duration = Duration::from_millis(500);
+/// For a command that looks again and again.
+const HISTORY_INTERVAL: Duration = Duration::from_secs(10);
 /// An apiserver renews its identity Lease every 10 s, and leaves it behind when it stops.
 const RENEWING: Duration = Duration::from_secs(20);
 
@@ -38,25 +38,33 @@ pub struct Surveyor<'a> {
     pub pool_label: Option<String>,
     /// Narrows `Survey::selected`.
     pub selector: Option<Selector>,
+    index: SharedIndex,
     /// Started when first needed, and then kept, so that an address that leaves the slice is still asked.
-    probes: Option<(Apiservers, AbortOnDropHandle<()>)>,
-    mirror: Option<Mirror>,
-    sight: Sight,
-    reached_directly: bool,
+    probes: Option<AbortOnDropHandle<()>>,
+    /// Of the Nodes and the pods, with the policy that the Nodes are read by.
+    watches: Option<(Policy, [AbortOnDropHandle<()>; 2])>,
+    /// As last read, and when.
+    history: Option<(Result<History, Error>, Instant)>,
+    /// The namespace that the guard was found in.
+    home: String,
 }
 
 impl<'a> Surveyor<'a> {
     pub fn new(client: &'a Client, namespace: &'a str, discovery: impl Into<Discovery>) -> Self {
+        let discovery = discovery.into();
+        let (purpose, server) = (Purpose::Command, client.server());
+        let settings = Settings { purpose, policy: Policy::default(), discovery: discovery.clone(), server };
         Self {
             client,
             namespace,
-            discovery: discovery.into(),
+            discovery,
             pool_label: None,
             selector: None,
+            index: SharedIndex::new(settings, client),
             probes: None,
-            mirror: None,
-            sight: Sight::default(),
-            reached_directly: false,
+            watches: None,
+            history: None,
+            home: namespace.to_owned(),
         }
     }
 
@@ -68,28 +76,44 @@ impl<'a> Surveyor<'a> {
             tokio::time::sleep(NEXT_LOOK).await;
             plane = self.look().await?;
         }
-        let trim = self.trim(&plane);
-        let (nodes, pods) = tokio::join!(trim.list(self.client), components::list(self.client));
-        Ok(Survey::new(plane, nodes, pods))
+        let history = self.read_history(&mut plane).await;
+        let (index, client) = (&self.index, self.client);
+        tokio::join!(feed::nodes::list(index, client, self.selector.clone()), feed::components::list(index, client));
+        Ok(Survey::new(plane, index.read().clone(), history))
     }
 
     /// The same, for a command that calls it in a loop: the lists are read once, and then watched.
     pub async fn survey_again(&mut self) -> Result<Survey, Error> {
-        let plane = self.look().await?;
-        let trim = self.trim(&plane);
-        let mirror = match self.mirror.take().filter(|mirror| mirror.trim == trim) {
-            Some(mirror) => mirror,
-            None => Mirror::start(self.client, trim)?,
-        };
-        let (nodes, pods) = self.mirror.insert(mirror).read().await;
-        Ok(Survey::new(plane, nodes, pods))
+        let mut plane = self.look().await?;
+        if self.watches.as_ref().is_none_or(|(policy, _)| *policy != plane.policy) {
+            let (index, client) = (self.index.clone(), self.client.unpooled()?);
+            index.apply(Input::Nodes(Change::ListBegun));
+            let watches = [
+                tokio::spawn(feed::nodes::follow(index.clone(), client.clone(), self.selector.clone())),
+                tokio::spawn(feed::components::follow(index, client)),
+            ];
+            self.watches = Some((plane.policy.clone(), watches.map(AbortOnDropHandle::new)));
+        }
+        let history = self.read_history(&mut plane).await;
+        self.index.until(|index| index.nodes_outcome().is_some() && index.pods_outcome().is_some()).await;
+        Ok(Survey::new(plane, self.index.read().clone(), history))
     }
 
-    fn trim(&self, ControlPlane { policy, .. }: &ControlPlane) -> Trim {
-        Trim {
-            policy: Policy { pool_label: self.pool_label.clone(), ..policy.clone() },
-            selector: self.selector.clone(),
+    /// No answer depends on it, so a failure is only a note.
+    async fn read_history(&mut self, plane: &mut ControlPlane) -> History {
+        if plane.guard_state == GuardState::NotInstalled {
+            return History::default();
         }
+        let (history, _) = match self.history.take().filter(|(_, at)| at.elapsed() < HISTORY_INTERVAL) {
+            Some(recent) => self.history.insert(recent),
+            None => self
+                .history
+                .insert((inventory::history(&self.client.within(DEADLINE), &self.home).await, Instant::now())),
+        };
+        history.clone().unwrap_or_else(|error| {
+            plane.notes.push(format!("could not see the history, so empty pools and rollbacks are not known: {error}"));
+            History::default()
+        })
     }
 
     /// The guard and the apiservers that can be asked, without the evidence of their pods.
@@ -99,23 +123,20 @@ impl<'a> Surveyor<'a> {
         let installation = installation::find(&client, self.namespace).await?;
         let stored = installation.stored.as_ref();
         let guard = stored.and_then(StoredStatus::current).cloned();
-        let policy = guard.as_ref().map(|guard| guard.policy.clone()).unwrap_or_default();
+        let mut policy = guard.as_ref().map(|guard| guard.policy.clone()).unwrap_or_default();
+        policy.pool_label = self.pool_label.clone().or(policy.pool_label);
+        self.index.apply(Input::Policy(policy.clone()));
+        self.home = installation.elsewhere.clone().unwrap_or(self.namespace.to_owned());
 
         let (source, addresses, view, slice) = match &guard {
             Some(guard) if self.discovery.named.is_empty() => {
                 (Source::Published, guard.apiservers.clone(), guard.view(), None)
             }
             _ => {
-                let Known { mut roster, slice, .. } = self.probe(stored).await?;
-                let now = Instant::now().into_std();
-                let addresses = Address::all(&roster, now);
-                self.reached_directly |= addresses.iter().any(|address| address.is_direct() && address.is_answering());
-                if !self.reached_directly {
-                    // From here they will never answer, so there is no point in waiting for them.
-                    roster.set_listed(&[], now);
-                }
-                let view = self.sight.look(&roster, true, policy.max_lag, now);
-                (if self.reached_directly { Source::Probed } else { Source::Sampled }, addresses, view, Some(slice))
+                self.probe(stored).await?;
+                let index = self.index.read();
+                let source = if index.reached_directly() { Source::Probed } else { Source::Sampled };
+                (source, index.addresses().to_vec(), index.view().clone(), index.listing().cloned())
             }
         };
         let mut plane = ControlPlane {
@@ -147,29 +168,30 @@ impl<'a> Surveyor<'a> {
             (None, Some(error)) => {
                 plane.note_unread(format!("the guard cannot see the apiservers' addresses: {error}"))
             }
-            (Some(Slice::Unreadable(error)), _) => plane.or_note(Err(error.clone()), "the apiservers' addresses"),
+            (Some(Err(error)), _) => plane.or_note(Err(error.clone()), "the apiservers' addresses"),
             _ => {}
         }
         self.count_apiservers(&mut plane, slice).await?;
         Ok(plane)
     }
 
-    async fn probe(&mut self, stored: Option<&StoredStatus>) -> Result<Known, Error> {
-        let (apiservers, _) = match &self.probes {
-            Some(probes) => probes,
-            None => {
-                let apiservers = Apiservers::new(self.client, &self.discovery, stored)?;
-                let task = AbortOnDropHandle::new(tokio::spawn(apiservers.clone().run()));
-                self.probes.insert((apiservers, task))
-            }
-        };
-        // It cannot fail while `apiservers` holds the sender.
-        _ = apiservers.subscribe().wait_for(Known::first_round_done).await;
-        Ok(apiservers.known().clone())
+    async fn probe(&mut self, stored: Option<&StoredStatus>) -> Result<(), Error> {
+        if self.probes.is_none() {
+            self.index.apply(Input::Stored(stored.cloned().map(Box::new)));
+            let probes = feed::apiservers::follow(self.index.clone(), self.client.unpooled()?);
+            self.probes = Some(AbortOnDropHandle::new(tokio::spawn(probes)));
+        }
+        self.index.until(Index::first_round_done).await;
+        self.index.tick(self.client);
+        Ok(())
     }
 
     /// Identity Leases tell how many apiservers there are, though not where or of which version.
-    async fn count_apiservers(&self, plane: &mut ControlPlane, slice: Option<Slice>) -> Result<(), Error> {
+    async fn count_apiservers(
+        &self,
+        plane: &mut ControlPlane,
+        slice: Option<Result<Listing, Error>>,
+    ) -> Result<(), Error> {
         let query =
             Query::all::<Lease>(Some("kube-system")).labelled("apiserver.kubernetes.io/identity=kube-apiserver");
         let host_if_renewing = |lease: Lease| {
@@ -186,8 +208,7 @@ impl<'a> Surveyor<'a> {
             Err(error) => return Err(error),
         };
         // A platform that always hides its replicas behind one address never changes the slice.
-        let slice_just_changed =
-            matches!(slice, Some(Slice::Read(Some(at))) if plane.since(at) < self.discovery.timing.silent_limit);
+        let slice_just_changed = matches!(slice, Some(Ok(Listing { changed: Some(at), .. })) if plane.since(at) < self.discovery.timing.silent_limit);
         let known = plane.addresses.iter().filter(|a| a.is_direct() && (a.listed || a.is_answering())).count();
         plane.unseen_drain = slice_just_changed && hosts.len() > known;
         plane.renewing = Some(hosts);

@@ -7,5 +7,5 @@ mod window;
 
 pub use address::{Address, Fading};
 pub use roster::{LastProbe, Origin, Roster, Timing};
-pub use view::{Blindness, CACHE_LIMIT, Sight, View};
+pub use view::{Blindness, SettlingClock, View, window_of};
 pub use window::{Apiserver, Floor, Skew, Window, oldest_kubelet};

@@ -1,14 +1,10 @@
 //! How much the guard can trust what it sees.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
 use super::{address::Address, roster::Roster, window::Window};
-use crate::policy::nodes::{Node, Role};
-
-/// A Node cache that has had no contact for this long is no ground for a decision.
-pub const CACHE_LIMIT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum View {
@@ -25,6 +21,7 @@ pub enum Blindness {
     NoVersion,
     #[error("the apiservers are so far apart that no kubelet suits them all")]
     EmptyWindow,
+    /// This release says so only until its first list. Earlier ones did after a minute without contact.
     #[error("the Node cache is out of contact")]
     StaleNodes,
     /// Never published, so the first release need not know it.
@@ -42,18 +39,6 @@ impl View {
         }
     }
 
-    /// Whatever its labels say, a Node at the address of a live apiserver is part of the control plane.
-    pub fn role_of(&self, node: &Node) -> Role {
-        let is_rebooting = node.marks.is_empty() && self.window().is_some_and(|window| node.is_at_any(&window.silent));
-        if is_rebooting { Role::ControlPlane } else { self.role_at_join(node) }
-    }
-
-    /// A new machine may have been given the address of one that has gone.
-    pub fn role_at_join(&self, node: &Node) -> Role {
-        let hosts_apiserver = self.window().is_some_and(|window| node.is_at_any(&window.answering));
-        if hosts_apiserver { Role::ControlPlane } else { node.role }
-    }
-
     pub fn is_settled(&self) -> bool {
         matches!(self, Self::Settled(_))
     }
@@ -67,23 +52,23 @@ impl View {
     }
 }
 
-/// Remembers since when the view has not been blind.
-#[derive(Debug, Default)]
-pub struct Sight {
-    since: Option<Instant>,
+/// A view settles only after a whole grace in which it was never blind.
+#[derive(Clone, Debug, Default)]
+pub struct SettlingClock {
+    sighted_since: Option<Instant>,
 }
 
-impl Sight {
-    pub fn look(&mut self, roster: &Roster, nodes_fresh: bool, max_lag: Option<u16>, now: Instant) -> View {
-        let addresses = Address::all(roster, now);
-        let seen = match Window::seen(&addresses, max_lag) {
-            None if addresses.iter().all(|address| address.versions.is_empty()) => Err(Blindness::NoVersion),
-            None => Err(Blindness::EmptyWindow),
-            Some(_) if !nodes_fresh => Err(Blindness::StaleNodes),
-            Some(window) => Ok(window),
-        };
-        self.since = seen.is_ok().then(|| self.since.unwrap_or(now));
-        let is_settled = self.since.is_some_and(|since| roster.is_settled(since, now));
-        seen.map_or_else(View::Blind, if is_settled { View::Settled } else { View::Settling })
+impl SettlingClock {
+    /// `window` is that of this roster, or the reason why there is none.
+    pub fn view(&mut self, roster: &Roster, window: Result<Window, Blindness>, now: Instant) -> View {
+        self.sighted_since = window.is_ok().then(|| self.sighted_since.unwrap_or(now));
+        let is_settled = self.sighted_since.is_some_and(|since| roster.is_settled(since, now));
+        window.map_or_else(View::Blind, if is_settled { View::Settled } else { View::Settling })
     }
+}
+
+pub fn window_of(addresses: &[Address], max_lag: Option<u16>) -> Result<Window, Blindness> {
+    let has_versions = || addresses.iter().any(|address| !address.versions.is_empty());
+    Window::seen(addresses, max_lag)
+        .ok_or_else(|| if has_versions() { Blindness::EmptyWindow } else { Blindness::NoVersion })
 }

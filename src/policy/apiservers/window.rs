@@ -33,9 +33,6 @@ pub struct Window {
     /// Sets the top.
     pub oldest: Apiserver,
     pub floor: Floor,
-    /// The apiservers' own `host:port`, leaving out a balancer: those that answer, and those that count though silent.
-    pub answering: Vec<String>,
-    pub silent: Vec<String>,
     /// The window once the versions that have just been replaced stop counting, and the longest that this takes.
     pub next: Option<(Box<Window>, Duration)>,
 }
@@ -51,27 +48,33 @@ impl Window {
             Some(lag) if max.back(lag) > supported => (max.back(lag), Floor::MaxLag(lag)),
             _ => (supported, Floor::Newest(newest.clone())),
         };
-        (min <= max).then(|| Self {
-            min,
-            max,
-            oldest: oldest.clone(),
-            floor,
-            answering: Vec::new(),
-            silent: Vec::new(),
-            next: None,
-        })
+        (min <= max).then(|| Self { min, max, oldest: oldest.clone(), floor, next: None })
     }
 
     pub fn seen(addresses: &[Address], max_lag: Option<u16>) -> Option<Self> {
-        let own = addresses.iter().filter(|address| address.is_direct() && !address.versions.is_empty());
         let grace = addresses.iter().flat_map(|address| &address.fading).map(|fading| fading.grace_seconds).max();
         let next = grace.and_then(|seconds| {
             Some((Box::new(Self::of(&Address::current(addresses), max_lag)?), Duration::from_secs(seconds)))
         });
-        let [answering, silent] = [true, false].map(|answers| {
-            own.clone().filter(|address| address.is_answering() == answers).map(|own| own.address.clone()).collect()
-        });
-        Some(Self { answering, silent, next, ..Self::of(&Address::live(addresses), max_lag)? })
+        Some(Self { next, ..Self::of(&Address::live(addresses), max_lag)? })
+    }
+
+    /// The apiserver flag, if any, that makes this end of the window narrower than the usual rule.
+    pub fn narrowing_flag(&self, end: Skew) -> Option<String> {
+        let version = match (end, &self.floor) {
+            (Skew::TooNew, _) => &self.oldest.version,
+            (Skew::TooOld, Floor::Newest(newest)) => &newest.version,
+            (Skew::TooOld, Floor::MaxLag(_)) => return None,
+        };
+        let (release, serves) = (Minor::parse(&version.git_version)?, version.serves);
+        let emulation = format!("--emulated-version={serves}");
+        match end {
+            Skew::TooNew => (serves < release).then_some(emulation),
+            Skew::TooOld if oldest_kubelet(version) <= oldest_kubelet(&ServerVersion::plain(serves)) => None,
+            // An apiserver is compatible with nothing older than the oldest release that it can emulate.
+            Skew::TooOld if serves <= release.back(3) => Some(emulation),
+            Skew::TooOld => Some(format!("--min-compatibility-version={}", version.min_compatibility?)),
+        }
     }
 
     pub fn skew(&self, kubelet: Minor) -> Option<Skew> {

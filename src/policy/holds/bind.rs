@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::policy::apiservers::Skew;
+
 use super::decide::{Decision, Standing};
 use crate::policy::{
     apiservers::View,
@@ -21,7 +23,9 @@ pub enum Gate {
     Overdue,
     Closed {
         taint: Taint,
-        message: String,
+        /// Why the node is held, as a clause.
+        why: String,
+        skew: Option<Skew>,
     },
 }
 
@@ -64,7 +68,7 @@ pub fn gate(node: &Node, decision: &Decision, view: &View, due_for: Duration) ->
         None if node.minor.is_none() => "it stays held until its kubelet reports a version".to_owned(),
         None => "it is released once the guard has seen every apiserver for long enough".to_owned(),
     };
-    Gate::Closed { taint, message: format!("node {} is held: {why}", node.name) }
+    Gate::Closed { taint, why, skew: decision.reason.as_ref().map(|reason| reason.skew) }
 }
 
 impl PodToPlace {
@@ -117,7 +121,7 @@ mod tests {
         let held = marked(34, HoldKind::Join);
         assert_eq!(gate_after(0, &World::blind(), &held), Gate::Open);
         assert_eq!(gate_after(0, &World::settled(&[34]), &held), Gate::Open);
-        assert_eq!(gate_after(0, &World::settled(&[33]).with_fleet(&[worker(34)]), &worker(34)), Gate::Open);
+        assert_eq!(gate_after(0, &World::settled(&[33]).with_nodes(&[worker(34)]), &worker(34)), Gate::Open);
         assert_eq!(gate_after(0, &World { paused: true, ..World::settled(&[33]) }, &held), Gate::WouldClose);
     }
 

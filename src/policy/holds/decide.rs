@@ -1,20 +1,27 @@
 //! What happens to a node: the one decision behind the webhook, the controller and the CLI.
 
+use std::fmt;
+
 use serde::Serialize;
 
 use super::{breaker::Breaker, reason::Reason};
 use crate::policy::{
     apiservers::{Skew, View},
-    nodes::{HoldKind, Marks, NO_SCHEDULE, Node, Role, Taint},
+    nodes::{HoldKind, Hosts, Marks, NO_SCHEDULE, Node, Role, Taint, Tally},
     settings::{Mode, Policy},
 };
 
+/// All that a decision rests on, besides the node itself.
 #[derive(Clone, Copy, Debug)]
 pub struct Context<'a> {
     pub policy: &'a Policy,
     pub view: &'a View,
+    pub hosts: &'a Hosts,
+    pub tally: &'a Tally,
     pub breaker: Breaker,
     pub enforcement: Enforcement,
+    /// False while the Node cache is old or in doubt.
+    pub trusts_cache: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,7 +45,7 @@ pub enum Standing {
     Held,
     /// Outside the window, but the breaker is open.
     Spared,
-    /// Outside the window, but the guard only watches.
+    /// Outside the window, but the guard audits, is paused or is not running.
     #[serde(rename = "audited")]
     Unenforced,
     /// Outside the window, but never held.
@@ -47,49 +54,74 @@ pub enum Standing {
     Ok,
 }
 
+/// What keeps the guard from holding a node. It prints as a clause.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Unheld {
+    ControlPlane,
+    /// By the admin's label or selector, or as a virtual node.
+    Exempt,
+    Audit,
+    NoGuard,
+    Breaker,
+    Rollback,
+    Paused,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Decision {
     pub standing: Standing,
     /// Present when the kubelet is outside the window.
     pub reason: Option<Reason>,
+    /// Always present for a node that is outside and not held. One that is inside may have it too.
+    pub unheld: Option<Unheld>,
     /// The marks that the Node should carry, when they are not the ones it has.
     pub change: Option<Marks>,
 }
 
 pub fn decide(node: &Node, phase: Phase, context: Context<'_>) -> Decision {
-    let reason = context.view.window().and_then(|window| Reason::of(node, window));
-    let marked = !node.marks.is_empty();
-    let unmarked = || Some(Marks::default());
-    let ok_or = |outside: Standing| if reason.is_some() { outside } else { Standing::Ok };
-    let held_or = |otherwise: Standing| if marked { Standing::Held } else { otherwise };
+    let window = context.view.window();
+    let reason = window.and_then(|window| Reason::of(node, window));
+    let unheld = why_unheld(node, phase, reason.as_ref(), context);
+    let is_judged = window.is_some() && node.minor.is_some();
+    let standing = match (&reason, unheld) {
+        (Some(_), Some(why)) => why.standing(),
+        (Some(_), None) => Standing::Held,
+        (None, None) if !node.marks.is_empty() => Standing::Held,
+        (None, _) if is_judged => Standing::Ok,
+        (None, _) => Standing::Unknown,
+    };
+    let wanted = match (&reason, unheld) {
+        (Some(reason), None) => Some(hold(node, phase, reason, context.policy)),
+        _ if context.enforcement == Enforcement::Paused => Some(Marks::default()),
+        _ if !context.trusts_cache => None,
+        (None, None) if !is_judged || !context.view.is_settled() => None,
+        _ => Some(Marks::default()),
+    };
+    Decision { standing, reason, unheld, change: wanted.filter(|marks| *marks != node.marks) }
+}
 
+fn why_unheld(node: &Node, phase: Phase, reason: Option<&Reason>, context: Context<'_>) -> Option<Unheld> {
+    let marked = !node.marks.is_empty();
     // Comparing addresses costs more than all the rest, and a good node comes out the same in any role.
     let role = match phase {
         _ if !marked && reason.is_none() => node.role,
-        Phase::Registering => context.view.role_at_join(node),
-        Phase::Running => context.view.role_of(node),
+        Phase::Registering => context.hosts.role_at_join(node),
+        Phase::Running => context.hosts.role_of(node),
     };
-
-    let (standing, wanted) = if role != Role::Worker {
-        (ok_or(Standing::Exempt), unmarked())
-    } else if context.policy.mode_for(node, direction(node, reason.as_ref())) == Mode::Audit {
-        (ok_or(Standing::Unenforced), unmarked())
-    } else if context.view.window().is_none() || node.minor.is_none() {
-        (held_or(Standing::Unknown), None)
-    } else {
-        match &reason {
-            None => (held_or(Standing::Ok), unmarked().filter(|_| context.view.is_settled())),
-            Some(_) if phase == Phase::Running && !marked && context.breaker.spares(node) => (Standing::Spared, None),
-            Some(reason) => (Standing::Held, Some(hold(node, phase, reason, context.policy))),
-        }
-    };
-    let (standing, wanted) = match (context.enforcement, standing) {
-        (Enforcement::Paused, Standing::Held) => (Standing::Unenforced, unmarked()),
-        (Enforcement::Paused, standing) => (standing, unmarked()),
-        (Enforcement::Absent, Standing::Held) if !marked => (Standing::Unenforced, None),
-        (Enforcement::On | Enforcement::Absent, standing) => (standing, wanted),
-    };
-    Decision { standing, reason, change: wanted.filter(|marks| *marks != node.marks) }
+    match role {
+        Role::ControlPlane => return Some(Unheld::ControlPlane),
+        Role::Virtual | Role::Exempted => return Some(Unheld::Exempt),
+        Role::Worker => {}
+    }
+    if context.policy.mode_for(node, direction(node, reason)) == Mode::Audit {
+        return Some(Unheld::Audit);
+    }
+    if context.enforcement == Enforcement::Absent && !marked {
+        return Some(Unheld::NoGuard);
+    }
+    let is_new_running_hold = reason.is_some() && phase == Phase::Running && !marked;
+    let spared = context.breaker.spares(node).filter(|_| is_new_running_hold);
+    spared.or((context.enforcement == Enforcement::Paused).then_some(Unheld::Paused))
 }
 
 /// Which of the two modes governs this node. With no skew in sight, its label says why it was held.
@@ -117,6 +149,31 @@ fn hold(node: &Node, phase: Phase, reason: &Reason, policy: &Policy) -> Marks {
         taint: Some(taint),
         label: Some(reason.skew.as_str().to_owned()),
         reason: Some(reason.until(kind.wording())),
+        reason_says_join: kind == HoldKind::Join,
+    }
+}
+
+impl Unheld {
+    fn standing(self) -> Standing {
+        match self {
+            Self::ControlPlane | Self::Exempt => Standing::Exempt,
+            Self::Audit | Self::NoGuard | Self::Paused => Standing::Unenforced,
+            Self::Breaker | Self::Rollback => Standing::Spared,
+        }
+    }
+}
+
+impl fmt::Display for Unheld {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::ControlPlane => "the node is in the control plane",
+            Self::Exempt => "the node is exempt",
+            Self::Audit => "the guard is in audit mode",
+            Self::NoGuard => "no guard is seen running",
+            Self::Breaker => "that would take too many workers out of service",
+            Self::Rollback => "the control plane has gone back, and holds would take too many workers out of service",
+            Self::Paused => "the guard is paused",
+        })
     }
 }
 
@@ -143,12 +200,11 @@ impl Standing {
 mod tests {
     use super::*;
     use crate::policy::{
-        apiservers::Window,
         fixtures::{World, addresses, marked, window, worker},
-        nodes::Provisioner,
+        nodes::{Health, Provisioner},
     };
 
-    const RELEASED: Option<Marks> = Some(Marks { taint: None, label: None, reason: None });
+    const RELEASED: Option<Marks> = Some(Marks { taint: None, label: None, reason: None, reason_says_join: false });
 
     fn outcome(world: &World, node: &Node) -> (Standing, Option<Marks>) {
         let decision = world.decide(node, Phase::Running);
@@ -214,13 +270,13 @@ mod tests {
     #[test]
     fn a_pause_audit_mode_and_an_exemption_release_even_when_blind() {
         let node = marked(34, HoldKind::Join);
-        assert_eq!(outcome(&World { paused: true, ..World::blind() }, &node), (Standing::Unenforced, RELEASED));
+        assert_eq!(outcome(&World { paused: true, ..World::blind() }, &node), (Standing::Unknown, RELEASED));
         let mut auditing = World::blind();
         auditing.policy.mode = Mode::Audit;
-        assert_eq!(outcome(&auditing, &node), (Standing::Ok, RELEASED));
+        assert_eq!(outcome(&auditing, &node), (Standing::Unknown, RELEASED));
         for role in [Role::ControlPlane, Role::Virtual, Role::Exempted] {
             let node = Node { role, ..node.clone() };
-            assert_eq!(outcome(&World::blind(), &node), (Standing::Ok, RELEASED));
+            assert_eq!(outcome(&World::blind(), &node), (Standing::Unknown, RELEASED));
             assert_eq!(outcome(&World::settled(&[33]), &node), (Standing::Exempt, RELEASED));
         }
     }
@@ -232,13 +288,13 @@ mod tests {
         assert_eq!(outcome(&world, &worker(30)), (Standing::Unenforced, None));
         assert_eq!(outcome(&world, &worker(35)).0, Standing::Held);
         world.view = World::blind().view;
-        assert_eq!(outcome(&world, &marked(29, HoldKind::Running)), (Standing::Ok, RELEASED));
+        assert_eq!(outcome(&world, &marked(29, HoldKind::Running)), (Standing::Unknown, RELEASED));
         assert_eq!(outcome(&world, &marked(34, HoldKind::Running)), (Standing::Held, None));
     }
 
     #[test]
     fn an_open_breaker_spares_running_nodes_but_releases_none_and_still_holds_joins() {
-        let world = World::settled(&[33]).with_fleet(&[worker(34)]);
+        let world = World::settled(&[33]).with_nodes(&[worker(34)]);
         assert_eq!(outcome(&world, &worker(34)), (Standing::Spared, None));
         assert_eq!(outcome(&world, &marked(34, HoldKind::Running)), (Standing::Held, None));
         assert_eq!(world.decide(&worker(34), Phase::Registering).standing, Standing::Held);
@@ -257,11 +313,43 @@ mod tests {
     fn a_silent_apiservers_node_stays_exempt_but_a_new_machine_with_its_address_is_held() {
         let mut all = addresses(&[33, 33]);
         all[0].error = Some("no answer".into());
-        let world = World { view: View::Settled(Window::seen(&all, None).unwrap()), ..World::blind() };
+        let world = World { hosts: Hosts::of(&all, [].into_iter()), ..World::settled(&[33]) };
         let node = Node { addresses: vec!["192.0.2.1".into()], ..worker(34) };
         assert_eq!(outcome(&world, &node), (Standing::Exempt, None));
         let marks = world.decide(&node, Phase::Registering).change.unwrap();
         assert_eq!(outcome(&world, &Node { marks, ..node }), (Standing::Held, None));
+    }
+
+    #[test]
+    fn an_address_that_a_live_control_plane_node_has_exempts_no_other() {
+        let behind_nat =
+            |name: &str, node: Node| Node { name: name.into(), addresses: vec!["192.0.2.1".into()], ..node };
+        let standing = |name: &str, health| {
+            let server = behind_nat("server", Node { role: Role::ControlPlane, health, ..worker(33) });
+            let world = World::settled(&[33]).with_nodes(&[server]);
+            world.decide(&behind_nat(name, worker(34)), Phase::Registering).standing
+        };
+        assert_eq!(standing("agent", Health::Ready), Standing::Held);
+        assert_eq!(standing("agent", Health::Silent), Standing::Exempt);
+        assert_eq!(standing("server", Health::Ready), Standing::Exempt, "its kubelet registers again with no role");
+    }
+
+    #[test]
+    fn audit_mode_calls_nothing_ok_that_it_could_not_judge() {
+        let mut world = World::settled(&[33]);
+        world.policy.mode = Mode::Audit;
+        assert_eq!(outcome(&world, &Node::default()).0, Standing::Unknown);
+        world.view = World::blind().view;
+        assert_eq!(outcome(&world, &worker(33)).0, Standing::Unknown);
+    }
+
+    #[test]
+    fn with_a_cache_in_doubt_nodes_are_held_and_only_a_pause_releases() {
+        let (doubting, held) = (World { trusts_cache: false, ..World::settled(&[34]) }, marked(34, HoldKind::Join));
+        assert!(outcome(&doubting, &worker(35)).1.is_some());
+        assert_eq!(outcome(&doubting, &held).1, None);
+        assert_eq!(outcome(&doubting, &Node { role: Role::Exempted, ..held.clone() }).1, None);
+        assert_eq!(outcome(&World { paused: true, ..doubting }, &held).1, RELEASED);
     }
 
     #[test]

@@ -8,14 +8,18 @@ use std::{fmt, time::Duration};
 
 use serde::Serialize;
 
+use super::decide::Context;
 use crate::policy::{
     apiservers::Skew,
     nodes::{Node, Tally, WorkerEvidence, Workers},
     settings::{Mode, Policy},
+    version::Minor,
 };
 
 /// A Node that came in while no guard was answering is held as a join until it is this old.
 pub const LATE_JOIN_AGE: Duration = Duration::from_secs(600);
+/// From this release on, kubeadm starts a control-plane machine's apiserver before its kubelet registers.
+const KUBEADM_STARTS_APISERVER_FIRST: Minor = Minor::v1(34);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Treatment {
@@ -33,13 +37,18 @@ pub struct JoinHolds {
     pub pool: Option<String>,
 }
 
-pub fn treatment(node: &Node, skew: Skew, policy: &Policy, fleet: &Tally) -> Treatment {
+/// `may_run_new_apiserver`: some apiserver has no Node yet, and it could be this machine's.
+pub fn treatment(node: &Node, skew: Skew, context: Context<'_>, may_run_new_apiserver: bool) -> Treatment {
+    let is_kubeadm_worker =
+        context.tally.is_kubeadms() && node.minor >= Some(KUBEADM_STARTS_APISERVER_FIRST) && !may_run_new_apiserver;
     let is_known_worker = match node.evidence {
         WorkerEvidence::Certain => true,
-        WorkerEvidence::Cloud => !fleet.control_plane_may_join_unannounced(),
-        WorkerEvidence::None => false,
+        WorkerEvidence::Cloud => is_kubeadm_worker || !context.tally.control_plane_may_join_unannounced(),
+        WorkerEvidence::None => is_kubeadm_worker,
     };
-    match policy.mode_for(node, skew) {
+    match context.policy.mode_for(node, skew) {
+        // A control-plane machine whose apiserver is not up yet may show no role either.
+        _ if context.hosts.include(node) => Treatment::Hold,
         Mode::Reject => Treatment::Refuse,
         Mode::Auto if node.is_karpenters() => Treatment::Refuse,
         Mode::Auto if is_known_worker => Treatment::HoldWithinLimit,
@@ -48,26 +57,46 @@ pub fn treatment(node: &Node, skew: Skew, policy: &Policy, fleet: &Tally) -> Tre
 }
 
 impl JoinHolds {
-    pub fn in_cluster(fleet: &Tally, policy: &Policy) -> Self {
-        Self::among(fleet.cluster, None, policy.max_join_holds.among(fleet.cluster.good))
+    pub fn in_cluster(tally: &Tally, policy: &Policy) -> Self {
+        Self::among(tally.cluster, None, policy.max_join_holds.among(tally.cluster.good))
     }
 
-    /// The limit that leaves no room for this machine, if one does. `admitted` has the pool of each machine that was
-    /// let in with a hold and is not in the fleet yet.
-    pub fn reached<'a>(
-        node: &Node,
-        fleet: &Tally,
-        policy: &Policy,
-        admitted: impl Iterator<Item = Option<&'a str>> + Clone,
-    ) -> Option<Self> {
-        let cluster = Self::in_cluster(fleet, policy);
-        let pool = node.pool.as_deref().map(|pool| Self::among(fleet.pool(pool), Some(pool), cluster.limit));
-        let with_admitted = |mut holds: Self| {
-            holds.used +=
-                admitted.clone().filter(|pool| holds.pool.is_none() || *pool == holds.pool.as_deref()).count();
-            holds
+    /// Of the cluster's limit and the pool's, the one with less room. `admitted` has the pool of each machine that was
+    /// let in with a hold and is not in the tally yet. `as_if_enforcing` takes the workers that are outside for held.
+    pub fn tightest<'a>(
+        pool: Option<&str>,
+        context: Context<'_>,
+        admitted: impl Iterator<Item = Option<&'a str>>,
+        as_if_enforcing: bool,
+    ) -> Self {
+        let lose_outside = as_if_enforcing && !context.breaker.is_open();
+        let left = |workers: Workers| Workers {
+            good: workers.good - if lose_outside { workers.good_but_outside } else { 0 },
+            ..workers
         };
-        [cluster].into_iter().chain(pool).map(with_admitted).find(|holds| holds.used >= holds.limit)
+        let workers = left(context.tally.cluster);
+        let mut in_cluster = Self::among(workers, None, context.policy.max_join_holds.among(workers.good));
+        let mut in_pool = pool.map(|name| Self::among(left(context.tally.pool(name)), pool, in_cluster.limit));
+        for its_pool in admitted {
+            in_cluster.used += 1;
+            if let Some(in_pool) = in_pool.as_mut().filter(|_| its_pool == pool) {
+                in_pool.used += 1;
+            }
+        }
+        in_pool.filter(|in_pool| in_pool.room() < in_cluster.room()).unwrap_or(in_cluster)
+    }
+
+    pub fn room(&self) -> usize {
+        self.limit.saturating_sub(self.used)
+    }
+
+    /// Why a machine that meets this limit is refused rather than held, as a clause.
+    pub fn why_refused(&self) -> String {
+        match (self.limit, &self.pool) {
+            (0, None) => "this cluster refuses new workers rather than hold them".to_owned(),
+            (0, Some(pool)) => format!("pool {pool} has too few working nodes to trade one for a held node"),
+            _ => format!("the limit on nodes held at join is reached: {self}"),
+        }
     }
 
     fn among(workers: Workers, pool: Option<&str>, most: usize) -> Self {
@@ -92,8 +121,8 @@ mod tests {
         nodes::{HoldKind, Provisioner, Role},
     };
 
-    fn fleet(nodes: &[Node]) -> Tally {
-        Tally::of(nodes, &World::settled(&[33]).view)
+    fn world(nodes: &[Node]) -> World {
+        World::settled(&[33]).with_nodes(nodes)
     }
 
     fn in_pool(pool: &str, node: Node) -> Node {
@@ -106,7 +135,7 @@ mod tests {
 
     #[test]
     fn by_default_karpenter_is_refused_a_known_worker_is_limited_and_a_possible_control_plane_is_held() {
-        let treat = |node: &Node, others: &[Node]| treatment(node, Skew::TooNew, &Policy::default(), &fleet(others));
+        let treat = |node: &Node, others: &[Node]| treatment(node, Skew::TooNew, world(others).context(), false);
         let kubeadm = [Node { role: Role::ControlPlane, ..worker(33) }];
         let unlabelled = [Node { addresses: vec!["192.0.2.1".into()], ..worker(33) }];
         let kops = [Node { provisioner: Some(Provisioner::Kops), ..kubeadm[0].clone() }];
@@ -123,6 +152,20 @@ mod tests {
     }
 
     #[test]
+    fn on_kubeadm_a_machine_of_1_34_or_later_is_a_worker_unless_a_new_apiserver_may_be_its_own() {
+        let control_plane = |by_kubeadm| world(&[Node { role: Role::ControlPlane, by_kubeadm, ..worker(33) }]);
+        for (by_kubeadm, minor, new_apiserver, expected) in [
+            (true, 34, false, Treatment::HoldWithinLimit),
+            (false, 34, false, Treatment::Hold),
+            (true, 33, false, Treatment::Hold),
+            (true, 34, true, Treatment::Hold),
+        ] {
+            let found = treatment(&worker(minor), Skew::TooNew, control_plane(by_kubeadm).context(), new_apiserver);
+            assert_eq!(found, expected, "{by_kubeadm} {minor} {new_apiserver}");
+        }
+    }
+
+    #[test]
     fn a_selector_picks_the_pools_to_refuse_and_the_mode_treats_the_rest() {
         use Treatment::*;
         let (selected, other) = (Node { in_rejected_pool: true, ..worker(34) }, with(WorkerEvidence::Certain));
@@ -132,7 +175,9 @@ mod tests {
             (Mode::Reject, Refuse, Hold, Refuse),
             (Mode::Audit, Hold, Hold, Hold),
         ] {
-            let treat = |node, skew, policy: &Policy| treatment(node, skew, policy, &Tally::default());
+            let treat = |node, skew, policy: &Policy| {
+                treatment(node, skew, World { policy: policy.clone(), ..world(&[]) }.context(), false)
+            };
             let mut policy = Policy { mode, ..Policy::default() };
             assert_eq!(treat(&other, Skew::TooNew, &policy), without, "{mode:?}");
             policy.reject_selector = "pool=a".parse().ok();
@@ -150,7 +195,7 @@ mod tests {
             let policy = Policy { max_join_holds: setting.parse().unwrap(), ..Policy::default() };
             let idle = [Node { cordoned: true, ..worker(33) }, marked(34, HoldKind::Running)];
             let nodes = [&vec![worker(33); good][..], &idle].concat();
-            assert_eq!(JoinHolds::in_cluster(&fleet(&nodes), &policy).limit, limit, "{setting} of {good}");
+            assert_eq!(JoinHolds::in_cluster(&world(&nodes).tally, &policy).limit, limit, "{setting} of {good}");
         }
     }
 
@@ -159,8 +204,9 @@ mod tests {
         let nodes = [vec![in_pool("large", worker(33)); 20], vec![in_pool("small", worker(33)); 2]].concat();
         let reached = |pool: &str, held: &[&str], admitted: &[&str]| {
             let held: Vec<_> = held.iter().map(|pool| in_pool(pool, marked(34, HoldKind::Join))).collect();
-            let (fleet, admitted) = (fleet(&[nodes.clone(), held].concat()), admitted.iter().copied().map(Some));
-            JoinHolds::reached(&in_pool(pool, worker(34)), &fleet, &Policy::default(), admitted).map(|h| h.to_string())
+            let (world, admitted) = (world(&[nodes.clone(), held].concat()), admitted.iter().copied().map(Some));
+            let holds = JoinHolds::tightest(Some(pool), world.context(), admitted, false);
+            (holds.room() == 0).then(|| holds.to_string())
         };
         assert_eq!(reached("small", &["large"], &["large"]), None);
         assert_eq!(reached("small", &["small"], &[]).unwrap(), "1 of 1 in pool small");

@@ -1,18 +1,17 @@
 //! What becomes of a node, a new machine or a bind that is outside the window.
 
-pub mod audit;
 pub mod bind;
 mod breaker;
 mod contest;
 mod decide;
-pub mod join;
+mod join;
 mod reason;
 mod risks;
 
 pub use bind::{Gate, PodToPlace, TAINT_PATIENCE, Toleration, awaited_taint};
 pub use breaker::Breaker;
 pub use contest::{TaintHistory, TaintState};
-pub use decide::{Context, Decision, Enforcement, Phase, Standing, decide};
-pub use join::{JoinHolds, LATE_JOIN_AGE, Treatment};
+pub use decide::{Context, Decision, Enforcement, Phase, Standing, Unheld, decide};
+pub use join::{JoinHolds, LATE_JOIN_AGE, Treatment, treatment};
 pub use reason::Reason;
 pub use risks::{Risk, risks};

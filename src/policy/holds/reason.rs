@@ -2,6 +2,8 @@
 
 use std::{fmt, time::Duration};
 
+use crate::policy::{apiservers::oldest_kubelet, version::ServerVersion};
+
 use crate::{
     policy::{
         apiservers::{Apiserver, Floor, Skew, Window},
@@ -22,6 +24,8 @@ pub struct Reason {
     /// No apiserver answers with the blocker's version any more, and it stops counting within this time.
     pub lapses_within: Option<Duration>,
     max_lag: Option<u16>,
+    /// The blocker's flag, without which the usual rule would allow this kubelet.
+    flag: Option<String>,
 }
 
 impl Reason {
@@ -39,7 +43,13 @@ impl Reason {
             (Skew::TooOld, Floor::Newest(newest)) => (newest, window.min, None),
             (Skew::TooOld, Floor::MaxLag(lag)) => (&window.oldest, window.min, Some(*lag)),
         };
+        let release = Minor::parse(&blocker.version.git_version);
+        let is_usually_allowed = match skew {
+            Skew::TooNew => Some(minor) <= release,
+            Skew::TooOld => minor >= oldest_kubelet(&ServerVersion::plain(blocker.version.serves)),
+        };
         Some(Self {
+            flag: window.narrowing_flag(skew).filter(|_| is_usually_allowed),
             skew,
             kubelet_version: node.kubelet_version.clone(),
             blocker: blocker.clone(),
@@ -67,6 +77,10 @@ impl fmt::Display for Reason {
         let blocker = match self.lapses_within {
             Some(_) => format!("kube-apiserver {}, which has just been replaced", blocker.version),
             None => blocker.to_string(),
+        };
+        let blocker = match &self.flag {
+            Some(flag) => format!("{blocker}, which runs with {flag}"),
+            None => blocker,
         };
         match (self.skew, self.max_lag) {
             (Skew::TooNew, _) => write!(f, "kubelet {kubelet_version} is newer than {blocker}"),
@@ -107,6 +121,23 @@ mod tests {
             message(35, &[34]),
             "kubelet v1.35.0 is newer than kube-apiserver v1.34 at 192.0.2.1:6443; held until every apiserver runs 1.35"
         );
+    }
+
+    #[test]
+    fn a_flag_is_named_if_the_usual_rule_would_allow_the_kubelet() {
+        for (emulated, min_compatibility, kubelet, flag) in [
+            ("34", "34", 31, Some("--min-compatibility-version=1.34")),
+            ("34", "34", 30, None),
+            ("34", "33", 30, None),
+            ("33", "32", 34, Some("--emulated-version=1.33")),
+            ("33", "32", 35, None),
+            ("31", "31", 28, Some("--emulated-version=1.31")),
+        ] {
+            let version = ServerVersion::from_fields("v1.34.3", emulated, min_compatibility).unwrap();
+            let window = Window::of(&[Apiserver { address: "a".into(), version }], None).unwrap();
+            let text = Reason::of(&worker(kubelet), &window).unwrap().to_string();
+            assert_eq!(text.split_once(", which runs with ").map(|(_, flag)| flag), flag, "{text}");
+        }
     }
 
     #[test]

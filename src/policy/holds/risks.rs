@@ -17,10 +17,10 @@ pub enum Risk {
     CustomTaintPrefix(String),
 }
 
-pub fn risks<'a>(nodes: impl Iterator<Item = &'a Node>, fleet: &Tally, policy: &Policy) -> Vec<Risk> {
-    let holds = JoinHolds::in_cluster(fleet, policy);
+pub fn risks<'a>(nodes: impl Iterator<Item = &'a Node>, tally: &Tally, policy: &Policy) -> Vec<Risk> {
+    let holds = JoinHolds::in_cluster(tally, policy);
     // The limit falls as a stalled rollout removes good workers, and that alone is no danger.
-    let harmless = holds.limit.max(policy.max_join_holds.among(fleet.cluster.good).min(UNREADY_TOLERATED));
+    let harmless = holds.limit.max(policy.max_join_holds.among(tally.cluster.good).min(UNREADY_TOLERATED));
     let past_limit = (holds.used > harmless).then_some(Risk::HoldsPastLimit(holds));
 
     let pools: Vec<&Option<String>> = nodes.filter(|node| is_taken_for_good(node)).map(|node| &node.pool).collect();
@@ -65,8 +65,8 @@ mod tests {
     };
 
     fn kinds(nodes: &[Node], policy: &Policy) -> Vec<&'static str> {
-        let fleet = Tally::of(nodes, &World::settled(&[33]).view);
-        risks(nodes.iter(), &fleet, policy).iter().map(Risk::kind).collect()
+        let tally = World::settled(&[33]).with_nodes(nodes).tally;
+        risks(nodes.iter(), &tally, policy).iter().map(Risk::kind).collect()
     }
 
     #[test]

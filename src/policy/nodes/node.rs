@@ -1,5 +1,7 @@
 //! A Node, as far as the policy cares.
 
+use serde::{Deserialize, Serialize};
+
 use super::platforms::Provisioner;
 use crate::policy::version::Minor;
 
@@ -22,6 +24,8 @@ pub struct Node {
     pub provisioner: Option<Provisioner>,
     pub evidence: WorkerEvidence,
     pub karpenter_initialized: bool,
+    /// kubeadm has written to it.
+    pub by_kubeadm: bool,
     /// Matches `--reject-selector`.
     pub in_rejected_pool: bool,
     pub marks: Marks,
@@ -40,7 +44,8 @@ pub enum Role {
 }
 
 /// A kubeadm control-plane machine registers with no role, so the lack of one does not make a worker.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum WorkerEvidence {
     #[default]
     None,
@@ -65,6 +70,8 @@ pub struct Marks {
     pub taint: Option<Taint>,
     pub label: Option<String>,
     pub reason: Option<String>,
+    /// The reason is that of a hold at join, which so keeps its kind when someone removes the taint.
+    pub reason_says_join: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -81,8 +88,14 @@ pub enum HoldKind {
     Running,
 }
 
+impl Role {
+    pub fn takes_ordinary_pods(self) -> bool {
+        matches!(self, Self::Worker | Self::Exempted)
+    }
+}
+
 impl HoldKind {
-    /// For the reason annotation, which so keeps the kind when someone removes the taint.
+    /// Part of the stored format: the reason annotation is searched for these words.
     pub fn wording(self) -> &'static str {
         match self {
             Self::Join => "held at join",
@@ -107,9 +120,7 @@ impl Marks {
         match &self.taint {
             // A kubelet may register with the taint itself, under any value.
             Some(taint) if taint.value != HoldKind::Running.as_str() => Some(HoldKind::Join),
-            None if self.reason.as_ref().is_some_and(|reason| reason.contains(HoldKind::Join.wording())) => {
-                Some(HoldKind::Join)
-            }
+            None if self.reason_says_join => Some(HoldKind::Join),
             _ if self.is_empty() => None,
             _ => Some(HoldKind::Running),
         }
@@ -137,6 +148,10 @@ impl Node {
         self.health == Health::Ready && !self.cordoned
     }
 
+    pub fn is_usable(&self) -> bool {
+        self.can_take_pods() && self.marks.is_empty()
+    }
+
     pub fn is_karpenters(&self) -> bool {
         self.provisioner == Some(Provisioner::Karpenter)
     }
@@ -149,12 +164,14 @@ impl Node {
         self.marks.taint.as_ref().is_some_and(Taint::keeps_pods_off)
     }
 
-    /// Whether one of the Node's addresses is the host of one of these `host:port` pairs.
+    /// Whether one of the Node's addresses is the host of this `host:port`.
+    pub fn is_at(&self, authority: &str) -> bool {
+        let host = authority.rsplit_once(':').map_or(authority, |(host, _)| host);
+        self.addresses.iter().any(|address| same_host(address, host))
+    }
+
     pub fn is_at_any<'a>(&self, authorities: impl IntoIterator<Item = &'a String>) -> bool {
-        authorities.into_iter().any(|authority| {
-            let host = authority.rsplit_once(':').map_or(authority.as_str(), |(host, _)| host);
-            self.addresses.iter().any(|address| same_host(address, host))
-        })
+        authorities.into_iter().any(|authority| self.is_at(authority))
     }
 }
 

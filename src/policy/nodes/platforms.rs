@@ -1,9 +1,9 @@
 //! What the guard knows of each provisioner and distribution: how they mark their Nodes.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// In order of precedence: a Karpenter machine may carry an EKS label too.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Provisioner {
     Karpenter,
@@ -21,6 +21,8 @@ pub enum Meaning {
     /// Part of the control plane, but it runs no apiserver.
     Etcd,
     Virtual,
+    /// Its distribution registers control-plane machines with their role, so one without is a worker.
+    RegistersWithRole,
     /// Only this provisioner's workers have it. A label's value is the pool.
     WorkerOf(Provisioner),
     /// This provisioner's, whether a worker or not. The label's value is the pool.
@@ -49,7 +51,8 @@ pub fn meaning_of_label(key: &str, value: &str) -> Option<Meaning> {
         _ if key.starts_with("kops.k8s.io/") => MadeBy(Kops),
         ("node.cluster.x-k8s.io/pool", _) => PoolOf(ClusterApi),
         ("pool", _) => Pool,
-        ("type", "virtual-kubelet") => Virtual,
+        ("type", "virtual-kubelet") | ("vcluster.loft.sh/fake-node", "true") => Virtual,
+        ("node.openshift.io/os_id", _) => RegistersWithRole,
         // Some installers write a role on every node, with `false` where it does not apply.
         (_, "false") => return None,
         ("node.kubernetes.io/microk8s-controlplane", _)
@@ -105,6 +108,11 @@ impl Provisioner {
             Self::Aks => "AKS",
             Self::Kops => "kops",
         }
+    }
+
+    /// Then a registration does not show the pool, and only the cluster's limit on holds applies to it.
+    pub fn names_the_pool_after_joining(self) -> bool {
+        matches!(self, Self::ClusterApi | Self::Kops)
     }
 
     pub fn named(name: &str) -> Option<Self> {

@@ -1,15 +1,13 @@
-//! The Nodes, counted by kind, so that the breaker and the limit on join holds need no scan of them.
+//! The Nodes, counted by class, so that the breaker and the limit on join holds need no scan of them.
 
 use std::collections::BTreeMap;
 
 use super::{
+    hosts::Hosts,
     node::{Node, Role},
     platforms::Provisioner,
 };
-use crate::policy::{
-    apiservers::{View, Window},
-    version::Minor,
-};
+use crate::policy::{apiservers::Window, version::Minor};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Tally {
@@ -17,6 +15,7 @@ pub struct Tally {
     pub cluster: Workers,
     pools: BTreeMap<String, Workers>,
     control_plane: usize,
+    control_plane_by_kubeadm: usize,
     of_kops: usize,
 }
 
@@ -35,32 +34,34 @@ pub struct WorkerClass {
 pub struct Workers {
     /// Ready, uncordoned and not held.
     pub good: usize,
+    /// Those of them that are outside the window.
+    pub good_but_outside: usize,
     pub held_at_join: usize,
 }
 
 impl Tally {
-    pub fn of<'a>(nodes: impl IntoIterator<Item = &'a Node>, view: &View) -> Self {
-        let mut fleet = Self::default();
-        nodes.into_iter().for_each(|node| fleet.add(node, view));
-        fleet
+    pub fn of<'a>(nodes: impl IntoIterator<Item = &'a Node>, hosts: &Hosts, window: Option<&Window>) -> Self {
+        let mut tally = Self::default();
+        nodes.into_iter().for_each(|node| tally.add(node, hosts, window));
+        tally
     }
 
-    pub fn add(&mut self, node: &Node, view: &View) {
-        self.count(node, view.role_of(node), 1);
+    pub fn add(&mut self, node: &Node, hosts: &Hosts, window: Option<&Window>) {
+        self.count(node, hosts.role_of(node), window, 1);
     }
 
-    /// `view` must be the one that it was added under.
-    pub fn remove(&mut self, node: &Node, view: &View) {
-        self.count(node, view.role_of(node), -1);
+    /// `hosts` and `window` must be those that it was added under.
+    pub fn remove(&mut self, node: &Node, hosts: &Hosts, window: Option<&Window>) {
+        self.count(node, hosts.role_of(node), window, -1);
     }
 
     pub fn running(&self) -> impl Iterator<Item = (WorkerClass, usize)> {
-        self.running.iter().map(|(kind, count)| (*kind, *count))
+        self.running.iter().map(|(class, count)| (*class, *count))
     }
 
     /// No worker is held or outside the window.
     pub fn is_calm(&self, window: &Window) -> bool {
-        self.cluster.held_at_join == 0 && !self.running.keys().any(|kind| kind.is_lost(window))
+        self.cluster.held_at_join == 0 && !self.running.keys().any(|class| class.is_lost(window))
     }
 
     pub fn pool(&self, name: &str) -> Workers {
@@ -73,18 +74,25 @@ impl Tally {
         self.control_plane > 0 && self.of_kops == 0
     }
 
-    fn count(&mut self, node: &Node, role: Role, step: isize) {
+    pub fn is_kubeadms(&self) -> bool {
+        self.control_plane_by_kubeadm > 0
+    }
+
+    fn count(&mut self, node: &Node, role: Role, window: Option<&Window>, step: isize) {
         let count_if = |counter: &mut usize, condition: bool| {
             *counter = counter.saturating_add_signed(step * isize::from(condition))
         };
         count_if(&mut self.control_plane, role == Role::ControlPlane);
+        count_if(&mut self.control_plane_by_kubeadm, role == Role::ControlPlane && node.by_kubeadm);
         count_if(&mut self.of_kops, node.provisioner == Some(Provisioner::Kops));
 
-        let good = matches!(role, Role::Worker | Role::Exempted) && node.can_take_pods() && node.marks.is_empty();
+        let good = role.takes_ordinary_pods() && node.is_usable();
+        let outside = window.zip(node.minor).is_some_and(|(window, minor)| window.skew(minor).is_some());
         let held_at_join = node.is_held_at_join();
         let pool = node.pool.as_ref().map(|pool| self.pools.entry(pool.clone()).or_default());
         for workers in pool.into_iter().chain([&mut self.cluster]) {
             count_if(&mut workers.good, good);
+            count_if(&mut workers.good_but_outside, good && outside && role == Role::Worker);
             count_if(&mut workers.held_at_join, held_at_join);
         }
         if let Some(pool) = node.pool.as_ref().filter(|pool| self.pool(pool) == Workers::default()) {
@@ -92,17 +100,17 @@ impl Tally {
         }
 
         if role == Role::Worker && !held_at_join {
-            let kind = WorkerClass {
+            let class = WorkerClass {
                 minor: node.minor,
                 held: !node.marks.is_empty(),
                 live: node.is_live(),
                 can_take_pods: node.can_take_pods(),
                 dedicated: node.dedicated,
             };
-            let count = self.running.entry(kind).or_default();
+            let count = self.running.entry(class).or_default();
             count_if(count, true);
             if *count == 0 {
-                self.running.remove(&kind);
+                self.running.remove(&class);
             }
         }
     }
@@ -120,18 +128,26 @@ mod tests {
     use super::*;
     use crate::policy::{
         fixtures::{World, marked, worker},
-        nodes::node::HoldKind,
+        nodes::HoldKind,
     };
 
     #[test]
     fn removing_a_node_undoes_adding_it() {
-        let view = World::settled(&[33]).view;
+        let world = || World::settled(&[33]);
         let in_pool = |node: Node| Node { pool: Some("a".into()), ..node };
         let gone =
             [in_pool(worker(33)), in_pool(marked(34, HoldKind::Join)), Node { role: Role::ControlPlane, ..worker(33) }];
-        let mut fleet = Tally::of(gone.iter().chain([&worker(34)]), &view);
-        assert_eq!(fleet.pool("a"), Workers { good: 1, held_at_join: 1 });
-        gone.iter().for_each(|node| fleet.remove(node, &view));
-        assert_eq!(fleet, Tally::of([&worker(34)], &view));
+        let World { mut tally, hosts, view, .. } = world().with_nodes(&[&gone[..], &[worker(34)]].concat());
+        assert_eq!(tally.pool("a"), Workers { good: 1, good_but_outside: 0, held_at_join: 1 });
+        gone.iter().for_each(|node| tally.remove(node, &hosts, view.window()));
+        assert_eq!(tally, world().with_nodes(&[worker(34)]).tally);
+    }
+
+    #[test]
+    fn only_a_machine_that_takes_ordinary_pods_is_a_good_worker() {
+        for (role, good) in [(Role::Worker, 1), (Role::Exempted, 1), (Role::ControlPlane, 0), (Role::Virtual, 0)] {
+            let world = World::settled(&[33]).with_nodes(&[Node { role, ..worker(33) }]);
+            assert_eq!(world.tally.cluster.good, good, "{role:?}");
+        }
     }
 }

@@ -34,8 +34,7 @@ pub struct Policy {
     pub max_hold_percent: u8,
     pub max_join_holds: JoinLimit,
     pub taint_prefix: Option<String>,
-    /// A command's `--pool-label`.
-    #[serde(skip)]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub pool_label: Option<String>,
 }
 
@@ -67,6 +66,8 @@ impl Default for Policy {
 }
 
 impl Mode {
+    pub const ALL: [Self; 4] = [Self::Auto, Self::Taint, Self::Reject, Self::Audit];
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Auto => "auto",
@@ -110,6 +111,11 @@ impl fmt::Display for JoinLimit {
 serde_as_text!(JoinLimit);
 
 impl Policy {
+    /// What audit mode measures itself against.
+    pub fn enforcing(&self) -> Self {
+        Self { mode: Mode::Auto, too_old_mode: None, ..self.clone() }
+    }
+
     /// A reject selector picks the pools to refuse, and so narrows `reject` to those. It overrides neither audit
     /// nor the explicit wish to taint old kubelets.
     pub fn mode_for(&self, node: &Node, skew: Skew) -> Mode {

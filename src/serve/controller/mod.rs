@@ -1,7 +1,6 @@
 //! The writes: holding and releasing running nodes and publishing the view, by the one replica that leads.
 
 pub mod components;
-mod events;
 pub mod leader;
 pub mod publish;
 mod queue;

@@ -1,32 +1,25 @@
 //! The names of the Nodes that await a write, each at most once.
 
-use std::{collections::HashMap, pin::Pin, time::Duration};
+use std::{collections::HashMap, time::Duration};
 
-use futures::{StreamExt, channel::mpsc};
-use kube::runtime::scheduler::{ScheduleRequest, Scheduler, scheduler};
+use futures::StreamExt;
 use tokio::time::Instant;
+use tokio_util::time::{DelayQueue, delay_queue::Key};
 
+#[derive(Default)]
 pub struct Queue {
-    requests: mpsc::UnboundedSender<ScheduleRequest<String>>,
-    due: Pin<Box<Scheduler<String, mpsc::UnboundedReceiver<ScheduleRequest<String>>>>>,
-    /// Each name with its time. The scheduler has no length, and reads its requests only while it is asked for a name.
-    waiting: HashMap<String, Instant>,
-}
-
-impl Default for Queue {
-    fn default() -> Self {
-        let (requests, receiver) = mpsc::unbounded();
-        Self { requests, due: Box::pin(scheduler(receiver)), waiting: HashMap::new() }
-    }
+    due: DelayQueue<String>,
+    waiting: HashMap<String, Key>,
 }
 
 impl Queue {
     /// Of two times for one name, the earlier counts.
     pub fn add(&mut self, name: String, delay: Duration) {
-        let run_at = Instant::now() + delay;
-        if self.waiting.get(&name).is_none_or(|at| run_at < *at) {
-            self.waiting.insert(name.clone(), run_at);
-            _ = self.requests.unbounded_send(ScheduleRequest { message: name, run_at });
+        let at = Instant::now() + delay;
+        match self.waiting.get(&name) {
+            Some(key) if at < self.due.deadline(key) => self.due.reset_at(key, at),
+            Some(_) => {}
+            None => drop(self.waiting.insert(name.clone(), self.due.insert_at(name, at))),
         }
     }
 
@@ -34,8 +27,10 @@ impl Queue {
         self.waiting.len()
     }
 
-    /// Names that are not `ready` keep their place.
-    pub async fn next(&mut self, ready: impl Fn(&String) -> bool + Unpin) -> Option<String> {
-        self.due.as_mut().hold_unless(ready).next().await.inspect(|name| _ = self.waiting.remove(name))
+    /// `None` if it is empty.
+    pub async fn next(&mut self) -> Option<String> {
+        let name = self.due.next().await?.into_inner();
+        self.waiting.remove(&name);
+        Some(name)
     }
 }

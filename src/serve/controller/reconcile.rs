@@ -1,24 +1,21 @@
 //! Decides which Node is written when, so that no Node can hold up the others.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream::FuturesUnordered};
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 use super::{queue::Queue, write::Writer};
 use crate::{
-    api::{Client, Error},
-    feed::Observer,
-    index::snapshot::{Entry, Snapshot, Update},
+    api::Error,
+    failure::LastingFailure,
+    feed::now,
+    index::{Index, Input, Update},
     policy::{
-        holds::{Phase, Standing},
+        holds::{Decision, Unheld},
         nodes::Marks,
     },
-    serve::metrics::Metrics,
+    serve::guard::Parts,
     stored::node::NodeRecord,
 };
 
@@ -29,12 +26,9 @@ const RETRIES_AT_ONCE: usize = 8;
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const LAST_RETRY: Duration = Duration::from_secs(16);
-/// Time for the webhook to record a join, of which it knows more.
-const AUDIT_DELAY: Duration = Duration::from_secs(3);
 
 pub struct Reconciler {
-    observer: Arc<Observer>,
-    metrics: Arc<Metrics>,
+    parts: Parts,
     writer: Writer,
 }
 
@@ -43,29 +37,23 @@ pub struct Reconciler {
 struct Progress {
     uid: String,
     join_announced: bool,
-    audit: Audit,
+    audit_recorded: bool,
     /// The last write, until the cache shows it: the Node's version before, and the marks.
     written: Option<(String, Marks)>,
-    /// The marks that could not be written, and how many times in a row.
-    failed: Option<(Marks, u32)>,
+    failed: Option<Box<FailedWrite>>,
 }
 
-#[derive(Clone, Copy, Default, PartialEq)]
-enum Audit {
-    #[default]
-    NotDue,
-    DueAt(Instant),
-    Recorded,
+struct FailedWrite {
+    marks: Marks,
+    times_in_a_row: u32,
+    log: LastingFailure,
 }
 
 struct Job {
     record: Arc<NodeRecord>,
-    phase: Phase,
-    wanted: Option<Marks>,
-    announce_join: bool,
+    wanted: Marks,
     /// False in a fight, where each hold would be the same news.
-    announce_change: bool,
-    record_audit: bool,
+    announce: bool,
     is_retry: bool,
 }
 
@@ -74,32 +62,33 @@ struct Job {
 struct Term {
     fresh: Queue,
     retries: Queue,
-    busy: HashSet<String>,
+    /// The Nodes that are being written, and whether each has come up again meanwhile.
+    busy: HashMap<String, bool>,
     progress: HashMap<String, Progress>,
 }
 
 impl Reconciler {
-    pub fn new(client: &Client, observer: Arc<Observer>, metrics: Arc<Metrics>) -> Result<Self, Error> {
-        Ok(Self { writer: Writer::new(client, observer.clone(), metrics.clone())?, observer, metrics })
+    pub fn new(parts: &Parts) -> Self {
+        Self { parts: parts.clone(), writer: Writer::new(parts) }
     }
 
     pub async fn run(&self) {
-        let (mut updates, mut term) = (self.observer.updates(), Term::default());
+        let Parts { index, metrics, .. } = &self.parts;
+        let (mut updates, mut term) = (index.updates(), Term::default());
         let (mut writing, mut retrying) = (FuturesUnordered::new(), FuturesUnordered::new());
-        term.enqueue_all(&self.observer.snapshot());
+        term.enqueue_all(&index.read());
         loop {
-            self.metrics.queue_depth.set((term.fresh.len() + term.retries.len()).try_into().unwrap_or(i64::MAX));
-            let is_free = |name: &String| !term.busy.contains(name);
+            metrics.queue_depth.set((term.fresh.len() + term.retries.len()).try_into().unwrap_or(i64::MAX));
             tokio::select! {
                 update = updates.recv() => match update {
                     Ok(Update::Node(name)) => term.fresh.add(name, Duration::ZERO),
-                    Ok(Update::All) | Err(_) => term.enqueue_all(&self.observer.snapshot()),
+                    Ok(Update::All) | Err(_) => term.enqueue_all(&index.read()),
                 },
-                Some(name) = term.fresh.next(is_free), if writing.len() < WRITES_AT_ONCE => {
-                    writing.extend(term.begin(name, false, &self.observer.snapshot()).map(|job| self.work(job)));
+                Some(name) = term.fresh.next(), if writing.len() < WRITES_AT_ONCE => {
+                    writing.extend(self.begin(&mut term, name, false).map(|job| self.work(job)));
                 }
-                Some(name) = term.retries.next(is_free), if retrying.len() < RETRIES_AT_ONCE => {
-                    retrying.extend(term.begin(name, true, &self.observer.snapshot()).map(|job| self.work(job)));
+                Some(name) = term.retries.next(), if retrying.len() < RETRIES_AT_ONCE => {
+                    retrying.extend(self.begin(&mut term, name, true).map(|job| self.work(job)));
                 }
                 Some((job, result)) = writing.next() => term.finish(job, result),
                 Some((job, result)) = retrying.next() => term.finish(job, result),
@@ -107,20 +96,56 @@ impl Reconciler {
         }
     }
 
-    async fn work(&self, job: Job) -> (Job, Result<bool, Error>) {
+    /// Announces what is new of this Node, and gives the write that is due now, if one is.
+    fn begin(&self, term: &mut Term, name: String, is_retry: bool) -> Option<Job> {
+        if let Some(again) = term.busy.get_mut(&name) {
+            *again = true;
+            return None;
+        }
+        let earlier = term.progress.remove(&name);
+        let entry = self.parts.index.read().node(&name)?.clone();
+        let (record, taint) = (entry.record, entry.taint);
+        let decision = self.parts.index.read().decide(&record);
+        if !needs_attention(&record, &decision) {
+            return None;
+        }
+        let earlier = earlier.filter(|earlier| earlier.uid == record.uid);
+        let progress = earlier.unwrap_or_else(|| Progress { uid: record.uid.clone(), ..Progress::default() });
+        let progress = term.progress.entry(name.clone()).or_insert(progress);
+
         // Here rather than in the webhook, which cannot know whether the Node was stored.
-        if job.announce_join {
-            self.writer.announce_join(&job.record).await;
+        if record.node.is_held_at_join() && !progress.join_announced {
+            progress.join_announced = true;
+            self.writer.announce_join(&record);
         }
-        if job.record_audit {
-            self.writer.record_audit(&job.record.node).await;
+        if !progress.audit_recorded && decision.unheld == Some(Unheld::Audit) {
+            progress.audit_recorded = self.writer.record_audit(&record);
         }
-        let result = match job.wanted {
-            Some(_) => self.writer.write(job.record.clone(), job.phase, job.announce_change).await,
-            None => Ok(false),
-        };
+
+        progress.failed.take_if(|failed| Some(&failed.marks) != decision.change.as_ref());
+        let wanted = decision.change?;
+        let backoff = taint.backoff(now());
+        if !backoff.is_zero() {
+            let queue = if progress.failed.is_some() { &mut term.retries } else { &mut term.fresh };
+            queue.add(name, backoff);
+            return None;
+        }
+        let is_written =
+            progress.written.as_ref().is_some_and(|(from, marks)| *from == record.resource_version && *marks == wanted);
+        // A Node that keeps failing waits for its retry, however often it changes meanwhile.
+        if is_written || (progress.failed.is_some() && !is_retry) {
+            return None;
+        }
+        term.busy.insert(name, false);
+        Some(Job { announce: taint.removals(now()) < 2 || wanted.is_empty(), record, wanted, is_retry })
+    }
+
+    async fn work(&self, job: Job) -> (Job, Result<Option<String>, Error>) {
+        let result = self.writer.write(job.record.clone(), job.announce).await;
+        let error = result.as_ref().err().map(ToString::to_string);
+        self.parts.index.apply(Input::Wrote { node: job.record.node.name.clone(), error });
         if result.is_err() {
-            self.metrics.write_errors.inc();
+            self.parts.metrics.write_errors.inc();
             if job.is_retry {
                 sleep(RETRY_PAUSE).await;
             }
@@ -129,88 +154,40 @@ impl Reconciler {
     }
 }
 
+fn needs_attention(record: &NodeRecord, decision: &Decision) -> bool {
+    let is_audited = decision.reason.is_some() && decision.unheld == Some(Unheld::Audit);
+    decision.change.is_some() || is_audited || record.node.is_held_at_join()
+}
+
 impl Term {
-    fn enqueue_all(&mut self, snapshot: &Snapshot) {
-        self.progress.retain(|name, _| snapshot.get(name).is_some());
-        for entry in snapshot.entries() {
-            let decision = snapshot.decide(&entry.record, entry.phase());
-            if decision.change.is_some()
-                || decision.standing == Standing::Unenforced
-                || entry.record.node.is_held_at_join()
-            {
-                self.fresh.add(entry.record.node.name.clone(), Duration::ZERO);
-            }
+    fn enqueue_all(&mut self, index: &Index) {
+        self.progress.retain(|name, _| index.node(name).is_some());
+        for (entry, _) in index.decisions().filter(|(entry, decision)| needs_attention(&entry.record, decision)) {
+            self.fresh.add(entry.record.node.name.clone(), Duration::ZERO);
         }
     }
 
-    fn begin(&mut self, name: String, is_retry: bool, snapshot: &Snapshot) -> Option<Job> {
-        let earlier = self.progress.remove(&name);
-        let entry = snapshot.get(&name)?;
-        let Entry { record, taint, .. } = entry;
-        let now = Instant::now();
-        let decision = snapshot.decide(record, entry.phase());
-        if decision.change.is_none() && decision.standing != Standing::Unenforced && record.node.marks.is_empty() {
-            return None;
-        }
-        let mut progress = earlier.filter(|earlier| earlier.uid == record.uid).unwrap_or_default();
-        progress.uid.clone_from(&record.uid);
-        progress.failed.take_if(|(marks, _)| Some(&*marks) != decision.change.as_ref());
-
-        let backoff = taint.backoff(now.into_std());
-        if !backoff.is_zero() {
-            let queue = if progress.failed.is_some() { &mut self.retries } else { &mut self.fresh };
-            queue.add(name.clone(), backoff);
-        }
-        let is_written = |marks: &Marks| {
-            progress
-                .written
-                .as_ref()
-                .is_some_and(|(version, written)| *version == record.resource_version && written == marks)
-        };
-        // A Node that keeps failing waits for its retry, however often it changes meanwhile.
-        let must_wait = !backoff.is_zero() || (progress.failed.is_some() && !is_retry);
-        let wanted = decision.change.filter(|marks| !must_wait && !is_written(marks));
-
-        let announce_join = record.node.is_held_at_join() && !progress.join_announced;
-        progress.join_announced |= announce_join;
-        let record_audit = matches!(progress.audit, Audit::DueAt(at) if at <= now);
-        progress.audit = match progress.audit {
-            _ if record_audit => Audit::Recorded,
-            Audit::NotDue if snapshot.is_auditing(&record.node) => Audit::DueAt(now + AUDIT_DELAY),
-            audit => audit,
-        };
-        if let Audit::DueAt(at) = progress.audit {
-            self.fresh.add(name.clone(), at - now);
-        }
-        self.progress.insert(name.clone(), progress);
-
-        let announce_change = taint.removals(now.into_std()) < 2 || wanted.as_ref().is_some_and(Marks::is_empty);
-        let job = Job {
-            record: record.clone(),
-            phase: entry.phase(),
-            wanted,
-            announce_join,
-            announce_change,
-            record_audit,
-            is_retry,
-        };
-        (job.wanted.is_some() || announce_join || record_audit).then_some(job).inspect(|_| _ = self.busy.insert(name))
-    }
-
-    fn finish(&mut self, Job { record, wanted, .. }: Job, result: Result<bool, Error>) {
+    fn finish(&mut self, Job { record, wanted, .. }: Job, result: Result<Option<String>, Error>) {
         let name = &record.node.name;
-        self.busy.remove(name);
-        let (Some(progress), Some(wanted)) = (self.progress.get_mut(name), wanted) else { return };
-        let failures = progress.failed.take().map_or(0, |(_, failures)| failures);
+        if self.busy.remove(name) == Some(true) {
+            self.fresh.add(name.clone(), Duration::ZERO);
+        }
+        let Some(progress) = self.progress.get_mut(name) else { return };
         match result {
-            Ok(written) => progress.written = written.then(|| (record.resource_version.clone(), wanted)),
-            Err(error) => {
-                if failures == 0 {
-                    tracing::warn!(node = name, %error, "cannot write the Node; retrying");
+            Ok(written) => {
+                progress.written = written.map(|version| (version, wanted));
+                if let Some(mut failed) = progress.failed.take() {
+                    failed.log.ended();
                 }
-                progress.failed = Some((wanted, failures.saturating_add(1)));
-                self.retries
-                    .add(name.clone(), FIRST_RETRY.saturating_mul(2_u32.saturating_pow(failures)).min(LAST_RETRY));
+            }
+            Err(error) => {
+                let log = LastingFailure::new("cannot write the Node; retrying").about(name);
+                let failed =
+                    progress.failed.get_or_insert(Box::new(FailedWrite { marks: wanted, times_in_a_row: 0, log }));
+                failed.log.failed(error);
+                let delay = FIRST_RETRY.saturating_mul(2_u32.saturating_pow(failed.times_in_a_row));
+                failed.times_in_a_row = failed.times_in_a_row.saturating_add(1);
+                self.retries.add(name.clone(), delay.min(LAST_RETRY));
             }
         }
     }

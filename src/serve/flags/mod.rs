@@ -8,7 +8,7 @@ use tracing::level_filters::LevelFilter;
 
 use super::logging;
 use crate::{
-    feed::apiservers::Discovery,
+    index::Discovery,
     policy::{
         apiservers::Timing,
         settings::{JoinLimit, Mode, Policy, Selector},
@@ -97,6 +97,10 @@ pub struct PolicyFlags {
     /// Put this before /kubelet-version-skew, instead of the prefixes that autoscalers know
     #[arg(long, env = "SKEW_GUARD_TAINT_PREFIX", value_name = "PREFIX", value_parser = values::taint_prefix)]
     taint_prefix: Option<String>,
+
+    /// The Node label that names its pool, in place of the labels that the guard knows
+    #[arg(long, env = "SKEW_GUARD_POOL_LABEL", value_name = "KEY", value_parser = values::label_key)]
+    pool_label: Option<String>,
 }
 
 #[derive(Clone, Debug, clap::Args)]
@@ -125,7 +129,7 @@ impl From<PolicyFlags> for Policy {
             max_hold_percent: flags.max_hold_percent,
             max_join_holds: flags.max_join_holds,
             taint_prefix: flags.taint_prefix,
-            pool_label: None,
+            pool_label: flags.pool_label,
         }
     }
 }

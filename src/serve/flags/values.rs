@@ -4,7 +4,11 @@ use std::{net::SocketAddr, time::Duration};
 
 use jiff::{Span, SpanRelativeTo};
 
-use crate::{api::authority, policy::settings::Mode, text::is_dns_subdomain};
+use crate::{
+    api::authority,
+    policy::settings::{Mode, Selector},
+    text::is_dns_subdomain,
+};
 
 /// Keeps every sum of a time and a duration in range.
 const LONGEST: Duration = Duration::from_secs(100 * 365 * 86_400);
@@ -23,8 +27,7 @@ pub fn at_least<const SECONDS: u64>(text: &str) -> Result<Duration, String> {
 }
 
 pub fn mode(text: &str) -> Result<Mode, String> {
-    let modes = [Mode::Auto, Mode::Taint, Mode::Reject, Mode::Audit];
-    (modes.into_iter().find(|mode| mode.as_str().eq_ignore_ascii_case(text.trim())))
+    (Mode::ALL.into_iter().find(|mode| mode.as_str().eq_ignore_ascii_case(text.trim())))
         .ok_or_else(|| "the modes are auto, taint, reject and audit".to_owned())
 }
 
@@ -44,6 +47,11 @@ pub fn taint_prefix(text: &str) -> Result<String, String> {
         return Err("a taint's prefix is a DNS name, like example.com".to_owned());
     }
     Ok(prefix)
+}
+
+pub fn label_key(text: &str) -> Result<String, &'static str> {
+    let is_key = !text.contains(['=', '!', ',', '(']) && text.parse::<Selector>().is_ok();
+    if is_key { Ok(text.trim().to_owned()) } else { Err("write a label's key alone, like example.com/pool") }
 }
 
 pub fn namespace(text: &str) -> Result<String, String> {

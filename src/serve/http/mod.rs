@@ -24,6 +24,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tower::Service;
 
+use super::rate_limit::RateLimit;
 use connections::{Activity, Connections};
 
 const READ_BUFFER: usize = 16 << 10;
@@ -57,10 +58,21 @@ fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     TcpListener::from_std(socket.into())
 }
 
+/// An apiserver that does not trust the certificate shows here first.
+fn log_handshake(peer: SocketAddr, error: &io::Error, budget: &RateLimit) {
+    // A health check or a port scan just hangs up.
+    if error.kind() == io::ErrorKind::InvalidData && budget.spend() {
+        tracing::warn!(%peer, %error, "TLS handshake failed");
+    } else {
+        tracing::debug!(%peer, %error, "TLS handshake failed");
+    }
+}
+
 impl Server {
     pub async fn run(self, listener: TcpListener) {
         let server = Arc::new(self);
         let tasks = TaskTracker::new();
+        let log_budget = Arc::new(RateLimit::new(1, 10));
         let mut connections = Connections::new(server.max_connections);
         loop {
             let accepted = tokio::select! {
@@ -68,22 +80,22 @@ impl Server {
                 () = connections.close_overdue() => continue,
                 () = server.stopped.cancelled() => break,
             };
-            let Ok((stream, _)) = accepted else {
+            let Ok((stream, peer)) = accepted else {
                 // Out of file descriptors, most likely; some will be free shortly.
                 tokio::time::sleep(Duration::from_millis(20)).await;
                 continue;
             };
             _ = stream.set_nodelay(true);
             let (server, activity) = (server.clone(), Arc::new(Activity::new()));
-            let seen = activity.clone();
+            let (seen, log_budget) = (activity.clone(), log_budget.clone());
+            tracing::debug!(%peer, "connection accepted");
             let task = tasks.spawn(async move {
                 match &server.tls {
                     None => server.serve_connection(stream, &seen).await,
-                    Some(tls) => {
-                        if let Ok(stream) = tls.accept(stream).await {
-                            server.serve_connection(stream, &seen).await;
-                        }
-                    }
+                    Some(tls) => match tls.accept(stream).await {
+                        Ok(stream) => server.serve_connection(stream, &seen).await,
+                        Err(error) => log_handshake(peer, &error, &log_budget),
+                    },
                 }
             });
             connections.admit(task.abort_handle(), activity);

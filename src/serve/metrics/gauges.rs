@@ -1,33 +1,31 @@
 //! The gauges, worked out afresh for each scrape, so that a heartbeat costs them nothing and none goes stale.
 
-use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
+use std::{cmp::Reverse, collections::BTreeMap};
 
 use jiff::Timestamp;
 use prometheus::{IntGaugeVec, Opts, Registry, Result, proto::MetricFamily};
 
-use tokio::time::Instant;
-
 use super::PREFIX;
 use crate::{
-    index::snapshot::Snapshot,
+    feed::now,
+    index::Index,
     policy::{
         apiservers::{Address, View},
         components::upgrade_in_progress,
         holds::{Enforcement, Risk, Standing, TAINT_PATIENCE},
+        settings::Mode,
         version::Minor,
     },
 };
 
 /// A kubelet may report any version, so only the commonest get a series each.
 const MAX_MINORS: usize = 12;
+/// And any pool. Those past this many share a label, which no pool's name can be.
+const MAX_POOLS: usize = 100;
+const OTHER_POOLS: &str = "(other)";
 
-pub struct State<'a> {
-    pub snapshot: &'a Snapshot,
-    pub addresses: &'a [Address],
-    pub slice_unreadable: bool,
-    pub refused_machines: usize,
-    pub cache_age: Option<Duration>,
-    pub at_rest: bool,
+/// What the index does not know.
+pub struct Replica {
     pub leader: bool,
     pub canary_ok: bool,
     pub certificate_expiry: Option<Timestamp>,
@@ -70,16 +68,24 @@ impl Gauges {
     }
 }
 
-pub fn gather(state: &State<'_>) -> Result<Vec<MetricFamily>> {
+pub fn gather(index: &Index, state: &Replica) -> Result<Vec<MetricFamily>> {
     let gauges = Gauges(Registry::new_custom(Some(PREFIX.to_owned()), None)?);
-    node_gauges(&gauges, census(state.snapshot), state.snapshot.fleet().cluster.good)?;
-    risk_gauges(&gauges, state.snapshot)?;
+    let census = census(index);
+    pool_gauges(&gauges, index, &census)?;
+    node_gauges(&gauges, census, index.context().tally.cluster.good)?;
+    risk_gauges(&gauges, index)?;
     let help = "Since the Node watch last heard from an apiserver; -1 until the Nodes are listed.";
-    gauges.one("node_cache_age_seconds", help, state.cache_age.map_or(-1, |age| i128::from(age.as_secs())))?;
-    view_gauges(&gauges, state)?;
+    gauges.one("node_cache_age_seconds", help, index.cache_age(now()).map_or(-1, |age| i128::from(age.as_secs())))?;
+    view_gauges(&gauges, index)?;
     let help = "Machines that this replica refused in the last minute and that still have no Node.";
-    gauges.one("refused_machines", help, state.refused_machines)?;
-    gauges.one("at_rest", "1 while nothing is changing, so that the apiservers are asked rarely.", state.at_rest)?;
+    gauges.one("refused_machines", help, index.refused_machines(now()).count())?;
+    let modes = Mode::ALL.map(|mode| (mode.as_str(), usize::from(mode == index.policy().mode)));
+    gauges.by("mode", "mode", "1 for the mode that the guard is in.", modes)?;
+    gauges.one(
+        "at_rest",
+        "1 while nothing is changing, so that the apiservers are asked rarely.",
+        index.is_resting(),
+    )?;
     gauges.one("leader", "1 on the replica that holds the Lease.", state.leader)?;
     gauges.one("canary_ok", "1 when the last dry run through the apiserver reached a webhook.", state.canary_ok)?;
     let expiry = state.certificate_expiry.map_or(0, Timestamp::as_second);
@@ -92,12 +98,11 @@ pub fn gather(state: &State<'_>) -> Result<Vec<MetricFamily>> {
     Ok(gauges.0.gather())
 }
 
-fn census(snapshot: &Snapshot) -> Census {
-    let now = Instant::now().into_std();
+fn census(index: &Index) -> Census {
+    let now = now();
     let mut census = Census { standings: Standing::ALL.map(|standing| (standing, 0)).into(), ..Census::default() };
-    for entry in snapshot.entries() {
-        let node = &entry.record.node;
-        let standing = snapshot.decide(&entry.record, entry.phase()).standing;
+    for (entry, decision) in index.decisions() {
+        let (node, standing) = (&entry.record.node, decision.standing);
         *census.standings.entry(standing).or_default() += 1;
         *census.minors.entry(node.minor).or_default() += 1;
         census.overdue += usize::from(entry.taint.due_for(now) >= TAINT_PATIENCE);
@@ -109,7 +114,47 @@ fn census(snapshot: &Snapshot) -> Census {
     census
 }
 
+impl Census {
+    /// The label of each minor.
+    fn minor_labels(&self) -> impl Fn(Option<Minor>) -> String + use<> {
+        let mut minors: Vec<_> = self.minors.iter().collect();
+        minors.sort_by_key(|(_, count)| Reverse(**count));
+        let commonest: Vec<Minor> = minors.into_iter().filter_map(|(minor, _)| *minor).take(MAX_MINORS).collect();
+        move |minor| match minor {
+            None => "unknown".to_owned(),
+            Some(minor) if commonest.contains(&minor) => minor.to_string(),
+            Some(_) => "other".to_owned(),
+        }
+    }
+}
+
+fn pool_gauges(gauges: &Gauges, index: &Index, census: &Census) -> Result<()> {
+    let help =
+        "Workers by pool, kubelet minor and standing. Pools past the first 100, troubled ones first, are (other).";
+    let nodes = gauges.family("pool_nodes", help, &["pool", "minor", "standing"])?;
+    let help = "Machines that this replica refused in the last minute and that still have no Node, by pool.";
+    let refused = gauges.family("pool_refused_machines", help, &["pool", "minor"])?;
+    let pools = index.pools(index.refused_machines(now()), &[], now());
+    let mut refused_minors = Census::default();
+    for (minor, machines) in pools.iter().flat_map(|pool| &pool.refused) {
+        *refused_minors.minors.entry(Some(*minor)).or_default() += machines;
+    }
+    let (of_node, of_refused) = (census.minor_labels(), refused_minors.minor_labels());
+    let amount = |count: &usize| i64::try_from(*count).unwrap_or(i64::MAX);
+    for (rank, pool) in pools.iter().enumerate() {
+        let name = if rank < MAX_POOLS { pool.label() } else { OTHER_POOLS };
+        for ((minor, standing), count) in &pool.nodes {
+            nodes.with_label_values(&[name, &of_node(*minor), standing.as_str()]).add(amount(count));
+        }
+        for (minor, count) in &pool.refused {
+            refused.with_label_values(&[name, &of_refused(Some(*minor))]).add(amount(count));
+        }
+    }
+    Ok(())
+}
+
 fn node_gauges(gauges: &Gauges, census: Census, good_workers: usize) -> Result<()> {
+    let label = census.minor_labels();
     let standings = census.standings.into_iter().map(|(standing, count)| (standing.as_str(), count));
     gauges.by("nodes", "standing", "Nodes by standing.", standings)?;
     let workers = [("good", good_workers), ("held", census.held_workers)];
@@ -119,21 +164,15 @@ fn node_gauges(gauges: &Gauges, census: Census, good_workers: usize) -> Result<(
         "Workers that are Ready, uncordoned and not held (good), or live and held (held).",
         workers,
     )?;
-    let mut minors: Vec<_> = census.minors.into_iter().collect();
-    minors.sort_by_key(|(_, count)| Reverse(*count));
-    let minors = minors.into_iter().enumerate().map(|(rank, (minor, count))| match minor {
-        None => ("unknown".to_owned(), count),
-        Some(_) if rank >= MAX_MINORS => ("other".to_owned(), count),
-        Some(minor) => (minor.to_string(), count),
-    });
+    let minors = census.minors.into_iter().map(|(minor, count)| (label(minor), count));
     let help = "Nodes by kubelet minor: the 12 commonest, then other and unknown.";
     gauges.by("kubelets", "minor", help, minors.chain([("unknown".to_owned(), 0)]))?;
     gauges.one("contested_holds", "Nodes whose taint something else keeps removing.", census.contested)?;
     gauges.one("overdue_holds", "Nodes whose taint is over 10 s late, so that binds to them pass.", census.overdue)
 }
 
-fn risk_gauges(gauges: &Gauges, snapshot: &Snapshot) -> Result<()> {
-    let holds = snapshot.join_holds();
+fn risk_gauges(gauges: &Gauges, index: &Index) -> Result<()> {
+    let holds = index.join_holds();
     gauges.one("join_holds", "Nodes held at join.", holds.used)?;
     gauges.one(
         "join_hold_limit",
@@ -141,7 +180,7 @@ fn risk_gauges(gauges: &Gauges, snapshot: &Snapshot) -> Result<()> {
         holds.limit,
     )?;
     let (mut past_limit, mut initialized, mut custom_prefix) = (0, 0, false);
-    for risk in snapshot.risks() {
+    for risk in index.risks() {
         match risk {
             Risk::HoldsPastLimit(holds) => past_limit = holds.used - holds.limit,
             Risk::KarpenterInitialized(nodes, _) => initialized = nodes,
@@ -158,8 +197,8 @@ fn risk_gauges(gauges: &Gauges, snapshot: &Snapshot) -> Result<()> {
     gauges.one("custom_taint_prefix", "1 when cluster-autoscaler does not know the --taint-prefix.", custom_prefix)
 }
 
-fn view_gauges(gauges: &Gauges, State { snapshot, addresses, slice_unreadable, .. }: &State<'_>) -> Result<()> {
-    let context = snapshot.context();
+fn view_gauges(gauges: &Gauges, index: &Index) -> Result<()> {
+    let (context, addresses) = (index.context(), index.addresses());
     let states = View::STATES.map(|state| (state, usize::from(state == context.view.state())));
     gauges.by("view", "state", "1 for the state that the view is in.", states)?;
     let (min, max) = context.view.window().map_or((0, 0), |window| (window.min.minor, window.max.minor));
@@ -167,8 +206,8 @@ fn view_gauges(gauges: &Gauges, State { snapshot, addresses, slice_unreadable, .
     gauges.one("window_max_minor", "The newest kubelet minor allowed; 0 when blind.", max)?;
     gauges.one(
         "breaker_open",
-        "1 while too many workers are outside the window to hold more.",
-        context.breaker.open,
+        "1 while too many workers are outside the window to hold more, or a rollback is being seen through.",
+        index.breaker_is_open(),
     )?;
     gauges.one("paused", "1 while paused.", context.enforcement == Enforcement::Paused)?;
 
@@ -178,48 +217,5 @@ fn view_gauges(gauges: &Gauges, State { snapshot, addresses, slice_unreadable, .
     gauges.one("upgrade_in_progress", "1 while live apiservers differ in minor.", upgrade_in_progress(&live))?;
     let unreachable = addresses.iter().filter(|address| address.is_expected() && address.error.is_some()).count();
     let help = "Listed or named addresses that do not answer, plus 1 if the EndpointSlice has never been read.";
-    gauges.one("apiservers_unreachable", help, unreachable + usize::from(*slice_unreadable))
-}
-
-#[cfg(test)]
-mod tests {
-    use std::sync::Arc;
-
-    use tokio::time::Instant;
-
-    use super::*;
-    use crate::{
-        policy::{
-            fixtures::worker,
-            nodes::{Node, Role},
-        },
-        stored::node::NodeRecord,
-    };
-
-    #[test]
-    fn only_a_machine_that_takes_ordinary_pods_is_a_good_worker() {
-        for (role, good) in [(Role::Worker, 1), (Role::Exempted, 1), (Role::ControlPlane, 0), (Role::Virtual, 0)] {
-            let mut snapshot = Snapshot::new(Arc::default());
-            snapshot.apply(
-                NodeRecord { node: Node { role, ..worker(33) }, ..NodeRecord::default() }.into(),
-                Instant::now().into_std(),
-            );
-            assert_eq!(snapshot.fleet().cluster.good, good, "{role:?}");
-        }
-    }
-
-    #[test]
-    fn kubelets_cannot_make_series_without_end() {
-        let record = |minor: u16| NodeRecord {
-            node: Node { name: minor.to_string(), ..worker(minor) },
-            ..NodeRecord::default()
-        };
-        let mut snapshot = Snapshot::new(Arc::default());
-        (1..=500).for_each(|minor| _ = snapshot.apply(record(minor).into(), Instant::now().into_std()));
-        let gauges = Gauges(Registry::new());
-        node_gauges(&gauges, census(&snapshot), 0).unwrap();
-        let text = prometheus::TextEncoder::new().encode_to_string(&gauges.0.gather()).unwrap();
-        assert_eq!(text.matches("kubelets{").count(), MAX_MINORS + 2);
-        assert!(text.contains("kubelets{minor=\"other\"} 488\n"), "{text}");
-    }
+    gauges.one("apiservers_unreachable", help, unreachable + usize::from(matches!(index.listing(), Some(Err(_)))))
 }

@@ -51,11 +51,11 @@ impl Metrics {
             rejected_joins: plain("rejected_joins_total", "Registrations refused. A kubelet retries every 7 s.")?,
             rejected_machines: plain(
                 "rejected_machines_total",
-                "Distinct machines refused, each counted by one replica.",
+                "Distinct machines that this replica refused. One retries through every replica, so combine them with max.",
             )?,
             audited_machines: plain(
                 "audited_machines_total",
-                "Distinct machines that audit mode let be, each counted by one replica.",
+                "Distinct machines that this replica audited. The leader sees them all, so combine replicas with max.",
             )?,
             denied_binds: plain("denied_binds_total", "Binds denied because the node is held.")?,
             lookups_skipped: plain("lookups_skipped_total", "Live reads that were over budget, late or failed.")?,

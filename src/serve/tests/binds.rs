@@ -10,7 +10,9 @@ async fn only_a_bind_to_a_held_node_reads_the_pod() {
     let guard = Guard::start(&server).await;
     assert_eq!(guard.bind("good-0").await, json!({ "uid": "1", "allowed": true }));
     assert_eq!(server.requests(POD).len(), 0);
-    assert_eq!(guard.bind("early").await["status"]["code"], 403);
+    let denial = guard.bind("early").await["status"].take();
+    let toleration = "{key: status-taint.cluster-autoscaler.kubernetes.io/kubelet-version-skew, operator: Exists}.";
+    assert!(denial["code"] == 403 && denial["message"].as_str().unwrap().ends_with(toleration), "{denial}");
     server.put(POD, json!({ "spec": { "tolerations": [{ "operator": "Exists" }] } }));
     assert_eq!(guard.bind("early").await["auditAnnotations"]["decision"], "tolerated");
 }
@@ -28,7 +30,7 @@ async fn a_read_that_one_apiserver_fails_is_tried_again_and_one_that_hangs_lets_
     server.always(POD, Answer::hang());
     let before = server.elapsed();
     assert_eq!(guard.bind("early").await["auditAnnotations"]["decision"], "unchecked");
-    assert_eq!((server.elapsed() - before, guard.metrics.lookups_skipped.get()), (seconds(1), 1));
+    assert_eq!((server.elapsed() - before, guard.metric("lookups_skipped_total").await), (seconds(1), 1));
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,5 +1,6 @@
 use super::*;
-use crate::policy::settings::Mode;
+
+const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 
 fn early(name: impl ToString) -> Value {
     labelled(node(&name.to_string(), 34), EKS_POOL)
@@ -46,10 +47,79 @@ async fn thousands_of_retries_are_all_refused_with_few_reads_and_few_events() {
     for number in 0..2000 {
         assert_eq!(guard.join(&labelled(node(&format!("m{number}"), 34), "karpenter.sh/nodepool")).await, "denied");
     }
-    sleep(seconds(5)).await;
-    // The rate limits run on the real clock, so these leave room for a slow machine.
-    assert!(server.requests(&format!("GET {NODES}/")).len() < 500);
-    assert!((100..1000).contains(&events(&server, "JoinRefused").len()));
+    sleep(seconds(5) + MOMENT).await;
+    // Each is its burst, and for the Events ten more for each second.
+    assert_eq!((server.requests(&format!("GET {NODES}/")).len(), events(&server, "JoinRefused").len()), (20, 150));
+    assert_eq!(guard.metric("rejected_machines_total").await, 2000);
+}
+
+#[tokio::test(start_paused = true)]
+async fn in_a_mass_refusal_every_machine_that_keeps_trying_gets_its_event_and_is_counted_once() {
+    let server = cluster(1);
+    let guard = Guard::start(&server).await;
+    let machines: Vec<_> = (0..600).map(|number| labelled(node(&format!("m{number}"), 34), KARPENTER_POOL)).collect();
+    for _ in 0..12 {
+        for machine in &machines {
+            guard.join(machine).await;
+        }
+        sleep(seconds(7)).await;
+    }
+    assert_eq!(events(&server, "JoinRefused").len(), 600);
+    assert_eq!([guard.metric("rejected_machines_total").await, guard.metric("refused_machines").await], [600, 600]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_worker_behind_the_control_planes_nat_address_is_held_and_never_refused() {
+    let server = cluster(2);
+    let behind_nat = |mut node: Value| {
+        node["status"]["addresses"] = json!([{ "type": "ExternalIP", "address": "192.0.2.1" }]);
+        node
+    };
+    put(&server, &behind_nat(node("running-agent", 34)));
+    let guard = Guard::with(&server, Policy { mode: Mode::Reject, ..Policy::default() }).await;
+    assert_eq!(hold(&server, "running-agent"), "", "it may be the server, which has no role yet");
+    put(&server, &behind_nat(labelled(node("server", 33), CONTROL_PLANE)));
+    sleep(MOMENT).await;
+    assert_eq!(hold(&server, "running-agent"), "running");
+    assert_eq!(guard.join(&behind_nat(node("new-agent", 34))).await, "held");
+}
+
+#[tokio::test(start_paused = true)]
+async fn on_kubeadm_workers_meet_the_limit_and_a_machine_that_may_run_a_new_apiserver_gets_in() {
+    let server = cluster(0);
+    let control_plane = |number: u8| {
+        let mut node = labelled(node(&format!("cp-{number}"), 33), CONTROL_PLANE);
+        node["metadata"]["managedFields"] = json!([{ "manager": "kubelet" }, { "manager": "kubeadm" }]);
+        node["status"]["addresses"] = json!([{ "address": format!("192.0.2.{number}") }]);
+        node
+    };
+    put(&server, &control_plane(1));
+    let guard = Guard::with(&server, Policy { max_join_holds: "0".parse().unwrap(), ..Policy::default() }).await;
+    for _ in 0..10 {
+        assert_eq!(guard.join(&node("worker", 34)).await, "denied");
+        sleep(seconds(7)).await;
+    }
+    assert_eq!(guard.join(&node("cp-2", 34)).await, "denied", "its first try may come before its apiserver is listed");
+    list_apiservers(&server, &[1, 2]);
+    sleep(MOMENT).await;
+    assert_eq!([guard.join(&node("cp-2", 34)).await, guard.join(&node("worker", 34)).await], ["held", "denied"]);
+    put(&server, &control_plane(2));
+    sleep(MOMENT).await;
+    assert_eq!(guard.join(&node("another", 34)).await, "denied");
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_no_room_for_holds_the_refusal_and_the_audit_record_say_so_plainly() {
+    let policy = Policy { max_join_holds: "0".parse().unwrap(), ..Policy::default() };
+    let refusal = Guard::with(&cluster(4), policy.clone()).await.review("/nodes", &early("a"), false).await;
+    let message = refusal["status"]["message"].as_str().unwrap();
+    assert!(message.contains("this cluster refuses new workers rather than hold them"), "{message}");
+
+    let server = cluster(4);
+    let guard = Guard::with(&server, Policy { mode: Mode::Audit, ..policy }).await;
+    guard.join(&early("a")).await;
+    sleep(MOMENT).await;
+    assert!(events(&server, "SkewAudited")[0].contains("it would have been refused"));
 }
 
 #[tokio::test(start_paused = true)]
@@ -66,8 +136,14 @@ async fn a_kubelet_whose_node_exists_is_not_refused_whatever_the_cache_knows() {
 
     // With no live read, a recent cache is believed and an old one is not.
     server.always(&format!("GET {NODES}/"), Answer::hang());
+    assert_eq!(guard.join(&node("new", 34)).await, "held", "the read above has put the cache in doubt");
+    for pattern in ["WATCH /nodes", "LIST /nodes"] {
+        server.forget(pattern);
+    }
+    sleep(seconds(15)).await;
     assert_eq!(guard.join(&node("new", 34)).await, "denied");
-    sleep(seconds(30)).await;
+    server.always("WATCH /nodes", Answer::status(429));
+    sleep(seconds(40)).await;
     assert_eq!(guard.join(&node("new", 34)).await, "held");
 }
 
@@ -93,5 +169,5 @@ async fn audit_mode_records_each_machine_once_with_what_would_have_been_done() {
     outcomes.sort();
     let expected = [("gone", "refused"), ("good-0", "held"), ("stays", "held at join")];
     assert_eq!(outcomes, expected.map(|(name, outcome)| format!("\"SkewAudited\" \"{name}\": {outcome}")));
-    assert_eq!((guard.metrics.audited_machines.get(), server.requests("PATCH /nodes").len()), (3, 0));
+    assert_eq!((guard.metric("audited_machines_total").await, server.requests("PATCH /nodes").len()), (3, 0));
 }

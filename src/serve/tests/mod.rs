@@ -1,44 +1,40 @@
-//! One replica that leads, in process, over a stand-in for the apiservers and on a paused clock.
+//! Whole replicas, in process, over a stand-in for the apiservers and on a paused clock.
 
 mod binds;
+mod components;
+mod history;
 mod joins;
 mod observing;
+mod pools;
+mod staleness;
 mod writes;
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use axum::{Router, body::Body};
 use http_body_util::BodyExt;
 use serde_json::{Value, json};
-use tokio::{sync::watch, task::JoinSet, time::sleep};
+use tokio::time::sleep;
 use tower::ServiceExt;
 
-use super::{
-    controller::{publish::Publisher, reconcile::Reconciler},
-    metrics::Metrics,
-    webhook,
-    webhook::refusals::Refusals,
-};
+use super::{canary, guard::Guard};
 use crate::{
     api::scripted::{Answer, Fault, Scripted},
-    feed::{Observer, apiservers::Discovery},
-    policy::{fixtures::TIMING, settings::Policy},
+    index::{Discovery, Purpose, Settings},
+    policy::{
+        fixtures::TIMING,
+        settings::{Mode, Policy},
+    },
+    stored::pause::Pause,
 };
 
 const NODES: &str = "/api/v1/nodes";
 const STATUS: &str = "/api/v1/namespaces/guard/configmaps/kube-skew-guard-status";
 const SLICE: &str = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/kubernetes";
+const KARPENTER_POOL: &str = "karpenter.sh/nodepool";
 const EKS_POOL: &str = "eks.amazonaws.com/nodegroup";
 /// Long enough for whatever is due now.
 const MOMENT: Duration = Duration::from_millis(100);
-
-/// Stops when dropped.
-struct Guard {
-    observer: Arc<Observer>,
-    metrics: Arc<Metrics>,
-    router: Router,
-    _tasks: JoinSet<()>,
-}
 
 fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)
@@ -51,13 +47,14 @@ fn version(minor: u16) -> Answer {
 fn list_apiservers(server: &Scripted, numbers: &[u8]) {
     let endpoints: Vec<_> =
         numbers.iter().map(|number| json!({ "addresses": [format!("192.0.2.{number}")] })).collect();
-    server.put(SLICE, json!({ "addressType": "IPv4", "endpoints": endpoints, "ports": [{ "port": 6443 }] }));
+    server.put(SLICE, json!({ "metadata": { "labels": { "kubernetes.io/service-name": "kubernetes" } }, "addressType": "IPv4", "endpoints": endpoints, "ports": [{ "port": 6443 }] }));
 }
 
 /// One 1.33 apiserver, and this many good workers.
 fn cluster(workers: usize) -> Scripted {
     let server = Scripted::new();
     server.always("/version", version(33));
+    server.always("dryRun=All", Answer::json(json!({})).header("warning", canary::ANSWER));
     list_apiservers(&server, &[1]);
     (0..workers).for_each(|number| put(&server, &node(&format!("good-{number}"), 33)));
     server
@@ -82,6 +79,16 @@ fn put(server: &Scripted, node: &Value) {
     server.put(&format!("{NODES}/{}", node["metadata"]["name"].as_str().unwrap()), node);
 }
 
+fn pause(server: &Scripted, pause: Pause) {
+    annotate(server, &Pause::patch(Some(&pause)));
+}
+
+fn annotate(server: &Scripted, patch: &Value) {
+    let mut status = server.object(STATUS).unwrap();
+    json_patch::merge(&mut status, patch);
+    server.put(STATUS, status);
+}
+
 /// The value of its first taint: `join`, `running`, or nothing.
 fn hold(server: &Scripted, name: &str) -> String {
     let node = server.object(&format!("{NODES}/{name}")).unwrap();
@@ -93,31 +100,34 @@ fn events(server: &Scripted, reason: &str) -> Vec<String> {
     created.map(|seen| seen.body["message"].as_str().unwrap().to_owned()).collect()
 }
 
+async fn call(router: &Router, request: http::Request<Body>) -> String {
+    let body = router.clone().oneshot(request).await.unwrap().into_body().collect().await.unwrap();
+    String::from_utf8(body.to_bytes().into()).unwrap()
+}
+
+/// A family of metrics is served only once it has a series.
+pub async fn scrape_with_every_series() -> String {
+    let guard = Guard::start(&cluster(1)).await;
+    guard.join(&labelled(node("early", 34), KARPENTER_POOL)).await;
+    guard.scrape().await
+}
+
 impl Guard {
     async fn start(server: &Scripted) -> Self {
         Self::with(server, Policy::default()).await
     }
 
     async fn with(server: &Scripted, policy: Policy) -> Self {
-        let (client, mut tasks) = (server.client(), JoinSet::new());
-        let observer =
-            Arc::new(Observer::new(&client, policy, &Discovery { timing: TIMING, named: Vec::new() }).unwrap());
-        let (metrics, refusals) = (Arc::new(Metrics::new().unwrap()), Arc::new(Refusals::default()));
-        let reconciler = Reconciler::new(&client, observer.clone(), metrics.clone()).unwrap();
-        let publisher = Publisher {
-            client: client.clone(),
-            namespace: "guard".into(),
-            identity: "leader".into(),
-            observer: observer.clone(),
-            canary: watch::Sender::default().subscribe(),
-            refused_machines: Box::new(|| 0),
-        };
-        tasks.spawn(observer.clone().run("guard".into()));
-        tasks.spawn(refusals.clone().keep_events(client.clone(), metrics.clone()));
-        tasks.spawn(async move { _ = tokio::join!(reconciler.run(), publisher.run()) });
-        let router = webhook::router(&client, observer.clone(), metrics.clone(), refusals).unwrap();
+        Self::named(server, "leader", policy).await
+    }
+
+    async fn named(server: &Scripted, identity: &str, policy: Policy) -> Self {
+        let (client, discovery) = (server.client(), Discovery { timing: TIMING, named: Vec::new() });
+        let purpose = Purpose::Guard { rest_after: seconds(120) };
+        let settings = Settings { purpose, policy, discovery, server: client.server() };
+        let guard = Self::new(&client, "guard", identity, settings, Default::default()).unwrap();
         sleep(MOMENT).await;
-        Self { observer, metrics, router, _tasks: tasks }
+        guard
     }
 
     async fn review(&self, route: &str, object: &Value, dry_run: bool) -> Value {
@@ -127,8 +137,8 @@ impl Guard {
         });
         let review = json!({ "apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request });
         let request = http::Request::post(route).body(Body::from(review.to_string())).unwrap();
-        let body = self.router.clone().oneshot(request).await.unwrap().into_body().collect().await.unwrap();
-        serde_json::from_slice::<Value>(&body.to_bytes()).unwrap()["response"].take()
+        let body = call(&self.webhooks, request).await;
+        serde_json::from_str::<Value>(&body).unwrap()["response"].take()
     }
 
     /// `ok`, `held`, `denied` and so on.
@@ -143,6 +153,17 @@ impl Guard {
     }
 
     fn newest_kubelet(&self) -> Option<u16> {
-        self.observer.look().window().map(|window| window.max.minor)
+        self.index.read().view().window().map(|window| window.max.minor)
+    }
+
+    async fn scrape(&self) -> String {
+        call(&self.admin, http::Request::get("/metrics").body(Body::empty()).unwrap()).await
+    }
+
+    /// `series` is without the prefix, and with its labels.
+    async fn metric(&self, series: &str) -> i64 {
+        let (scrape, start) = (self.scrape().await, format!("kube_skew_guard_{series} "));
+        let value = scrape.lines().find_map(|line| line.strip_prefix(&start));
+        value.unwrap_or_else(|| panic!("no {series} in {scrape}")).parse().unwrap()
     }
 }

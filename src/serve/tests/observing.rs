@@ -28,7 +28,7 @@ async fn at_rest() -> (Scripted, Guard) {
 }
 
 fn is_resting(guard: &Guard) -> bool {
-    guard.observer.apiservers.known().roster.is_resting()
+    guard.index.read().is_resting()
 }
 
 #[tokio::test(start_paused = true)]
@@ -39,12 +39,13 @@ async fn a_guard_that_cannot_read_the_stored_view_is_not_ready_and_neither_relea
     server.always(&format!("GET {STATUS}"), Answer::status(500));
     let guard = Guard::start(&server).await;
     sleep(seconds(300)).await;
-    assert_eq!(guard.observer.awaited(), Some("the status ConfigMap has not been read"));
+    assert_eq!(guard.index.read().awaited(), Some("the status ConfigMap has not been read"));
     assert_eq!((hold(&server, "early"), server.object(STATUS)), ("running".into(), published));
 
     server.forget(&format!("GET {STATUS}"));
     sleep(seconds(1)).await;
-    assert_eq!((guard.observer.awaited(), guard.join(&node("new", 34)).await), (None, "held".into()));
+    assert_eq!(guard.index.read().awaited(), None);
+    assert_eq!(guard.join(&node("new", 34)).await, "held");
     sleep(seconds(300)).await;
     assert_eq!(hold(&server, "early"), "running");
 }
@@ -63,11 +64,12 @@ async fn an_apiserver_that_has_long_answered_401_still_counts_after_a_restart() 
 #[tokio::test(start_paused = true)]
 async fn at_rest_a_replica_asks_for_versions_26_times_a_minute_and_stays_settled_and_fresh() {
     let (server, guard) = at_rest().await;
-    let counts = || ["/version".to_owned(), format!("PATCH {STATUS}")].map(|pattern| server.requests(&pattern).len());
+    let count = |pattern: &str| server.requests(pattern).len();
+    let counts = || [count("/version"), count(&format!("PATCH {STATUS}")) - count("dryRun")];
     let before = counts();
     for _ in 0..600 {
         sleep(seconds(1)).await;
-        assert!(guard.observer.look().is_settled() && is_resting(&guard));
+        assert!(guard.index.read().view().is_settled() && is_resting(&guard));
     }
     let [versions, publications] = [0, 1].map(|index| (counts()[index] - before[index]) / 10);
     assert!((25..=26).contains(&versions) && (5..=6).contains(&publications), "{versions}, {publications}");
@@ -145,7 +147,7 @@ async fn a_replica_stays_ready_while_it_waits_for_a_new_apiservers_first_answer(
     server.always("192.0.2.4:6443", Answer::hang());
     list_apiservers(&server, &[1, 2, 3, 4]);
     sleep(MOMENT).await;
-    assert_eq!((guard.observer.look().state(), guard.observer.awaited()), ("settling", None));
+    assert_eq!((guard.index.read().view().state(), guard.index.read().awaited()), ("settling", None));
 }
 
 #[tokio::test(start_paused = true)]
@@ -175,6 +177,66 @@ async fn after_a_long_outage_an_apiserver_of_the_stored_view_gets_more_than_one_
         (0..failures).for_each(|_| server.once(OLD, Answer::broken()));
         let guard = Guard::start(&server).await;
         sleep(seconds(6)).await;
-        assert_eq!((guard.observer.awaited(), hold(&server, "late").as_str()), (None, expected));
+        assert_eq!((guard.index.read().awaited(), hold(&server, "late").as_str()), (None, expected));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn mirrored_slices_are_found_and_a_role_that_allows_only_the_named_one_still_works() {
+    let mirrored =
+        json!({ "addressType": "IPv4", "endpoints": [{ "addresses": ["192.0.2.7"] }], "ports": [{ "port": 6443 }] });
+    for (may_list_all, newest) in [(true, 32), (false, 33)] {
+        let server = cluster(2);
+        server.always("192.0.2.100:6443 /version", version(34));
+        server.always("192.0.2.7:6443 /version", version(32));
+        server.put(&format!("{SLICE}-x7k2p"), &mirrored);
+        if !may_list_all {
+            server.always("endpointslices labelSelector", Answer::status(403));
+        }
+        let guard = Guard::start(&server).await;
+        assert_eq!(guard.newest_kubelet(), Some(newest));
+        server.forget("endpointslices labelSelector");
+        sleep(seconds(61)).await;
+        assert_eq!(guard.newest_kubelet(), Some(32));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pause_goes_by_the_apiservers_clock() {
+    let server = cluster(2);
+    put(&server, &node("early", 34));
+    let (start, clock) = (jiff::Timestamp::now() - seconds(3 * 3600), server.clone());
+    server.on("/version", move |_| {
+        let date = jiff::fmt::rfc2822::DateTimePrinter::new().timestamp_to_rfc9110_string(&(start + clock.elapsed()));
+        version(33).header("date", &date.unwrap())
+    });
+    let _guard = Guard::start(&server).await;
+    pause(&server, Pause::until(start + seconds(100)));
+    sleep(seconds(95)).await;
+    assert_eq!(hold(&server, "early"), "");
+    sleep(seconds(10)).await;
+    assert_eq!(hold(&server, "early"), "running");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_probe_or_a_write_that_fails_for_a_new_reason_logs_it_and_debug_follows_the_watches() {
+    let (log, _capturing) = crate::failure::captured::Log::at(tracing::Level::DEBUG);
+    let server = cluster(2);
+    let _guard = Guard::start(&server).await;
+    for code in [403, 500] {
+        server.always(OLD, Answer::status(code));
+        server.always("PATCH /nodes", Answer::status(code));
+        put(&server, &node("good-0", 34));
+        sleep(seconds(40)).await;
+    }
+    for what in ["apiserver does not answer", "cannot write the Node"] {
+        let warnings: Vec<_> = log.lines_with(what).into_iter().filter(|line| line.contains("WARN")).collect();
+        assert!(warnings.len() == 2 && warnings[1].contains("scripted 500"), "{warnings:?}");
+    }
+    assert!(!log.lines_with("a watch ended").is_empty());
+    let view = server.object(STATUS).unwrap()["data"]["view.json"].take();
+    assert_eq!(
+        serde_json::from_str::<Value>(view.as_str().unwrap()).unwrap()["failedWrites"],
+        json!({ "good-0": "scripted 500" })
+    );
 }

@@ -1,3 +1,5 @@
+use std::collections::BTreeSet;
+
 use super::*;
 
 fn remove_taint(server: &Scripted, name: &str) {
@@ -5,6 +7,12 @@ fn remove_taint(server: &Scripted, name: &str) {
     if node["spec"]["taints"].take().is_array() {
         put(server, &node);
     }
+}
+
+/// Those that succeeded, conflicted and failed.
+async fn writes(guard: &Guard) -> Vec<i64> {
+    let series = ["ok", "conflict", "error"].map(|result| format!("node_writes_total{{result=\"{result}\"}}"));
+    futures::future::join_all(series.iter().map(|series| guard.metric(series))).await
 }
 
 #[tokio::test(start_paused = true)]
@@ -37,8 +45,41 @@ async fn a_conflict_is_retried_at_once_and_a_lost_event_fails_no_write() {
     put(&server, &node("good-0", 34));
     sleep(MOMENT).await;
     assert_eq!(hold(&server, "good-0"), "running");
-    let Metrics { writes_ok, write_conflicts, write_errors, .. } = &*guard.metrics;
-    assert_eq!([writes_ok, write_conflicts, write_errors].map(|counter| counter.get()), [1, 1, 0]);
+    assert_eq!(writes(&guard).await, [1, 1, 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn frozen_events_delay_no_hold_and_no_pause_and_are_written_in_the_end() {
+    let server = cluster(200);
+    let _guard = Guard::start(&server).await;
+    server.always("/events", Answer::hang());
+    let names: Vec<_> = (0..100).map(|number| format!("good-{number}")).collect();
+    names.iter().for_each(|name| put(&server, &node(name, 34)));
+    sleep(MOMENT).await;
+    assert!(names.iter().all(|name| hold(&server, name) == "running"));
+    pause(&server, Pause::until(jiff::Timestamp::MAX));
+    sleep(MOMENT).await;
+    assert!(names.iter().all(|name| hold(&server, name).is_empty()));
+
+    sleep(seconds(30)).await;
+    server.forget("/events");
+    sleep(seconds(5)).await;
+    let stored = server.client().get::<Value>("/api/v1/namespaces/default/events").await.unwrap();
+    assert_eq!(stored["items"].as_array().unwrap().len(), 200);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_leader_whose_pooled_connections_answer_401_keeps_its_lease_and_goes_on_holding() {
+    let server = cluster(2);
+    let guard = Guard::start(&server).await;
+    let pool = server.requests("leases")[0].pool;
+    for pattern in ["leases", "PATCH /nodes"] {
+        server.on(pattern, move |seen| if seen.pool == pool { Answer::status(401) } else { Answer::stored() });
+    }
+    sleep(seconds(10)).await;
+    put(&server, &node("good-0", 34));
+    sleep(MOMENT).await;
+    assert_eq!((guard.metric("leader").await, hold(&server, "good-0")), (1, "running".into()));
 }
 
 #[tokio::test(start_paused = true)]
@@ -57,9 +98,10 @@ async fn a_fight_over_the_taint_is_slow_keeps_the_kind_of_hold_and_lets_binds_pa
         }
     }
     assert_eq!(kinds, ["join"; 12], "five minutes of it");
-    assert!(events(&server, "SkewHeld").len() <= 3);
-    let now = tokio::time::Instant::now().into_std();
-    assert!(guard.observer.snapshot().get("fought-over").unwrap().taint.is_contested(now));
+    let names: BTreeSet<_> =
+        server.requests("POST /events").iter().map(|seen| seen.body["metadata"]["name"].to_string()).collect();
+    assert_eq!((events(&server, "SkewHeld").len(), names.len()), (3, 1), "they are one Event, and the fight adds none");
+    assert_eq!(guard.metric("contested_holds").await, 1);
 
     drop(guard);
     let _next = Guard::start(&server).await;
@@ -73,13 +115,13 @@ async fn a_taint_that_another_webhook_drops_is_a_failed_write() {
     server.always("PATCH /nodes", Answer::json(node("good-0", 34)));
     put(&server, &node("good-0", 34));
     sleep(seconds(60)).await;
-    assert_eq!((guard.metrics.writes_ok.get(), events(&server, "SkewHeld").len()), (0, 0));
-    assert!((5..10).contains(&guard.metrics.write_errors.get()));
+    // At once, and after 0.5, 1, 2, 4, 8, 16 and 16 s, with half a second more after each retry.
+    assert_eq!((writes(&guard).await, events(&server, "SkewHeld").len()), (vec![0, 0, 8], 0));
 }
 
 #[tokio::test(start_paused = true)]
 async fn nodes_whose_writes_keep_failing_or_hanging_delay_no_other_and_are_written_in_the_end() {
-    for failure in [Answer::status(403), Answer::hang()] {
+    for (failure, least_tries) in [(Answer::status(403), 100), (Answer::hang(), 24)] {
         let server = cluster(102);
         server.always("PATCH /nodes/bad-", failure);
         (0..100).for_each(|number| put(&server, &node(&format!("bad-{number}"), 34)));
@@ -91,7 +133,7 @@ async fn nodes_whose_writes_keep_failing_or_hanging_delay_no_other_and_are_writt
         sleep(MOMENT).await;
         assert_eq!(hold(&server, "good-0"), "running");
         let tries = server.requests("PATCH /nodes/bad-").len() - before;
-        assert!(tries <= 20 * 17, "{tries}");
+        assert!((least_tries..=20 * 17).contains(&tries), "{tries}");
 
         server.forget("PATCH /nodes/bad-");
         sleep(seconds(22)).await;

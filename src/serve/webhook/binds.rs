@@ -1,9 +1,6 @@
 //! `POST /binds`: keeps ordinary pods off held nodes, by whichever of the three ways they come.
 
-use std::time::Duration;
-
 use http::StatusCode;
-use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::{
@@ -13,12 +10,7 @@ use super::{
     pod::Placement,
     review::Request,
 };
-use crate::{
-    index::snapshot::Snapshot,
-    policy::holds::{Gate, Phase, bind},
-    stored::node::NodeRecord,
-    text::printable,
-};
+use crate::{feed::now, policy::holds::Gate, stored::denial, text::printable};
 
 pub async fn review(webhook: &Webhook, request: &Request<'_>, object: &Placement<'_>) -> Answer {
     let (node, pod) = match (&*request.kind, &*request.operation) {
@@ -32,6 +24,7 @@ pub async fn review(webhook: &Webhook, request: &Request<'_>, object: &Placement
         },
         _ => return Answer::unexpected(),
     };
+    tracing::debug!(node = printable(node, 253), pod = printable(&request.name, 253), "reviewing a bind");
     judge(webhook, request, node, pod).await.unwrap_or_else(|skipped| Answer::unchecked(&skipped.to_string()))
 }
 
@@ -43,19 +36,19 @@ async fn judge(
 ) -> Result<Answer, Skipped> {
     let now = Instant::now();
     let deadline = now + DEADLINE;
-    let cached = cached_gate(&webhook.observer.snapshot(), node, now);
+    let cached = webhook.index.read().gate(node, now.into_std());
     let gate = match cached {
         Some(gate) => gate,
         None => live_gate(webhook, node, deadline).await?,
     };
-    let (taint, message) = match gate {
+    let (taint, fact, skew) = match gate {
         Gate::Open => return Ok(Answer::allow()),
         Gate::Overdue => return Ok(Answer::unchecked("the node is outside the skew policy, but its taint is overdue")),
         Gate::WouldClose => {
             webhook.metrics.binds.would_deny.inc_by(u64::from(!request.dry_run));
             return Ok(Answer::allow().audited("audited", Some("the node would be held".to_owned())));
         }
-        Gate::Closed { taint, message } => (taint, message),
+        Gate::Closed { taint, why, skew } => (taint, denial::fact(node, &why), skew),
     };
     // A Binding has no tolerations or owners. If its pod is gone, the apiserver will say so.
     let pod = match pod {
@@ -63,35 +56,19 @@ async fn judge(
         None => webhook.lookups.pod(&request.namespace, &request.name, deadline).await?,
     };
     if pod.is_none_or(|pod| pod.may_pass(&taint)) {
-        return Ok(Answer::allow().audited("tolerated", Some(message)));
+        return Ok(Answer::allow().audited("tolerated", Some(fact)));
     }
     if !request.dry_run {
         webhook.metrics.denied_binds.inc();
         if webhook.log_budget.spend() {
             let (namespace, pod) = (printable(&request.namespace, 63), printable(&request.name, 253));
-            tracing::info!(namespace, pod, reason = message, "bind denied");
+            tracing::info!(namespace, pod, reason = fact, "bind denied");
         }
     }
-    Ok(Answer::deny(StatusCode::FORBIDDEN, message))
+    Ok(Answer::deny(StatusCode::FORBIDDEN, denial::message(&fact, &taint, skew)))
 }
 
-/// `None` when only a live read can tell.
-fn cached_gate(snapshot: &Snapshot, node: &str, now: Instant) -> Option<Gate> {
-    match snapshot.get(node) {
-        Some(entry) => Some(gate(snapshot, &entry.record, entry.phase(), entry.taint.due_for(now.into_std()))),
-        None => snapshot.context().view.window().is_none().then_some(Gate::Open),
-    }
-}
-
-/// The scheduler may hear of a new Node before the guard does.
 async fn live_gate(webhook: &Webhook, node: &str, deadline: Instant) -> Result<Gate, Skipped> {
-    let Some(record) = webhook.lookups.node(node, &webhook.observer.policy, deadline).await? else {
-        return Ok(Gate::Open);
-    };
-    let age = record.created.map(|created| Timestamp::now().duration_since(created).unsigned_abs());
-    Ok(gate(&webhook.observer.snapshot(), &record, Phase::Registering, age.unwrap_or(Duration::MAX)))
-}
-
-fn gate(snapshot: &Snapshot, record: &NodeRecord, phase: Phase, due_for: Duration) -> Gate {
-    bind::gate(&record.node, &snapshot.decide(record, phase), snapshot.context().view, due_for)
+    let record = webhook.lookups.node(node, &webhook.policy, deadline).await?;
+    Ok(record.map_or(Gate::Open, |record| webhook.index.read().gate_of_uncached(&record, now())))
 }

@@ -3,12 +3,14 @@
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1;
+use parking_lot::Mutex;
 use prometheus::IntCounter;
 use tokio::{sync::Semaphore, time::Instant};
 
 use super::pod::Placement;
 use crate::{
     api::{Client, Error, OrAbsent, names},
+    index::Lookup,
     policy::{holds::PodToPlace, settings::Policy},
     serve::rate_limit::RateLimit,
     stored::node::{NodeObject, NodeRecord},
@@ -22,6 +24,8 @@ const BURST: u32 = 500;
 const AT_ONCE: usize = 32;
 /// When the cache has the answer already, a slow apiserver must not make the review time out.
 const SPOT_CHECK_DEADLINE: Duration = Duration::from_millis(250);
+/// In a scale-up, reads often find Nodes a moment before the watch brings them.
+const BETWEEN_DOUBTS: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Skipped {
@@ -37,6 +41,7 @@ pub struct Lookups {
     unpooled: Client,
     budget: RateLimit,
     spot_checks: RateLimit,
+    last_doubt: Mutex<Option<Instant>>,
     slots: Semaphore,
     skipped: IntCounter,
 }
@@ -49,25 +54,44 @@ impl Lookups {
             unpooled: client.unpooled()?,
             budget,
             spot_checks: RateLimit::new(5, 20),
+            last_doubt: Mutex::default(),
             slots,
             skipped,
         })
     }
 
-    /// For a Node that the cache lacks. Thousands of refused kubelets retry at once, so a recent cache is believed, with
-    /// a few reads in case an etcd restore has left it wrong. With neither, the Node may exist.
-    pub async fn node_is_absent(&self, name: &str, cache_is_recent: bool) -> bool {
-        if cache_is_recent && !self.spot_checks.spend() {
-            return true;
+    /// For a Node that the cache lacks. Thousands of refused kubelets retry at once, so where the cache can tell, only
+    /// a few are read, in case an etcd restore has left it wrong.
+    pub async fn existence(&self, name: &str, cache_can_tell: bool) -> Lookup {
+        if cache_can_tell && !self.spot_checks.spend() {
+            return Lookup::Unanswered;
         }
-        let deadline = Instant::now() + if cache_is_recent { SPOT_CHECK_DEADLINE } else { DEADLINE };
-        let found = self.read(&[name], names::object::<v1::Node>(None, name), deadline, |_| Ok(())).await;
-        found.map_or(cache_is_recent, |node| node.is_none())
+        let deadline = Instant::now() + if cache_can_tell { SPOT_CHECK_DEADLINE } else { DEADLINE };
+        match self.uncached_node(name, deadline, |_| Ok(())).await {
+            Ok(Some(())) => Lookup::Found,
+            Ok(None) => Lookup::NotFound,
+            Err(_) => Lookup::Unanswered,
+        }
     }
 
+    /// For a Node that the cache lacks.
     pub async fn node(&self, name: &str, policy: &Policy, deadline: Instant) -> Result<Option<NodeRecord>, Skipped> {
         let trim = |body: &[u8]| serde_json::from_slice(body).map(|node: NodeObject| node.trim(policy));
-        self.read(&[name], names::object::<v1::Node>(None, name), deadline, trim).await
+        self.uncached_node(name, deadline, trim).await
+    }
+
+    async fn uncached_node<T>(
+        &self,
+        name: &str,
+        deadline: Instant,
+        trim: impl FnOnce(&[u8]) -> serde_json::Result<T>,
+    ) -> Result<Option<T>, Skipped> {
+        let found = self.read(&[name], names::object::<v1::Node>(None, name), deadline, trim).await?;
+        if found.is_some() && self.last_doubt.lock().is_none_or(|at| at.elapsed() >= BETWEEN_DOUBTS) {
+            *self.last_doubt.lock() = Some(Instant::now());
+            self.client.doubts().raise("a read found a Node that the cache lacks");
+        }
+        Ok(found)
     }
 
     pub async fn pod(&self, namespace: &str, name: &str, deadline: Instant) -> Result<Option<PodToPlace>, Skipped> {

@@ -1,6 +1,5 @@
-//! The two admission webhooks: thin handlers over the policy.
+//! The two admission webhooks: each parses, asks the index and replies.
 
-mod admitted;
 mod answer;
 mod binds;
 mod body;
@@ -8,44 +7,36 @@ mod long_strings;
 mod lookup;
 mod nodes;
 mod pod;
-pub mod refusals;
 mod review;
 
 use std::sync::Arc;
 
 use axum::{Router, body::Body, extract::State, response::IntoResponse, routing::post};
 
-use super::{metrics::Metrics, rate_limit::RateLimit, webhook::refusals::Refusals};
-use crate::{api, api::Client, feed::Observer, stored::node::NodeObject};
-use admitted::Admitted;
+use super::{guard::Parts, metrics::Metrics, outbox::Outbox, rate_limit::RateLimit};
+use crate::{api, feed::SharedIndex, policy::settings::Policy, stored::node::NodeObject};
 use answer::Answer;
 use body::{Bodies, Rejection};
 use lookup::Lookups;
 
 struct Webhook {
-    observer: Arc<Observer>,
+    index: SharedIndex,
+    policy: Arc<Policy>,
     metrics: Arc<Metrics>,
-    refusals: Arc<Refusals>,
-    admitted: Admitted,
+    outbox: Arc<Outbox>,
     lookups: Lookups,
     bodies: Bodies,
     /// Anyone may send reviews, so they may not fill the log.
     log_budget: RateLimit,
 }
 
-pub fn router(
-    client: &Client,
-    observer: Arc<Observer>,
-    metrics: Arc<Metrics>,
-    refusals: Arc<Refusals>,
-) -> Result<Router, api::Error> {
-    let lookups = Lookups::new(client, metrics.lookups_skipped.clone())?;
+pub fn router(Parts { client, index, metrics, outbox }: &Parts) -> Result<Router, api::Error> {
     let webhook = Webhook {
-        observer,
-        metrics,
-        refusals,
-        admitted: Admitted::default(),
-        lookups,
+        index: index.clone(),
+        policy: index.read().policy().clone(),
+        metrics: metrics.clone(),
+        outbox: outbox.clone(),
+        lookups: Lookups::new(client, metrics.lookups_skipped.clone())?,
         bodies: Bodies::new(),
         log_budget: RateLimit::new(5, 100),
     };
@@ -75,10 +66,9 @@ async fn review_bind(State(webhook): State<Arc<Webhook>>, body: Body) -> Result<
 #[cfg(fuzzing)]
 pub fn fuzz_reviews(body: &[u8]) {
     use crate::policy::{
-        apiservers::{View, window},
-        holds::decide,
-        settings::Policy,
-        version,
+        apiservers::{Apiserver, View, Window},
+        holds::{Context, Enforcement, Phase, decide},
+        version::{Minor, ServerVersion},
     };
 
     let mut body = body.to_vec();
@@ -88,17 +78,19 @@ pub fn fuzz_reviews(body: &[u8]) {
         _ = placement.pod();
     }
     let Ok((_, Some(object))) = review::parse::<NodeObject>(body) else { return };
-    let server =
-        window::Apiserver { address: String::new(), version: version::ServerVersion::plain(version::Minor::v1(33)) };
-    let (policy, Some(window)) = (Policy::default(), window::Window::of(&[server], None)) else { return };
-    let context = decide::Context {
+    let server = Apiserver { address: String::new(), version: ServerVersion::plain(Minor::v1(33)) };
+    let (policy, Some(window)) = (Policy::default(), Window::of(&[server], None)) else { return };
+    let context = Context {
         policy: &policy,
         view: &View::Settled(window),
+        hosts: &Default::default(),
+        tally: &Default::default(),
         breaker: Default::default(),
-        enforcement: decide::Enforcement::On,
+        enforcement: Enforcement::On,
+        trusts_cache: true,
     };
     let record = object.trim(&policy);
-    if let Some(marks) = decide::decide(&record.node, decide::Phase::Registering, context).change {
+    if let Some(marks) = decide(&record.node, Phase::Registering, context).change {
         assert!(!crate::stored::marks::patch(&record.layout, &record.node.marks, &marks, None).is_empty());
     }
 }

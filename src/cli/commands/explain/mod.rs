@@ -97,7 +97,7 @@ fn diagnose_in(
     diagnose(ClusterFacts {
         view: &survey.plane.view,
         apiservers: &survey.plane.serving_now(),
-        enforcement: survey.plane.snapshot([]).context().enforcement,
+        enforcement: survey.index.context().enforcement,
         guard: survey.plane.guard_state,
         adviser: Adviser::new(&survey.plane, suggest),
         suggest,

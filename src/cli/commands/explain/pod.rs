@@ -7,6 +7,8 @@ use k8s_openapi::api::core::v1 as core;
 use kube::ResourceExt;
 use serde::Serialize;
 
+use crate::stored::denial::denied_node;
+
 use super::{
     answer, diagnose_in,
     fit::{Fit, fit, wanted_values},
@@ -150,12 +152,6 @@ fn likeliest(spec: &core::PodSpec, refusals: &[Refusal], fits: &[(String, Fit)],
         }
     }
     if likely.is_empty() { possible } else { likely }
-}
-
-/// The scheduler quotes the webhook's denial, which begins "node NAME is held".
-fn denied_node(message: &str) -> Option<String> {
-    let (before, _) = message.split_once(" is held: ").filter(|_| message.contains(names::GUARD))?;
-    before.rsplit(' ').next().map(str::to_owned)
 }
 
 fn render(report: &PodExplanation) -> Page {

@@ -15,12 +15,8 @@ use crate::{
         output::{Cell, Format, Page, WARN},
         survey::Surveyor,
     },
-    feed::apiservers::Discovery,
-    policy::{
-        apiservers::Timing,
-        holds::{Phase, Standing},
-        nodes::Role,
-    },
+    index::Discovery,
+    policy::{apiservers::Timing, holds::Standing, nodes::Role},
     stored::pause::Pause,
     text::count,
 };
@@ -84,10 +80,9 @@ async fn await_holds(cluster: &Cluster, report: &mut ResumeResult) -> Result<()>
         if survey.plane.guard.is_none() {
             report.notes.push("no guard is seen running, and without one no node is held".to_owned());
         }
-        let snapshot = survey.snapshot();
         let (mut held, mut unheld) = (Vec::new(), Vec::new());
         for record in &survey.records {
-            let (decision, name) = (snapshot.decide(record, Phase::Running), record.node.name.clone());
+            let (decision, name) = (survey.index.decide(record), record.node.name.clone());
             if record.node.is_tainted() {
                 held.push(name);
             } else if decision.reason.is_some() && record.node.role != Role::Virtual {

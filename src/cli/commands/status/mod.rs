@@ -1,7 +1,11 @@
-//! `status`: the apiservers, the window, and whatever is outside it.
+//! `status`: a verdict, the pools, and whatever is outside the window.
 
+mod pools;
 mod report;
+#[cfg(test)]
+mod tests;
 mod text;
+mod verdict;
 mod watch;
 
 use anyhow::{Result, bail};
@@ -20,7 +24,7 @@ use crate::{
 };
 use report::StatusReport;
 
-/// Show the apiservers, the window, and the nodes and machines outside it
+/// Show how things stand: each pool, the apiservers, and the nodes and machines outside the window
 #[derive(clap::Args)]
 #[command(after_help = "\
 Exits 1 if a node is held, spared, audited or refused, or if a guard is installed and is down, blind or not being called.
@@ -34,7 +38,7 @@ pub struct Flags {
     #[command(flatten)]
     format: Format,
 
-    /// List every node that is not ok, however many there are. With -o wide, list every node
+    /// List every pool, and every node that is not ok, however many there are. With -o wide, list every node
     #[arg(long)]
     all: bool,
 
@@ -84,7 +88,7 @@ impl Flags {
         let (refusals, audited) =
             tokio::join!(inventory::refusals(&cluster.client), inventory::audited(&cluster.client));
         let refusals = survey.plane.or_note(refusals, "refused joins");
-        let audited = survey.plane.or_note(audited, "audit mode's record");
+        let audited = survey.plane.only_for_a_note(audited, "audit mode's record");
         if self.selector.is_some() && refusals.iter().any(|refusal| survey.is_still_refused(refusal)) {
             survey.plane.notes.push("a refused machine has no labels to select by, so all of them count".to_owned());
         }

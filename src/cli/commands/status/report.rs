@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::{pools, verdict::Verdict};
 use crate::{
     cli::{
         caveats,
@@ -13,13 +14,13 @@ use crate::{
         fleet::{Summarized, Summary},
         remedy::{Adviser, Remedy},
         suggest::Suggest,
-        survey::{ControlPlane, GuardState, Source, Survey},
+        survey::{ControlPlane, GuardFault, GuardState, Source, Survey},
     },
-    index::snapshot::Snapshot,
+    index::{Index, Pool},
     policy::{
-        apiservers::{Address, Apiserver, Blindness},
+        apiservers::{Address, Apiserver},
         components::{ComponentKind, spread},
-        holds::{JoinHolds, Phase, Risk, Standing, awaited_taint},
+        holds::{JoinHolds, Risk, Standing, awaited_taint},
         settings::{Mode, Policy},
         version::{Minor, ServerVersion},
     },
@@ -30,6 +31,9 @@ use crate::{
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct StatusReport {
+    pub verdict: Verdict,
+    #[serde(serialize_with = "pools::serialize")]
+    pub pools: Vec<Pool>,
     /// Why it exits 1, `--strict` aside.
     pub problems: Vec<String>,
     pub source: Source,
@@ -91,9 +95,6 @@ pub struct GuardRow {
     pub leader: String,
     pub policy: Policy,
     pub canary: Canary,
-    /// A command that asks the apiservers itself may see what the guard cannot.
-    #[serde(skip)]
-    pub blind: Option<Blindness>,
 }
 
 #[derive(Serialize)]
@@ -109,7 +110,7 @@ pub struct NodeRow {
     #[serde(rename = "providerID")]
     pub provider_id: Option<String>,
     #[serde(skip)]
-    pub minor: Option<Minor>,
+    minor: Option<Minor>,
 }
 
 #[derive(Serialize)]
@@ -147,7 +148,7 @@ impl StatusReport {
         strict: Strict,
         suggest: &Suggest,
     ) -> Self {
-        let (plane, snapshot) = (&survey.plane, survey.snapshot());
+        let (plane, index) = (&survey.plane, &survey.index);
         let unlisted = survey.refused_besides(&refusals);
         refusals.retain(|refusal| survey.is_still_refused(refusal));
         let limits_joins =
@@ -158,6 +159,8 @@ impl StatusReport {
             remedy: Adviser::new(plane, suggest).for_risk(risk),
         };
         let mut status = Self {
+            verdict: Verdict::default(),
+            pools: pools::worth_showing(survey, &refusals),
             problems: Vec::new(),
             source: plane.source,
             view: plane.view.state(),
@@ -171,26 +174,21 @@ impl StatusReport {
                 leader: guard.leader,
                 policy: guard.policy,
                 canary: guard.canary,
-                blind: guard.blind,
             }),
             paused_until: plane.paused_until(),
-            breaker_open: snapshot.context().breaker.open,
-            nodes: survey.selected().map(|record| node_row(record, &snapshot, plane)).collect(),
+            breaker_open: index.breaker_is_open(),
+            nodes: survey.selected().map(|record| node_row(record, index, plane)).collect(),
             refused_machines: refusals.len() + unlisted,
             refused_joins: refusals,
             audited_machines: audited,
-            join_holds: limits_joins.then(|| snapshot.join_holds()),
-            risks: snapshot.risks().iter().map(risk_row).collect(),
+            join_holds: limits_joins.then(|| index.join_holds()),
+            risks: index.risks().iter().map(risk_row).collect(),
             components: component_rows(survey),
             next_step: NextStep::of(survey, None, None).ok(),
             caveats: Caveats::of(survey, strict),
             plane: plane.clone(),
             summary: Summary::of(survey),
         };
-        if plane.guard_state == GuardState::Down {
-            let pods = suggest.kubectl(&["get", "pods", "-A", "-l", "app.kubernetes.io/name=kube-skew-guard"]);
-            status.caveats.notes.push(format!("to see why the guard is down: {pods}"));
-        }
         if unlisted > 0 {
             status.caveats.notes.push(format!("no Event was found yet for {}", count(unlisted, "refused machine")));
         }
@@ -199,6 +197,7 @@ impl StatusReport {
             status.caveats.add(caveats::ConcernKind::Unread, [untried.to_owned()]);
         }
         status.problems = status.find_problems();
+        status.verdict = Verdict::of(&status, survey, suggest);
         status.summary.details = [status.problems.clone(), status.caveats.failures()].concat();
         status.summary.notes = status.caveats.remarks(&[]);
         status.summary.notes.extend(status.risks.iter().map(|risk| risk.what.clone()));
@@ -211,18 +210,18 @@ impl StatusReport {
     }
 
     /// How many nodes have each standing, of those that any has.
-    pub fn tally(&self) -> impl Iterator<Item = (Standing, usize)> {
+    fn tally(&self) -> impl Iterator<Item = (Standing, usize)> {
         let nodes = |standing| self.nodes.iter().filter(|node| node.standing == standing).count();
         Standing::ALL.map(|standing| (standing, nodes(standing))).into_iter().filter(|(_, nodes)| *nodes > 0)
     }
 
     fn find_problems(&self) -> Vec<String> {
-        let guard = match &self.guard {
-            Some(GuardRow { canary: Canary::Failing(_), .. }) => Some("the guard's canary is failing"),
-            Some(GuardRow { blind: Some(_), .. }) => Some("the guard is blind"),
-            None if self.guard_state == GuardState::Down => Some("the guard is installed, but not running"),
-            _ => None,
-        };
+        let guard = self.plane.guard_fault().map(|fault| match fault {
+            GuardFault::NotCalled => "the guard's canary is failing",
+            GuardFault::Blind => "the guard is blind",
+            GuardFault::StaleNodes => "the guard's Node cache is out of contact",
+            GuardFault::Down => "the guard is installed, but not running",
+        });
         let nodes = self.tally().filter(|(standing, _)| standing.needs_attention());
         let nodes = nodes.map(|(standing, nodes)| format!("{} {}", count(nodes, "node"), standing.as_str()));
         let refused = Some(self.refused_machines).filter(|machines| *machines > 0);
@@ -273,11 +272,12 @@ fn component_rows(survey: &Survey) -> Vec<ComponentRow> {
     rows.into_values().collect()
 }
 
-fn node_row(record: &NodeRecord, snapshot: &Snapshot, plane: &ControlPlane) -> NodeRow {
-    let (decision, node) = (snapshot.decide(record, Phase::Running), &record.node);
+fn node_row(record: &NodeRecord, index: &Index, plane: &ControlPlane) -> NodeRow {
+    let (decision, node) = (index.decide(record), &record.node);
     let reason = match (&decision.reason, decision.standing) {
         (Some(reason), _) if awaited_taint(node, &decision).is_some() => Some(format!("not tainted yet: {reason}")),
         (Some(reason), _) => Some(reason.to_string()),
+        (None, Standing::Ok) if !node.is_live() => Some("it has stopped heartbeating".to_owned()),
         (None, Standing::Ok) => None,
         _ if node.minor.is_none() => Some("its kubelet reports no readable version".to_owned()),
         _ if plane.view.window().is_none() => Some("the view is blind".to_owned()),
@@ -286,7 +286,12 @@ fn node_row(record: &NodeRecord, snapshot: &Snapshot, plane: &ControlPlane) -> N
     NodeRow {
         name: node.name.clone(),
         kubelet_version: node.kubelet_version.clone(),
-        standing: decision.standing,
+        // What a dead machine last reported says nothing of how it will come back.
+        standing: if decision.standing == Standing::Ok && !node.is_live() {
+            Standing::Unknown
+        } else {
+            decision.standing
+        },
         tainted: node.is_tainted(),
         pool: node.pool.clone(),
         reason,

@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::report::{NodeRow, Range, StatusReport};
+use super::{
+    pools,
+    report::{NodeRow, StatusReport},
+};
 use crate::{
     cli::{
         caveats,
@@ -10,15 +13,14 @@ use crate::{
         survey::{GuardState, Source},
     },
     policy::{
-        apiservers::View,
-        holds::{JoinHolds, Standing},
-        version::Minor,
+        apiservers::{Skew, View, Window},
+        holds::Standing,
+        settings::Mode,
     },
     stored::status::Canary,
     text::{age, count},
 };
 
-const BAR_WIDTH: usize = 30;
 /// Past this many rows, nodes that are alike are folded.
 const ROWS_IN_FULL: usize = 40;
 const ROWS_PER_GROUP: usize = 2;
@@ -32,10 +34,11 @@ pub struct Detail {
 }
 
 pub fn render(report: &StatusReport, detail: Detail) -> Page {
-    let mut page = Page::default();
+    let mut page = Page::of(Cell::styled(if report.is_fine() { BOLD } else { BAD }, &report.verdict.summary));
+    report.verdict.commands.iter().for_each(|command| page.indented(2, command));
+    pools::table(&mut page, &report.pools, &report.plane, detail.all);
     summary(&mut page, report);
     apiservers(&mut page, report, detail);
-    chart(&mut page, report);
     nodes(&mut page, report, detail);
     refusals(&mut page, report, detail);
     audited(&mut page, report, detail);
@@ -52,10 +55,10 @@ fn summary(page: &mut Page, report: &StatusReport) {
     let plane = &report.plane;
     let window = match &plane.view {
         View::Blind(why) => Cell::styled(BAD, format!("none: {why}")),
-        View::Settling(window) if report.source == Source::Published => {
-            format!("kubelets {} to {} (settling: it holds, but does not release yet)", window.min, window.max).into()
+        View::Settling(window) if report.source == Source::Published && plane.policy.mode != Mode::Audit => {
+            format!("{} (settling: it holds, but does not release yet)", range(window)).into()
         }
-        View::Settling(window) | View::Settled(window) => format!("kubelets {} to {}", window.min, window.max).into(),
+        View::Settling(window) | View::Settled(window) => range(window).into(),
     };
     let mut rows = vec![("Window", window), ("Seen", report.source.describe().into())];
     match &report.guard {
@@ -68,7 +71,8 @@ fn summary(page: &mut Page, report: &StatusReport) {
         None => rows.push(("Guard", Cell::styled(WARN, "none seen running"))),
         Some(guard) => {
             rows.push(("Guard", format!("{}, mode {}", guard.version, guard.policy.mode.as_str()).into()));
-            rows.extend(guard.blind.map(|why| ("Its view", Cell::styled(BAD, format!("blind: {why}")))));
+            let blind = plane.guard.as_ref().and_then(|guard| guard.blind);
+            rows.extend(blind.map(|why| ("Its view", Cell::styled(BAD, format!("blind: {why}")))));
             rows.push((
                 "Canary",
                 match &guard.canary {
@@ -85,22 +89,25 @@ fn summary(page: &mut Page, report: &StatusReport) {
         rows.push(("Paused", Cell::styled(WARN, format!("until {until}{} ({reason})", by.collect::<String>()))));
     }
     if report.breaker_open {
-        let share = plane.policy.max_hold_percent;
-        rows.push((
-            "Breaker",
-            Cell::styled(BAD, format!("open: over {share}% of the fleet is outside, so running nodes are spared")),
-        ));
+        let why = match report.plane.guard.as_ref().and_then(|guard| guard.rolled_back_from) {
+            Some(minor) => format!("workers on {minor} are spared until the last has followed the rollback"),
+            None => {
+                format!("over {}% of the fleet is outside, so running nodes are spared", plane.policy.max_hold_percent)
+            }
+        };
+        rows.push(("Breaker", Cell::styled(BAD, format!("open: {why}"))));
     }
-    if let Some(JoinHolds { used, limit, .. }) = report.join_holds {
-        let text = format!("{used} held at join; the limit is {limit}");
-        let full = || Cell::styled(WARN, format!("{text}, so further workers are refused"));
-        rows.push(("Joins", if used >= limit { full() } else { (&text).into() }));
-    }
-    let mut parts: Vec<String> = report.tally().map(|(standing, n)| format!("{n} {}", standing.as_str())).collect();
-    parts.extend((report.refused_machines > 0).then(|| format!("{} refused", report.refused_machines)));
-    rows.push(("Nodes", if parts.is_empty() { "none seen".into() } else { parts.join(", ").into() }));
     rows.extend(report.missed_by_the_guard().map(|missed| ("Missed", Cell::styled(BAD, missed))));
     page.table(None, rows.into_iter().map(|(title, value)| [Cell::styled(BOLD, format!("{title}:")), value]));
+}
+
+fn range(window: &Window) -> String {
+    let mut flags: Vec<String> =
+        [Skew::TooOld, Skew::TooNew].into_iter().filter_map(|end| window.narrowing_flag(end)).collect();
+    flags.dedup();
+    let narrowed =
+        if flags.is_empty() { String::new() } else { format!(", narrowed by the apiserver's {}", flags.join(" and ")) };
+    format!("kubelets {} to {}{narrowed}", window.min, window.max)
 }
 
 fn apiservers(page: &mut Page, report: &StatusReport, Detail { wide, .. }: Detail) {
@@ -122,30 +129,6 @@ fn apiservers(page: &mut Page, report: &StatusReport, Detail { wide, .. }: Detai
     if report.apiservers_too_far_apart {
         page.line(Cell::styled(BAD, "These apiservers are more than one minor apart, which the skew policy forbids."));
     }
-}
-
-fn chart(page: &mut Page, report: &StatusReport) {
-    let mut counts: BTreeMap<Minor, usize> = BTreeMap::new();
-    for minor in report.nodes.iter().filter_map(|node| node.minor) {
-        *counts.entry(minor).or_default() += 1;
-    }
-    let Some(most) = counts.values().copied().max() else { return };
-    if let Some(Range { min, max }) = report.window {
-        for minor in std::iter::successors(Some(min), |minor| (*minor < max).then(|| minor.next())).take(8) {
-            counts.entry(minor).or_default();
-        }
-    }
-    let rows = counts.into_iter().rev().map(|(minor, nodes)| {
-        let (style, place) = match report.window {
-            Some(window) if minor > window.max => (BAD, "too new"),
-            Some(window) if minor < window.min => (BAD, "too old"),
-            Some(_) => (GOOD, "inside"),
-            None => (WARN, "-"),
-        };
-        let bar = "█".repeat((nodes * BAR_WIDTH.min(most)).div_ceil(most));
-        [minor.to_string().into(), place.into(), Cell::styled(style, format!("{bar} {nodes}"))]
-    });
-    page.table(Some(["KUBELET", "WINDOW", "NODES"]), rows);
 }
 
 fn nodes(page: &mut Page, report: &StatusReport, Detail { all, wide }: Detail) {
@@ -187,6 +170,10 @@ fn nodes(page: &mut Page, report: &StatusReport, Detail { all, wide }: Detail) {
 
 fn refusals(page: &mut Page, report: &StatusReport, Detail { all, .. }: Detail) {
     let shown = if all { usize::MAX } else { ROWS_IN_FULL };
+    let replaced = match report.apiservers.iter().filter_map(|row| row.seconds_left).max() {
+        Some(seconds) => format!("the old apiserver, which counts for {} more", age(Duration::from_secs(seconds))),
+        None => "an apiserver that has since been replaced".to_owned(),
+    };
     let rows = report.refused_joins.iter().take(shown).map(|refusal| {
         let ago = |time| format!("{} ago", age(report.plane.since(time)));
         [
@@ -194,7 +181,7 @@ fn refusals(page: &mut Page, report: &StatusReport, Detail { all, .. }: Detail) 
             refusal.machine().into(),
             or_dash(refusal.pool.as_deref()),
             (&refusal.kubelet_version).into(),
-            if refusal.apiserver.is_empty() { "--grace" } else { &refusal.apiserver }.into(),
+            if refusal.apiserver.is_empty() { &replaced } else { &refusal.apiserver }.into(),
             refusal.attempts.to_string().into(),
             ago(refusal.first_seen).into(),
             ago(refusal.last_seen).into(),
@@ -244,159 +231,4 @@ fn components(page: &mut Page, report: &StatusReport, Detail { all, .. }: Detail
 
 fn or_dash(text: Option<&str>) -> Cell {
     text.filter(|text| !text.is_empty()).unwrap_or("-").into()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::{
-        cli::{
-            caveats::Strict,
-            suggest::Suggest,
-            survey::{
-                ControlPlane,
-                fixtures::{apiserver_pod, component_pod, control_plane, refusal, survey},
-            },
-        },
-        policy::{
-            apiservers::{Blindness, Fading, Window},
-            components::{ComponentKind, ComponentPod},
-            fixtures::{marked, server, worker},
-            nodes::{HoldKind, Node, Role},
-        },
-        stored::refusals::Refusal,
-    };
-
-    fn named(name: &str, pool: &str, node: Node) -> Node {
-        Node { name: name.into(), pool: Some(pool.into()), ..node }
-    }
-
-    fn status(plane: ControlPlane, nodes: Vec<Node>, pods: Vec<ComponentPod>, refusals: Vec<Refusal>) -> StatusReport {
-        StatusReport::new(&survey(plane, nodes, pods), refusals, vec![], Strict { strict: false }, &Suggest::default())
-    }
-
-    fn mid_upgrade() -> StatusReport {
-        let plane = control_plane(&[33, 34]);
-        let nodes = vec![
-            Node { name: "cp-2".into(), role: Role::ControlPlane, ..worker(34) },
-            named("a-1", "a", worker(33)),
-            named("a-2", "a", worker(32)),
-            named("b-1", "b", marked(34, HoldKind::Join)),
-            Node { name: "by-hand".into(), ..Node::default() },
-        ];
-        let refusals = vec![refusal(&plane)];
-        status(plane, nodes, vec![component_pod(ComponentKind::KubeControllerManager, "cp-2", 34)], refusals)
-    }
-
-    #[test]
-    fn a_cluster_in_mid_upgrade() {
-        insta::assert_snapshot!(render(&mid_upgrade(), Detail::default()).plain());
-    }
-
-    #[test]
-    fn the_same_as_json() {
-        insta::assert_snapshot!(serde_json::to_string_pretty(&mid_upgrade()).unwrap());
-    }
-
-    #[test]
-    fn five_thousand_nodes_fit_on_a_screen_unless_all_are_asked_for() {
-        let node =
-            |n: usize| named(&format!("node-{n}"), &format!("pool-{}", n % 3), worker(if n < 4000 { 34 } else { 33 }));
-        let proxies = (0..5000).map(|n| component_pod(ComponentKind::KubeProxy, &format!("node-{n}"), 34)).collect();
-        let report = status(control_plane(&[33]), (0..5000).map(node).collect(), proxies, vec![]);
-        insta::assert_snapshot!(render(&report, Detail::default()).plain());
-        let rows = |all, wide| render(&report, Detail { all, wide }).plain().matches("\nnode-").count();
-        assert_eq!([rows(false, true), rows(true, false), rows(true, true)], [6, 4000, 5000]);
-    }
-
-    #[test]
-    fn an_apiserver_that_has_just_been_upgraded_is_not_shown_as_answering_with_its_old_version() {
-        let mut plane = control_plane(&[34]);
-        plane.addresses[0].versions.insert(0, server(33));
-        plane.addresses[0].fading = vec![Fading { version: server(33), seconds_left: 12, grace_seconds: 30 }];
-        let text = render(&status(plane, vec![], vec![], vec![]), Detail::default()).plain();
-        let rows = text.lines().filter(|line| line.starts_with("192.0.2.1"));
-        let rows: Vec<String> = rows.map(|row| row.split_whitespace().skip(1).collect::<Vec<_>>().join(" ")).collect();
-        assert_eq!(rows, ["v1.33 - no longer seen, and still counted for about 12s", "v1.34 0s ago answering"]);
-    }
-
-    #[test]
-    fn a_node_that_is_too_new_for_an_apiserver_that_the_guard_cannot_ask_is_a_problem() {
-        let beside_a_standby = |minor| {
-            let nodes = vec![named("cp3", "cp", worker(33)), worker(minor)];
-            status(control_plane(&[34]), nodes, vec![apiserver_pod("cp3", 33)], vec![])
-        };
-        assert!(beside_a_standby(33).is_fine() && !beside_a_standby(34).is_fine());
-        assert!(render(&beside_a_standby(34), Detail::default()).plain().contains("Missed:   1 node outside"));
-    }
-
-    #[test]
-    fn the_limit_on_join_holds_and_each_risk() {
-        let mut plane = control_plane(&[33]);
-        plane.policy.taint_prefix = Some("example.com".into());
-        let good = (1..=4).map(|n| named(&format!("good-{n}"), "a", worker(33)));
-        let held = |n| Node { karpenter_initialized: n == 1, ..marked(34, HoldKind::Join) };
-        let nodes = good.chain((1..=4).map(|n| named(&format!("held-{n}"), "b", held(n)))).collect();
-        insta::assert_snapshot!(render(&status(plane, nodes, vec![], vec![]), Detail::default()).plain());
-    }
-
-    #[test]
-    fn a_guard_that_is_down_or_not_called_is_a_problem_and_none_at_all_is_not() {
-        let absent = |guard_state| ControlPlane { guard: None, guard_state, ..control_plane(&[33]) };
-        let mut failing = control_plane(&[33]);
-        failing.guard.as_mut().unwrap().canary = Canary::Failing("no call came".into());
-        for (plane, fine, phrase) in [
-            (control_plane(&[33]), true, "reaches the webhook"),
-            (failing, false, "failing: no call came"),
-            (absent(GuardState::Down), false, "installed, but not running"),
-            (absent(GuardState::NotInstalled), true, "not installed"),
-        ] {
-            let status = status(plane, vec![worker(33)], vec![], vec![]);
-            assert_eq!(status.is_fine(), fine, "{phrase}");
-            assert!(render(&status, Detail::default()).plain().contains(phrase), "{phrase}");
-        }
-    }
-
-    #[test]
-    fn a_blind_guard_is_a_problem_though_the_command_can_see() {
-        let mut plane = ControlPlane { source: Source::Probed, ..control_plane(&[33]) };
-        plane.guard.as_mut().unwrap().blind = Some(Blindness::StaleNodes);
-        let status = status(plane, vec![worker(33)], vec![], vec![]);
-        assert!(!status.is_fine());
-        assert!(render(&status, Detail::default()).plain().contains("blind: the Node cache is out of contact"));
-    }
-
-    #[test]
-    fn a_canary_that_has_not_been_tried_fails_only_a_strict_status() {
-        let mut plane = control_plane(&[33]);
-        plane.guard.as_mut().unwrap().canary = Canary::Untried;
-        let survey = survey(plane, [worker(33)], vec![]);
-        let is_fine =
-            |strict| StatusReport::new(&survey, vec![], vec![], Strict { strict }, &Suggest::default()).is_fine();
-        assert_eq!([is_fine(false), is_fine(true)], [true, false]);
-    }
-
-    #[test]
-    fn a_refused_machine_counts_before_it_has_an_event_but_not_after_it_has_joined() {
-        let mut plane = control_plane(&[33]);
-        plane.guard.as_mut().unwrap().refused_machines = 2;
-        let (event, joined) = (refusal(&plane), named("c-1", "c", worker(33)));
-        let problems = |nodes, events| status(plane.clone(), nodes, vec![], events).problems;
-        assert_eq!(problems(vec![], vec![]), ["2 machines refused"]);
-        assert_eq!(problems(vec![], vec![event.clone()]), ["2 machines refused"]);
-        assert_eq!(problems(vec![joined], vec![event]), ["1 machine refused"]);
-    }
-
-    #[test]
-    fn a_refusal_just_after_an_upgrade_in_place_blames_no_apiserver() {
-        let mut plane = control_plane(&[34]);
-        plane.addresses[0].versions.insert(0, server(33));
-        plane.addresses[0].fading = vec![Fading { version: server(33), seconds_left: 12, grace_seconds: 30 }];
-        plane.view = View::Settled(Window::seen(&plane.addresses, None).unwrap());
-        let stored = Refusal::from_event(&refusal(&plane).to_event()).unwrap();
-        assert!(!stored.message.contains("192.0.2.1") && stored.message.contains("at most 30s more"), "{stored:?}");
-        let text = render(&status(plane, vec![], vec![], vec![stored]), Detail::default()).plain();
-        let row = text.lines().find(|line| line.starts_with("c-1")).unwrap();
-        assert!(!row.contains("192.0.2.1") && row.contains("--grace"), "{row}");
-    }
 }

@@ -19,7 +19,7 @@ use crate::{
         caveats::{Caveats, Strict},
         survey::{Survey, Surveyor, inventory},
     },
-    feed::apiservers::Discovery,
+    index::Discovery,
 };
 
 pub struct Gate<'a> {

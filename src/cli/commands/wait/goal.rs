@@ -11,7 +11,7 @@ use crate::{
     policy::{
         apiservers::{Apiserver, Origin},
         components::spread,
-        holds::{Phase, Standing},
+        holds::Standing,
         nodes::{Node, Role},
         settings::Selector,
         version::{Minor, Version},
@@ -143,11 +143,13 @@ impl Goal {
                 None => {}
             }
         }
-        let snapshot = self.released.then(|| survey.snapshot())?;
+        if !self.released {
+            return None;
+        }
         // A paused or auditing guard still has to take the marks off.
         let held = names(survey, |record| {
             record.node.is_live()
-                && (!record.node.marks.is_empty() || snapshot.decide(record, Phase::Running).standing == Standing::Held)
+                && (!record.node.marks.is_empty() || survey.index.decide(record).standing == Standing::Held)
         });
         (!held.is_empty()).then(|| format!("the release of {}: {}", count(held.len(), "node"), some_of(&held)))
     }
@@ -225,8 +227,8 @@ impl Goal {
 
 /// No node is held, which need not mean that all is well.
 fn reservations(survey: &Survey, refusals: &[Refusal], caveats: &mut Caveats) -> String {
-    let (snapshot, mut said) = (survey.snapshot(), String::new());
-    let standing = |record: &NodeRecord| snapshot.decide(record, Phase::Running).standing;
+    let mut said = String::new();
+    let standing = |record: &NodeRecord| survey.index.decide(record).standing;
     let outside = names(survey, |record| record.node.is_live() && standing(record).needs_attention());
     if !outside.is_empty() {
         let why = match (&survey.plane.guard, survey.plane.paused_until()) {

@@ -88,8 +88,9 @@ pub struct Roster {
     heard: Option<(Instant, Instant)>,
     has_list: bool,
     pace: Pace,
-    /// Set for the commands, which cannot wait for an inherited version to lapse.
-    first_answer_overrides: bool,
+    /// A command cannot wait for an inherited version to lapse, and may be where no apiserver's own address answers.
+    for_command: bool,
+    reached_directly: bool,
 }
 
 impl Origin {
@@ -124,8 +125,18 @@ impl Roster {
             heard: None,
             has_list: false,
             pace: Pace::Alert,
-            first_answer_overrides: false,
+            for_command: false,
+            reached_directly: false,
         }
+    }
+
+    pub fn for_command(timing: Timing) -> Self {
+        Self { for_command: true, ..Self::new(timing) }
+    }
+
+    /// Whether an apiserver has ever answered at its own address.
+    pub fn reached_directly(&self) -> bool {
+        self.reached_directly
     }
 
     pub fn records(&self) -> &BTreeMap<String, KnownAddress> {
@@ -134,7 +145,11 @@ impl Roster {
 
     pub fn add(&mut self, address: &str, origin: Origin, now: Instant) -> Option<&mut KnownAddress> {
         if self.records.len() >= MAX_ADDRESSES && !self.records.contains_key(address) {
-            return None;
+            let is_idle = |record: &KnownAddress| {
+                record.origin == Origin::Discovered && !record.listed && record.versions.is_empty()
+            };
+            let idle = self.records.iter().find(|(_, record)| is_idle(record)).map(|(idle, _)| idle.clone())?;
+            self.records.remove(&idle);
         }
         let record = self.records.entry(address.to_owned()).or_insert(KnownAddress {
             origin,
@@ -154,7 +169,9 @@ impl Roster {
     }
 
     /// Addresses that left the slice stay: a stopping apiserver leaves it at once and serves on.
+    /// Of too many, the first are taken.
     pub fn set_listed(&mut self, addresses: &[String], now: Instant) {
+        let addresses = &addresses[..addresses.len().min(MAX_ADDRESSES)];
         self.has_list = true;
         if !self
             .records
@@ -174,6 +191,7 @@ impl Roster {
         for address in addresses {
             if let Some(record) = self.add(address, Origin::Discovered, now) {
                 record.listed = true;
+                self.reached_directly |= record.last_probe == LastProbe::Answered;
             }
         }
     }
@@ -205,7 +223,7 @@ impl Roster {
         let Some(record) = self.records.get_mut(address) else { return };
         // A few samples are no evidence that a version has gone.
         let gap = if resting { Duration::ZERO } else { record.silent_for(now) };
-        if gap >= self.timing.silent_limit || (record.inherited && self.first_answer_overrides) {
+        if gap >= self.timing.silent_limit || (record.inherited && self.for_command) {
             record.versions.clear();
         }
         record.shared |= samples.iter().any(|version| *version != samples[0]);
@@ -229,6 +247,7 @@ impl Roster {
         (record.last_answer, record.last_sign) = (Some(now), now);
         record.last_probe = LastProbe::Answered;
         record.inherited = false;
+        self.reached_directly |= record.origin.is_direct(record.listed);
         record.shared &= record.versions.len() > 1;
         self.heard = Some((self.heard_since(now).unwrap_or(now), now));
     }
@@ -316,13 +335,17 @@ impl Roster {
     /// Whether there has been one unbroken grace of sight, with no expected apiserver still unheard.
     pub fn is_settled(&self, sighted_since: Instant, now: Instant) -> bool {
         let is_recent = |since: Instant| now.saturating_duration_since(since) < self.timing.silent_limit;
+        // From outside the cluster's network the listed addresses will never answer.
+        let awaits_listed = !self.for_command || self.reached_directly;
         // Without the list, there is no knowing who has not been heard.
+        let lacks_list = awaits_listed && !self.has_list;
         let awaited = self.records.values().any(|record| {
+            let listed = awaits_listed && record.listed;
             let unheard = match record.last_answer {
-                None => record.awaited || record.origin.is_expected(record.listed),
-                Some(at) => record.listed && at <= record.known_since && record.last_probe != LastProbe::Answered,
+                None => record.awaited || record.origin.is_expected(listed),
+                Some(at) => listed && at <= record.known_since && record.last_probe != LastProbe::Answered,
             };
-            (unheard || !self.has_list) && is_recent(record.known_since)
+            (unheard || lacks_list) && is_recent(record.known_since)
         });
         let unbroken = |since: Instant| now.saturating_duration_since(since.max(sighted_since));
         !awaited && self.heard_since(now).is_some_and(|since| unbroken(since) >= self.timing.grace)

@@ -11,7 +11,6 @@ const DORMANT_PATIENCE: Duration = Duration::from_secs(5);
 impl Roster {
     /// For a command: what a guard published `age` ago counts only until each address answers for itself.
     pub fn recall(&mut self, stored: &[Address], age: Duration, now: Instant) {
-        self.first_answer_overrides = true;
         // The guard's own server may mean nothing from here.
         for address in stored.iter().filter(|address| address.is_direct()) {
             // The user named it so that this command would hear from it.
@@ -40,11 +39,12 @@ impl Roster {
 
     /// Whether an address from a view too old to count deserves another try before anything is judged without it.
     pub fn awaits_dormant(&self, now: Instant) -> bool {
-        self.records.values().any(|record| {
-            !record.dormant.is_empty()
-                && record.last_answer.is_none()
-                && now.saturating_duration_since(record.known_since) < DORMANT_PATIENCE
-        })
+        !self.for_command
+            && self.records.values().any(|record| {
+                !record.dormant.is_empty()
+                    && record.last_answer.is_none()
+                    && now.saturating_duration_since(record.known_since) < DORMANT_PATIENCE
+            })
     }
 
     fn inherit(&mut self, at: &str, stored: &Address, age: Duration, further_silence: Duration, now: Instant) {

@@ -2,7 +2,8 @@ use super::*;
 use crate::policy::{
     apiservers::{
         address::Address,
-        view::{Blindness, Sight, View},
+        view::{Blindness, SettlingClock, View},
+        window_of,
     },
     fixtures::{TIMING, server},
 };
@@ -10,13 +11,13 @@ use crate::policy::{
 /// A roster of listed addresses and a clock that moves a second at a time.
 struct Scene {
     roster: Roster,
-    sight: Sight,
+    sight: SettlingClock,
     now: Instant,
 }
 
 impl Scene {
     fn listing(addresses: &[&str]) -> Self {
-        let mut scene = Self { roster: Roster::new(TIMING), sight: Sight::default(), now: Instant::now() };
+        let mut scene = Self { roster: Roster::new(TIMING), sight: SettlingClock::default(), now: Instant::now() };
         scene.list(addresses);
         scene
     }
@@ -37,7 +38,7 @@ impl Scene {
                 }
             }
             self.roster.prune(self.now);
-            view = self.sight.look(&self.roster, true, None, self.now);
+            view = self.sight.view(&self.roster, window_of(&Address::all(&self.roster, self.now), None), self.now);
         }
         (view.state(), view.window().map(|window| window.max.minor))
     }
@@ -88,7 +89,7 @@ fn a_listed_address_that_never_answered_delays_settling_until_the_limit() {
 
 #[test]
 fn a_slice_that_cannot_be_read_delays_settling_until_the_limit() {
-    let mut scene = Scene { roster: Roster::new(TIMING), sight: Sight::default(), now: Instant::now() };
+    let mut scene = Scene { roster: Roster::new(TIMING), sight: SettlingClock::default(), now: Instant::now() };
     scene.roster.add("own", Origin::Configured, scene.now);
     assert_eq!(scene.run(119, &[("own", 34)]), ("settling", Some(34)));
     assert_eq!(scene.run(1, &[("own", 34)]), ("settled", Some(34)));
@@ -124,6 +125,7 @@ fn stored(address: &str, minor: u16) -> [Address; 1] {
 #[test]
 fn for_a_command_stored_versions_count_for_a_silent_address_and_yield_to_its_first_answer() {
     let mut scene = Scene::listing(&["b"]);
+    scene.roster.for_command = true;
     scene.roster.recall(&stored("a", 33), Duration::from_secs(10), scene.now);
     assert_eq!(scene.run(60, &[("b", 34)]), ("settled", Some(33)));
     assert_eq!(scene.run(1, &[("a", 34), ("b", 34)]), ("settled", Some(34)));
@@ -162,10 +164,10 @@ fn a_replaced_version_is_fading_at_once_but_behind_a_balancer_only_after_half_th
 }
 
 #[test]
-fn a_stale_node_cache_blinds_and_restarts_the_settling() {
+fn blindness_restarts_the_settling() {
     let mut scene = Scene::listing(&["a"]);
     scene.run(40, &[("a", 33)]);
-    assert_eq!(scene.sight.look(&scene.roster, false, None, scene.now), View::Blind(Blindness::StaleNodes));
+    assert_eq!(scene.sight.view(&scene.roster, Err(Blindness::EmptyWindow), scene.now).state(), "blind");
     assert_eq!(scene.run(30, &[("a", 33)]), ("settling", Some(33)));
 }
 
@@ -241,4 +243,12 @@ fn a_view_from_long_ago_counts_for_an_apiserver_that_still_turns_the_guard_away(
     scene.roster.restore(&stored("a", 33), Duration::from_secs(600), scene.now);
     scene.roster.refused("a", "401".into(), scene.now);
     assert_eq!(scene.run(1, &[("b", 34)]).1, Some(33));
+}
+
+#[test]
+fn the_first_addresses_of_a_list_get_in_however_many_came_before() {
+    let many: Vec<String> = (0..100).map(|n| format!("stray-{n}")).collect();
+    let mut scene = Scene::listing(&many.iter().map(String::as_str).collect::<Vec<_>>());
+    scene.roster.set_listed(&[&["a".to_owned()], &many[..]].concat(), scene.now);
+    assert_eq!(scene.run(1, &[("a", 33)]).1, Some(33));
 }

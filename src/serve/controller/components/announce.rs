@@ -8,7 +8,7 @@ use crate::{
     api::{Client, Error},
     feed::components::lease_holder,
     policy::components::{ComponentKind, ComponentPod, Judged},
-    serve::controller::events::Recorder,
+    serve::outbox::Outbox,
     stored::{events, node::NodeRecord},
 };
 
@@ -35,7 +35,7 @@ struct Offender {
 pub struct Announcer<'a> {
     kind: ComponentKind,
     client: &'a Client,
-    recorder: &'a Recorder,
+    outbox: &'a Outbox,
     announced: Vec<(String, Instant)>,
     lease: Option<LeaseRead>,
     was_outside: bool,
@@ -65,8 +65,8 @@ impl Offender {
 }
 
 impl<'a> Announcer<'a> {
-    pub fn new(kind: ComponentKind, client: &'a Client, recorder: &'a Recorder) -> Self {
-        Self { kind, client, recorder, announced: Vec::new(), lease: None, was_outside: false }
+    pub fn new(kind: ComponentKind, client: &'a Client, outbox: &'a Outbox) -> Self {
+        Self { kind, client, outbox, announced: Vec::new(), lease: None, was_outside: false }
     }
 
     pub async fn update(&mut self, Outside { count, first }: Outside) {
@@ -97,7 +97,7 @@ impl<'a> Announcer<'a> {
             let message = format!("{}{lease}{others}", offender.clause);
             let ComponentPod { name, node, .. } = &offender.pod;
             tracing::warn!(component, pod = &**name, node = &**node, "{message}");
-            self.recorder.record(events::EventKind::ComponentSkew, &offender.node, &occasion, &message).await;
+            self.outbox.announce(events::EventKind::ComponentSkew, &offender.node, &occasion, &message);
             self.announced.push((occasion, Instant::now()));
         }
     }

@@ -1,27 +1,23 @@
 //! Watches the other components for skew, on the leader alone. Nothing is enforced.
 
 mod announce;
-#[cfg(test)]
-mod tests;
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
-use parking_lot::Mutex;
-use prometheus::{IntGauge, IntGaugeVec, Opts, Registry};
-use tokio::{
-    sync::Notify,
-    time::{Instant, sleep},
-};
+use http::StatusCode;
+use prometheus::{IntGauge, IntGaugeVec, Opts};
+use tokio::time::{Instant, sleep};
 
-use super::events::Recorder;
 use crate::{
     api::{Client, follow::Change},
-    feed::{Observer, components, components::Cache},
+    failure::LastingFailure,
+    feed::components,
+    index::{Index, Input},
     policy::{
         apiservers::{Address, Apiserver},
         components::{ComponentKind, judge},
     },
-    serve::Error,
+    serve::{Error, guard::Parts},
 };
 use announce::{Announcer, Outside};
 
@@ -33,8 +29,7 @@ const RIGHTS_RETRY: Duration = Duration::from_secs(60);
 
 pub struct ComponentWatch {
     client: Client,
-    observer: Arc<Observer>,
-    recorder: Recorder,
+    parts: Parts,
     gauges: Gauges,
 }
 
@@ -43,17 +38,12 @@ struct Gauges {
     watched: IntGauge,
 }
 
-#[derive(Default)]
-struct Pods {
-    cache: Cache,
-    changed: bool,
-}
-
 /// A term ends by dropping its future, and a follower must report nothing.
-struct ZeroOnDrop<'a>(&'a Gauges);
+struct ForgetOnDrop<'a>(&'a ComponentWatch);
 
 impl ComponentWatch {
-    pub fn new(client: &Client, observer: Arc<Observer>, registry: &Registry) -> Result<Self, Error> {
+    pub fn new(parts: &Parts) -> Result<Self, Error> {
+        let registry = &parts.metrics.registry;
         let outside = Opts::new("components_outside", "Pods outside their range of the skew policy. 0 on a follower.");
         let gauges = Gauges {
             outside: IntGaugeVec::new(outside, &["component"])?,
@@ -62,26 +52,21 @@ impl ComponentWatch {
         gauges.zero();
         registry.register(Box::new(gauges.outside.clone()))?;
         registry.register(Box::new(gauges.watched.clone()))?;
-        Ok(Self { client: client.unpooled()?, observer, recorder: Recorder::new(client)?, gauges })
+        Ok(Self { client: parts.client.unpooled()?, parts: parts.clone(), gauges })
     }
 
     /// For one term as leader. Never returns.
     pub async fn run(&self) {
-        let mut warned = false;
+        let mut failure = LastingFailure::new(
+            "not watching component skew, which needs the Role kube-skew-guard-components in kube-system; nodes are \
+             guarded as usual",
+        );
         loop {
             match components::check_rights(&self.client).await {
-                Err(error) if error.is_denied() => {
-                    if !std::mem::replace(&mut warned, true) {
-                        tracing::warn!(
-                            %error,
-                            "not watching component skew, which needs the Role kube-skew-guard-components in \
-                             kube-system; nodes are guarded as usual"
-                        );
-                    }
-                }
+                Err(error) if error.is_denied() => failure.failed(error),
                 // The watch has its own retries for any other failure.
                 _ => {
-                    warned = false;
+                    failure.ended();
                     self.watch_until_denied().await;
                 }
             }
@@ -90,35 +75,32 @@ impl ComponentWatch {
     }
 
     async fn watch_until_denied(&self) {
-        let _zero = ZeroOnDrop(&self.gauges);
-        let (pods, denied) = (Mutex::new(Pods::default()), Notify::new());
-        let follow = components::follow(self.client.clone(), |change| match change {
-            Change::Failed(error) if error.is(http::StatusCode::FORBIDDEN) => denied.notify_one(),
-            change => {
-                let mut pods = pods.lock();
-                pods.changed |= pods.cache.apply(change);
-            }
-        });
+        let _forget = ForgetOnDrop(self);
+        let index = &self.parts.index;
+        let is_denied =
+            |index: &Index| matches!(index.pods_outcome(), Some(Err(error)) if error.is(StatusCode::FORBIDDEN));
         tokio::select! {
-            () = follow => {}
-            () = self.keep_judging(&pods) => {}
-            () = denied.notified() => {}
+            () = components::follow(index.clone(), self.client.clone()) => {}
+            () = self.keep_judging() => {}
+            () = index.until(is_denied) => {}
         }
     }
 
-    async fn keep_judging(&self, pods: &Mutex<Pods>) {
-        let mut announcers = ComponentKind::ALL.map(|kind| Announcer::new(kind, &self.client, &self.recorder));
-        let (mut judged_at, mut judged_against) = (Instant::now(), Vec::new());
+    async fn keep_judging(&self) {
+        let Parts { index, outbox, .. } = &self.parts;
+        let mut announcers = ComponentKind::ALL.map(|kind| Announcer::new(kind, &self.client, outbox));
+        let (mut judged_at, mut judged) = (Instant::now(), None);
         loop {
             sleep(TICK).await;
-            let addresses = Address::all(&self.observer.apiservers.known().roster, Instant::now().into_std());
-            let apiservers = Address::current(&addresses);
-            let changed = std::mem::take(&mut pods.lock().changed) || apiservers != judged_against;
-            if !changed && judged_at.elapsed() < REFRESH {
+            let (revision, apiservers) = {
+                let index = index.read();
+                (index.pods_revision(), Address::current(index.addresses()))
+            };
+            if judged == Some((revision, apiservers.clone())) && judged_at.elapsed() < REFRESH {
                 continue;
             }
-            let Some(outside) = self.find_outside(&pods.lock().cache, &apiservers) else { continue };
-            (judged_at, judged_against) = (Instant::now(), apiservers);
+            let Some(outside) = find_outside(&index.read(), &apiservers) else { continue };
+            (judged_at, judged) = (Instant::now(), Some((revision, apiservers)));
             self.gauges.watched.set(1);
             for (kind, outside) in ComponentKind::ALL.into_iter().zip(&outside) {
                 self.gauges.set(kind, outside.count);
@@ -128,21 +110,20 @@ impl ComponentWatch {
             }
         }
     }
+}
 
-    /// In the order of `Kind::ALL`. `None` while there is no telling, so that the last result stands.
-    fn find_outside(&self, cache: &Cache, apiservers: &[Apiserver]) -> Option<[Outside; 4]> {
-        let pods = cache.pods().filter(|_| !apiservers.is_empty() && self.observer.awaited().is_none())?;
-        let snapshot = self.observer.snapshot();
-        let record = |name: &str| snapshot.get(name).map(|entry| &entry.record);
-        let mut outside: [Outside; 4] = Default::default();
-        for judged in judge(pods, apiservers, |name| Some(&record(name)?.node)).filter(|judged| judged.is_outside()) {
-            // A pod that has no Node yet runs nowhere.
-            if let Some(record) = record(&judged.pod.node) {
-                outside[judged.kind as usize].add(&judged, record);
-            }
+/// In the order of `ComponentKind::ALL`. `None` while there is no telling, so that the last result stands.
+fn find_outside(index: &Index, apiservers: &[Apiserver]) -> Option<[Outside; 4]> {
+    let pods = index.pods().filter(|_| !apiservers.is_empty() && index.awaited().is_none())?;
+    let record = |name: &str| index.node(name).map(|entry| &entry.record);
+    let mut outside: [Outside; 4] = Default::default();
+    for judged in judge(pods, apiservers, |name| Some(&record(name)?.node)).filter(|judged| judged.is_outside()) {
+        // A pod that has no Node yet runs nowhere.
+        if let Some(record) = record(&judged.pod.node) {
+            outside[judged.kind as usize].add(&judged, record);
         }
-        Some(outside)
     }
+    Some(outside)
 }
 
 impl Gauges {
@@ -156,8 +137,9 @@ impl Gauges {
     }
 }
 
-impl Drop for ZeroOnDrop<'_> {
+impl Drop for ForgetOnDrop<'_> {
     fn drop(&mut self) {
-        self.0.zero();
+        self.0.gauges.zero();
+        self.0.parts.index.apply(Input::Pods(Change::ListBegun));
     }
 }

@@ -8,7 +8,6 @@ mod tests;
 
 use std::time::Duration;
 
-use jiff::Timestamp;
 use k8s_openapi::{
     api::coordination::v1::{Lease, LeaseSpec},
     apimachinery::pkg::apis::meta::v1::MicroTime,
@@ -21,6 +20,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     api::{Client, Error, OrAbsent, names, names::GUARD},
+    failure::LastingFailure,
     text::printable,
 };
 use standby::Standby;
@@ -49,6 +49,8 @@ pub struct Elector {
     rival: Option<Rival>,
     /// As this replica last wrote it, so that a renewal is one request.
     written: Option<Lease>,
+    /// The resource version of the Lease as last seen.
+    version: Option<u64>,
 }
 
 struct Rival {
@@ -87,6 +89,10 @@ impl Leadership {
     }
 }
 
+fn version_of(lease: &Lease) -> Option<u64> {
+    lease.metadata.resource_version.as_ref()?.parse().ok()
+}
+
 fn is_running(until: Option<Instant>) -> bool {
     until.is_some_and(|until| Instant::now() < until)
 }
@@ -101,6 +107,7 @@ impl Elector {
             until: watch::Sender::new(None),
             rival: None,
             written: None,
+            version: None,
         }
     }
 
@@ -110,16 +117,19 @@ impl Elector {
 
     /// Campaigns until `retire`, then hands the Lease over.
     pub async fn run(mut self, retire: CancellationToken) {
-        let (mut failing, mut standby, mut news) = (false, None, None);
+        let (mut standby, mut news) = (None, None);
+        let mut failure = LastingFailure::new("cannot reach the Lease");
         while !retire.is_cancelled() {
             let (started, led) = (Instant::now(), self.leadership().is_held());
             let result = self.campaign(news.take()).await;
             match &result {
-                Ok(leads) => _ = self.until.send_replace(leads.then_some(started + TENURE)),
-                Err(error) if failing || error.is(http::StatusCode::CONFLICT) => {}
-                Err(error) => tracing::warn!(%error, "cannot reach the Lease"),
+                Ok(leads) => {
+                    self.until.send_replace(leads.then_some(started + TENURE));
+                    failure.ended();
+                }
+                Err(error) if error.is(http::StatusCode::CONFLICT) => {}
+                Err(error) => failure.failed(error),
             }
-            failing = result.is_err();
             if led != self.leadership().is_held() {
                 tracing::info!(identity = self.identity, leader = !led, "leadership changed");
             }
@@ -150,8 +160,11 @@ impl Elector {
         // After a time on the watch, the pooled connections may lead to an apiserver that has since frozen.
         let writer = if news.is_some() { self.unpooled() } else { self.client.clone() };
         let stored = match self.written.take().or(news) {
-            Some(lease) => Some(lease),
-            None => self.client.get::<Lease>(&self.path()).await.or_absent()?,
+            Some(lease) => {
+                self.version = version_of(&lease);
+                Some(lease)
+            }
+            None => self.client.get(&self.path()).await.or_absent()?.inspect(|lease| self.note_in_etcd(lease)),
         };
         let reply = match stored {
             Some(lease) if self.is_anothers(&lease) => return Ok(false),
@@ -164,8 +177,20 @@ impl Elector {
                 writer.create_named(&self.namespace, Lease { metadata: names::own_metadata(GUARD), spec }).await?
             }
         };
-        (self.written, self.rival) = (Some(reply.json()?), None);
+        let written = reply.json()?;
+        self.note_in_etcd(&written);
+        self.written = Some(written);
+        self.rival = None;
         Ok(true)
+    }
+
+    /// The Lease changes every few seconds, so an etcd restore shows here first, even through an apiserver whose cache
+    /// is stale, and before the restored cluster has overtaken the watches.
+    fn note_in_etcd(&mut self, lease: &Lease) {
+        let before = std::mem::replace(&mut self.version, version_of(lease));
+        if self.version < before {
+            self.client.doubts().went_back(&self.path());
+        }
     }
 
     fn is_anothers(&mut self, lease: &Lease) -> bool {
@@ -197,7 +222,7 @@ impl Elector {
     }
 
     fn claimed(&self, mut spec: LeaseSpec) -> LeaseSpec {
-        let now = Some(MicroTime(Timestamp::now()));
+        let now = Some(MicroTime(self.client.now()));
         if spec.holder_identity.as_ref() != Some(&self.identity) {
             spec.holder_identity = Some(self.identity.clone());
             spec.acquire_time.clone_from(&now);

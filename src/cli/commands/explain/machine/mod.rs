@@ -25,7 +25,7 @@ use crate::{
     },
     policy::{
         components::ComponentKind,
-        holds::{Decision, Phase, Risk, Standing},
+        holds::{Decision, Risk, Standing},
         nodes::{Health, Node, Provisioner, Role},
     },
     stored::{events::EventKind, refusals::Refusal},
@@ -80,7 +80,7 @@ pub async fn explain(
 }
 
 async fn gather(cluster: &Cluster, wanted: &str, survey: &mut Survey, strict: Strict) -> Result<Explanation> {
-    let (client, snapshot) = (&cluster.client, survey.snapshot());
+    let (client, index) = (&cluster.client, &survey.index);
     let (plane, records, pods) = (&mut survey.plane, &survey.records, &survey.pods);
     let (refusals, audits) = tokio::join!(inventory::refusals(client), inventory::audited(client));
     let mut events = [plane.or_note(refusals, "refused joins"), plane.or_note(audits, "audit mode's record")].concat();
@@ -95,7 +95,7 @@ async fn gather(cluster: &Cluster, wanted: &str, survey: &mut Survey, strict: St
     };
     let refusal = event.filter(|event| event.kind == EventKind::Refused);
     let audited = events.iter().filter(|event| event.kind == EventKind::Audited).find(is_about_it);
-    let decision = record.map(|record| match snapshot.decide(record, Phase::Running) {
+    let decision = record.map(|record| match index.decide(record) {
         ok @ Decision { standing: Standing::Ok, .. } => Decision { reason: plane.skew_of(&record.node), ..ok },
         decision => decision,
     });
@@ -166,7 +166,7 @@ async fn gather(cluster: &Cluster, wanted: &str, survey: &mut Survey, strict: St
         skew_is_the_cause: skew_is_the_cause(&findings),
         findings,
         risks: node
-            .map(|node| risks_of(node, refused, snapshot.risks(), Adviser::new(&survey.plane, &cluster.suggest)))
+            .map(|node| risks_of(node, refused, survey.index.risks(), Adviser::new(&survey.plane, &cluster.suggest)))
             .unwrap_or_default(),
         similar_names,
         stranded_pods,

@@ -1,0 +1,24 @@
+//! What becomes of a bind to a node.
+
+use std::time::{Duration, Instant};
+
+use super::Index;
+use crate::{
+    policy::holds::{Gate, Phase, bind::gate, decide},
+    stored::node::NodeRecord,
+};
+
+impl Index {
+    /// `None` when only a live read of the Node can tell: the scheduler may hear of one before the guard does.
+    pub fn gate(&self, node: &str, now: Instant) -> Option<Gate> {
+        let Some(entry) = self.node(node) else { return self.view().window().is_none().then_some(Gate::Open) };
+        Some(gate(&entry.record.node, &entry.decide(self.context()), self.view(), entry.taint.due_for(now)))
+    }
+
+    /// For a Node that a live read has found, and that is therefore new.
+    pub fn gate_of_uncached(&self, record: &NodeRecord, now: Instant) -> Gate {
+        let age = record.created.map(|created| self.cluster_time(now).duration_since(created).unsigned_abs());
+        let decision = decide(&record.node, Phase::Registering, self.context());
+        gate(&record.node, &decision, self.view(), age.unwrap_or(Duration::MAX))
+    }
+}

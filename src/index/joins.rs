@@ -1,0 +1,199 @@
+//! What becomes of a registration. Admitting a machine and counting it against the limit are one step.
+
+use std::time::{Duration, Instant};
+
+use super::{Attempt, Index};
+use crate::{
+    policy::{
+        holds::{Context, Decision, JoinHolds, Phase, Reason, Standing, Treatment, Unheld, decide, treatment},
+        nodes::Node,
+    },
+    stored::{events::EventKind, history::EntryKind, node::NodeRecord, refusals::Refusal},
+    text::is_dns_subdomain,
+};
+
+/// Longer than a watch can hang. A machine that has no Node by then was turned away by something else.
+const ADMITTED_PATIENCE: Duration = Duration::from_secs(15);
+const MAX_ADMITTED: usize = 1024;
+/// kubeadm gives up on a control-plane machine that has not registered by then.
+const KUBEADM_PATIENCE: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy)]
+pub struct Registration<'a> {
+    pub node: &'a Node,
+    pub dry_run: bool,
+}
+
+/// What a live read has told of a Node by this name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lookup {
+    NotTried,
+    Found,
+    NotFound,
+    /// It failed, or was not made for want of budget.
+    Unanswered,
+}
+
+#[derive(Debug)]
+pub enum Admission {
+    /// With the marks that the decision gives it, if any. The attempt is audit mode's record of a new machine.
+    Admit { decision: Decision, attempt: Option<Box<Attempt>> },
+    /// A dry run is no attempt.
+    Refuse { message: String, attempt: Option<Box<Attempt>> },
+    /// It is refused unless its Node exists: a restarted kubelet registers again, and if refused it stops
+    /// heartbeating. Nothing has been counted, so ask again with what a read finds.
+    LookUp { cache_can_tell: bool },
+}
+
+/// The machines that this replica has just let in with a hold. Counting them keeps a burst within the limit.
+#[derive(Clone, Default)]
+pub(super) struct Admitted(pub Vec<AdmittedMachine>);
+
+#[derive(Clone)]
+pub(super) struct AdmittedMachine {
+    name: String,
+    pool: Option<String>,
+    at: Instant,
+}
+
+/// Why a machine is refused rather than held.
+enum Ground {
+    Mode,
+    Limit(JoinHolds),
+}
+
+impl Admitted {
+    /// A cache that may be behind is no evidence that they never got their Nodes.
+    pub fn keep_all(&mut self, now: Instant) {
+        self.0.iter_mut().for_each(|machine| machine.at = now);
+    }
+}
+
+impl Index {
+    pub fn register(&mut self, registration: Registration<'_>, lookup: Lookup, now: Instant) -> Admission {
+        let Registration { node, dry_run } = registration;
+        let decision = decide(node, Phase::Registering, self.context());
+        let Some(reason) = &decision.reason else { return Admission::Admit { decision, attempt: None } };
+        if !dry_run {
+            self.apiservers.roster.wake(now);
+        }
+        let is_new = self.node(&node.name).is_none() && lookup != Lookup::Found;
+        // The name is still empty if the apiserver is to generate it.
+        let can_be_recorded = is_new && is_dns_subdomain(&node.name);
+
+        if decision.standing == Standing::Held && can_be_recorded {
+            let cache_can_tell = self.nodes.freshness.is_trusted(now) && !self.after_restore;
+            match (self.ground_to_refuse(node, reason, now), lookup) {
+                (Some(_), Lookup::NotTried) => return Admission::LookUp { cache_can_tell },
+                (Some(ground), _) if cache_can_tell || lookup == Lookup::NotFound => {
+                    return self.refuse(registration, reason, ground, now);
+                }
+                _ => {}
+            }
+        }
+        if decision.standing == Standing::Held && is_new && !dry_run {
+            self.count_admitted(node, now);
+        }
+        let is_audited = decision.unheld == Some(Unheld::Audit) && can_be_recorded && !dry_run;
+        let attempt = if is_audited { self.audit(node, Phase::Registering, now) } else { None };
+        Admission::Admit { decision, attempt: attempt.map(Box::new) }
+    }
+
+    /// Audit mode's record of a running node, if it has one to make.
+    pub fn audit_running(&mut self, record: &NodeRecord, now: Instant) -> Option<Attempt> {
+        let is_audited = self.decide(record).unheld == Some(Unheld::Audit);
+        if is_audited { self.audit(&record.node, Phase::Running, now) } else { None }
+    }
+
+    /// The attempts so far are on their way to the machine's Event.
+    pub fn note_reported(&mut self, record: &Refusal, now: Instant) {
+        self.machines.note_reported(&record.event_name(), now);
+    }
+
+    /// Those that this replica has refused lately, and that still have no Node.
+    pub fn refused_machines(&self, now: Instant) -> impl Iterator<Item = Node> {
+        self.machines.refused(now).filter(|machine| self.node(&machine.name).is_none())
+    }
+
+    fn ground_to_refuse(&self, node: &Node, reason: &Reason, now: Instant) -> Option<Ground> {
+        match self.treatment(node, reason, self.context(), now) {
+            Treatment::Hold => None,
+            Treatment::Refuse => Some(Ground::Mode),
+            Treatment::HoldWithinLimit => {
+                Some(self.limit_for(node, false, now)).filter(|holds| holds.room() == 0).map(Ground::Limit)
+            }
+        }
+    }
+
+    pub(super) fn treatment(&self, node: &Node, reason: &Reason, context: Context<'_>, now: Instant) -> Treatment {
+        let was_given_up_by = |appeared: Instant| {
+            self.machines.refused_since(node, now).is_some_and(|since| since + KUBEADM_PATIENCE < appeared)
+        };
+        let may_run_new_apiserver = self.new_apiserver_since.is_some_and(|appeared| !was_given_up_by(appeared));
+        treatment(node, reason.skew, context, may_run_new_apiserver)
+    }
+
+    /// A machine's own earlier try does not count against it.
+    pub(super) fn limit_for(&self, node: &Node, as_if_enforcing: bool, now: Instant) -> JoinHolds {
+        let others = self.admitted.0.iter().filter(|other| other.name != node.name && self.is_awaited(other, now));
+        let pools = others.map(|other| other.pool.as_deref());
+        JoinHolds::tightest(node.pool.as_deref(), self.context(), pools, as_if_enforcing)
+    }
+
+    fn is_awaited(&self, machine: &AdmittedMachine, now: Instant) -> bool {
+        self.node(&machine.name).is_none() && now.saturating_duration_since(machine.at) < ADMITTED_PATIENCE
+    }
+
+    fn count_admitted(&mut self, node: &Node, now: Instant) {
+        let mut admitted = std::mem::take(&mut self.admitted.0);
+        admitted.retain(|other| other.name != node.name && self.is_awaited(other, now));
+        if admitted.len() < MAX_ADMITTED {
+            admitted.push(AdmittedMachine { name: node.name.clone(), pool: node.pool.clone(), at: now });
+        }
+        self.admitted.0 = admitted;
+    }
+
+    fn refuse(&mut self, registration: Registration<'_>, reason: &Reason, ground: Ground, now: Instant) -> Admission {
+        let mut message = reason.until("refused");
+        let mut past_limit = None;
+        if let Ground::Limit(holds) = ground {
+            message += &format!("; not held, because {} (--max-join-holds)", holds.why_refused());
+            past_limit = Some(holds.to_string());
+        }
+        let attempt = (!registration.dry_run).then(|| {
+            let record = Refusal::of(EventKind::Refused, registration.node, reason, &message, self.cluster_time(now));
+            Box::new(self.note_attempt(EntryKind::Refused, registration.node, Refusal { past_limit, ..record }, now))
+        });
+        Admission::Refuse { message, attempt }
+    }
+
+    /// Records what the default mode would have done.
+    fn audit(&mut self, node: &Node, phase: Phase, now: Instant) -> Option<Attempt> {
+        let context = self.basis.if_enforcing();
+        let decision = decide(node, phase, context);
+        let reason = decision.reason?;
+        let outcome = match (decision.standing, phase) {
+            (Standing::Spared, _) => "left in service, because too many workers are outside to hold them",
+            (Standing::Held, Phase::Running) => "held",
+            (Standing::Held, Phase::Registering) => match self.treatment(node, &reason, context, now) {
+                Treatment::Hold => "held at join",
+                Treatment::HoldWithinLimit if self.limit_for(node, true, now).room() > 0 => {
+                    "held at join, or refused once the limit on such holds is reached"
+                }
+                Treatment::HoldWithinLimit | Treatment::Refuse => "refused",
+            },
+            _ => return None,
+        };
+        let sentence = format!("{reason}; in mode auto it would have been {outcome}");
+        let record = Refusal::of(EventKind::Audited, node, &reason, &sentence, self.cluster_time(now));
+        Some(self.note_attempt(EntryKind::Audited, node, record, now))
+    }
+
+    fn note_attempt(&mut self, kind: EntryKind, node: &Node, record: Refusal, now: Instant) -> Attempt {
+        let attempt = self.machines.note(record, now);
+        if attempt.is_first {
+            self.journal.count(kind, node, self.cluster_time(now));
+        }
+        attempt
+    }
+}

@@ -1,0 +1,107 @@
+//! Wires one replica together, all but its listeners and its certificate.
+
+use std::sync::Arc;
+
+use axum::Router;
+use tokio::{sync::watch, task::JoinSet};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    Error,
+    admin::{self, Admin},
+    canary,
+    controller::{components::ComponentWatch, leader::Elector, publish::Publisher, reconcile::Reconciler},
+    history,
+    metrics::Metrics,
+    outbox::Outbox,
+    tls::Served,
+    webhook,
+};
+use crate::{
+    api::Client,
+    feed::{self, SharedIndex},
+    index::Settings,
+    stored::status::Canary,
+};
+
+/// It stops when dropped.
+pub struct Guard {
+    pub webhooks: Router,
+    pub admin: Router,
+    /// None of these ever ends.
+    pub tasks: JoinSet<()>,
+    /// These end by themselves at shutdown.
+    pub services: JoinSet<()>,
+    /// Cancelling it begins the shutdown.
+    pub draining: CancellationToken,
+    #[cfg(test)]
+    pub index: SharedIndex,
+}
+
+/// What the parts of a replica share.
+#[derive(Clone)]
+pub struct Parts {
+    pub client: Client,
+    pub index: SharedIndex,
+    pub metrics: Arc<Metrics>,
+    pub outbox: Arc<Outbox>,
+}
+
+impl Guard {
+    pub fn new(
+        client: &Client,
+        namespace: &str,
+        identity: &str,
+        settings: Settings,
+        certificate: Arc<Served>,
+    ) -> Result<Self, Error> {
+        let parts = Parts {
+            client: client.clone(),
+            index: SharedIndex::new(settings, client),
+            metrics: Arc::new(Metrics::new()?),
+            outbox: Arc::new(Outbox::new(client)),
+        };
+        client.register_metrics(&parts.metrics.registry)?;
+        let (mut tasks, mut services) = (JoinSet::new(), JoinSet::new());
+        let (index, unpooled) = (&parts.index, client.unpooled()?);
+
+        tasks.spawn(feed::status::follow(index.clone(), unpooled.clone(), namespace.to_owned()));
+        tasks.spawn(feed::nodes::follow(index.clone(), unpooled.clone(), None));
+        tasks.spawn(feed::apiservers::follow(index.clone(), unpooled.clone()));
+        tasks.spawn(index.clone().keep_time(client.clone()));
+        tasks.spawn(parts.outbox.clone().run());
+        tasks.spawn(history::run(index.clone(), unpooled.clone(), namespace.to_owned()));
+        let canary = Arc::new(watch::Sender::new(Canary::default()));
+        tasks.spawn(canary::run(unpooled, namespace.to_owned(), canary.clone()));
+
+        let draining = CancellationToken::new();
+        let elector = Elector::new(client, namespace, identity);
+        let leadership = elector.leadership();
+        services.spawn(elector.run(draining.clone()));
+        let reconciler = Reconciler::new(&parts);
+        let publisher = Publisher::new(&parts, namespace, identity, canary.subscribe());
+        let components = ComponentWatch::new(&parts)?;
+        let terms = leadership.clone();
+        tasks.spawn(async move {
+            terms.during_each_term(async || _ = tokio::join!(reconciler.run(), publisher.run(), components.run())).await
+        });
+
+        let admin = Admin {
+            index: index.clone(),
+            metrics: parts.metrics.clone(),
+            certificate,
+            leadership,
+            canary: canary.subscribe(),
+            draining: draining.clone(),
+        };
+        Ok(Self {
+            webhooks: webhook::router(&parts)?,
+            admin: admin::router(admin),
+            tasks,
+            services,
+            draining,
+            #[cfg(test)]
+            index: parts.index,
+        })
+    }
+}

@@ -1,0 +1,40 @@
+//! Which way the control plane last moved.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+
+use super::{EntryKind, History};
+use crate::policy::version::Minor;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rollback {
+    pub from: Minor,
+    pub to: Minor,
+    /// When an apiserver last went back.
+    pub time: Timestamp,
+}
+
+impl History {
+    /// Present if the last apiserver to change its minor went back. One that returns as it was has not moved.
+    pub fn rollback(&self) -> Option<Rollback> {
+        let mut by_address: BTreeMap<&Option<String>, &[Minor]> = BTreeMap::new();
+        let mut in_cluster: &[Minor] = &[];
+        let mut rollback = None;
+        for entry in self.entries.iter().filter(|entry| !entry.minors.is_empty()) {
+            match entry.kind {
+                EntryKind::Window => in_cluster = &entry.minors,
+                EntryKind::Apiserver => {
+                    // An apiserver at a new address replaces one of the others.
+                    let before = by_address.insert(&entry.address, &entry.minors).unwrap_or(in_cluster);
+                    let new = entry.minors.iter().find(|minor| !before.contains(minor));
+                    if let Some((&from, &to)) = before.iter().max().zip(new) {
+                        rollback = (to < from).then_some(Rollback { from, to, time: entry.time });
+                    }
+                }
+                _ => {}
+            }
+        }
+        rollback
+    }
+}
