@@ -9,7 +9,7 @@ use clap::Args;
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use super::{check, wait};
+use super::{check, status, wait};
 use crate::{
     api::{
         names::GUARD,
@@ -249,5 +249,22 @@ fn check_never_allows_a_step_that_the_skew_policy_forbids() {
         let result = check::examine(&world.serve(), &flags(&line)).await;
         let said_yes = matches!(result, Ok((_, Ok(Answer::Yes))));
         (line, said_yes, is_one_step && kubelets_suit && !(strict && world.guard_fails()))
+    });
+}
+
+#[test]
+fn status_is_never_fine_with_a_live_kubelet_outside_the_policy_or_a_guard_that_fails() {
+    holds(async |world, random| {
+        let strict = random.u8(..3) == 0;
+        let apiservers = world.apiservers_that_count(strict);
+        let suits = |kubelet: u16| apiservers.iter().all(|(minor, _)| (minor - 3..=*minor).contains(&kubelet));
+        let mut live = world.kubelets().filter(|machine| machine.life != Life::Dead);
+        let nodes_are_fine = live.all(|machine| suits(machine.kubelet.0) && !machine.is_held);
+        // Without the right to look at the guard, only `--strict` minds.
+        let may_see_the_guard = !matches!(world.fault, Some(("/configmaps" | "/mutatingwebhook", 403)));
+        let line = if strict { "--strict" } else { "" };
+        let result = flags::<status::Flags>(line).once(&world.serve()).await;
+        let guard_fails = world.guard_fails() && (strict || may_see_the_guard);
+        (line.to_owned(), matches!(result, Ok((_, Ok(Answer::Yes)))), nodes_are_fine && !guard_fails)
     });
 }

@@ -4,50 +4,27 @@ use std::time::Duration;
 
 use http::StatusCode;
 
-use super::GuardState;
-use crate::{
-    api::{Client, Error},
-    cli::home::Home,
-    stored::status::StoredStatus,
-};
+use super::{ControlPlane, GuardState};
+use crate::cli::home::Home;
 
 /// A status that was written this recently has a guard behind it, even if it cannot be read.
 const LATELY: Duration = Duration::from_secs(30);
 
-pub struct Installation {
-    pub state: GuardState,
-    pub stored: Option<StoredStatus>,
-    /// The namespace that it is in, if that is not the one that was named.
-    pub elsewhere: Option<String>,
-    /// Why the state is unknown.
-    pub unread: Option<String>,
-}
-
-pub async fn find(client: &Client, namespace: &str) -> Result<Installation, Error> {
-    let home = Home::find(client, namespace).await;
-    let elsewhere = Some(home.namespace.clone()).filter(|home| home != namespace);
-    if home.is_running() {
-        return Ok(Installation { state: GuardState::Running, stored: home.status?, elsewhere, unread: None });
-    }
-    let (stored, webhook) = (unless_forbidden(home.status)?, unless_forbidden(home.has_webhook)?);
-    let (state, unread) = match (&stored, &webhook) {
-        (_, Ok(false)) => (GuardState::NotInstalled, None),
-        (Err(error), _) => (GuardState::Unknown, Some(format!("whether a guard is running: {error}"))),
-        (Ok(None), Err(error)) => (GuardState::Unknown, Some(format!("whether a guard is installed: {error}"))),
-        (Ok(Some(stored)), _) if stored.published.is_none() && stored.age < LATELY => {
-            (GuardState::Unknown, Some("what the guard publishes: it may be of a later release".to_owned()))
+/// Tells `plane` of whatever kept the state from being known.
+pub fn state(home: &Home, plane: &mut ControlPlane) -> GuardState {
+    match (&home.status, &home.has_webhook) {
+        _ if home.is_running() => return GuardState::Running,
+        (_, Ok(false)) => return GuardState::NotInstalled,
+        (Err(error), _) => plane.or_note(Err(error.clone()), "the status that says whether a guard is running"),
+        (Ok(status), Err(error)) if status.is_none() || !error.is(StatusCode::FORBIDDEN) => {
+            plane.or_note(Err(error.clone()), "the webhook that says whether a guard is installed")
         }
-        (Ok(_), _) => (GuardState::Down, None),
-    };
-    Ok(Installation { state, stored: stored.unwrap_or_default(), elsewhere, unread })
-}
-
-/// Only a missing right stays inside.
-fn unless_forbidden<T>(read: Result<T, Error>) -> Result<Result<T, Error>, Error> {
-    match read {
-        Err(error) if !error.is(StatusCode::FORBIDDEN) => Err(error),
-        read => Ok(read),
+        (Ok(Some(status)), _) if status.published.is_none() && status.age < LATELY => {
+            plane.note_unread("could not see what the guard publishes: it may be of a later release".to_owned());
+        }
+        (Ok(_), _) => return GuardState::Down,
     }
+    GuardState::Unknown
 }
 
 #[cfg(test)]
@@ -63,6 +40,7 @@ mod tests {
             names::GUARD,
             scripted::{Answer, Scripted},
         },
+        cli::survey::fixtures::control_plane,
         stored::status::{FORMAT, Published, VIEW_KEY, path},
     };
 
@@ -82,6 +60,12 @@ mod tests {
         cluster
     }
 
+    async fn found(cluster: &Scripted) -> ControlPlane {
+        let mut plane = control_plane(&[33]);
+        plane.guard_state = state(&Home::find(&cluster.client(), GUARD).await, &mut plane);
+        plane
+    }
+
     #[tokio::test(start_paused = true)]
     async fn a_guard_that_is_down_is_told_from_one_that_is_gone_or_elsewhere() {
         use GuardState::*;
@@ -95,10 +79,13 @@ mod tests {
             (Some("other"), Some(600), Down, Unknown),
         ] {
             let cluster = cluster(home, age);
-            assert_eq!(find(&cluster.client(), GUARD).await.unwrap().state, with_rights, "{home:?} {age:?}");
+            assert_eq!(found(&cluster).await.guard_state, with_rights, "{home:?} {age:?}");
             cluster.always("mutatingwebhookconfigurations", Answer::status(403));
-            let found = find(&cluster.client(), GUARD).await.unwrap();
-            assert_eq!((found.state, found.unread.is_some()), (without_the_webhook, without_the_webhook == Unknown));
+            let plane = found(&cluster).await;
+            assert_eq!(
+                (plane.guard_state, plane.unread.is_empty()),
+                (without_the_webhook, without_the_webhook != Unknown)
+            );
         }
     }
 
@@ -106,6 +93,6 @@ mod tests {
     async fn a_failed_read_is_not_taken_for_no_guard() {
         let cluster = cluster(Some(GUARD), None);
         cluster.always("mutatingwebhookconfigurations", Answer::status(500));
-        assert!(find(&cluster.client(), GUARD).await.is_err());
+        assert!(found(&cluster).await.ensure_no_read_failed().is_err());
     }
 }

@@ -54,7 +54,7 @@ pub struct ControlPlane {
     pub addresses: Vec<Address>,
     /// Apiservers that could not be asked, but whose pods are running. The address is `pod/NAME`.
     pub known_from_pods: Vec<Apiserver>,
-    /// The host of each apiserver that is renewing its identity Lease. `None` without the right to look.
+    /// The host of each apiserver that is renewing its identity Lease. `None` if they could not be read.
     pub renewing: Option<Vec<String>>,
     pub view: View,
     pub policy: Policy,
@@ -66,7 +66,7 @@ pub struct ControlPlane {
     pub now: Timestamp,
     /// Why `view` may leave an apiserver out.
     pub unproven: Option<String>,
-    /// An apiserver left the EndpointSlice before the first look, and is still running.
+    /// An apiserver left the EndpointSlice before the first look, and may still be running.
     pub unseen_drain: bool,
     /// Why the view cannot be relied on.
     pub doubt: Option<String>,

@@ -14,6 +14,7 @@ use crate::{
         Client, Error,
         follow::{Change, Query, list},
     },
+    cli::home::Home,
     feed::{self, SharedIndex},
     index::{Discovery, Index, Input, Listing, Purpose, Settings},
     policy::{
@@ -120,13 +121,13 @@ impl<'a> Surveyor<'a> {
     async fn look(&mut self) -> Result<ControlPlane, Error> {
         let client = self.client.within(DEADLINE);
         let now = client.fetch("/version").await?.date().unwrap_or_else(Timestamp::now);
-        let installation = installation::find(&client, self.namespace).await?;
-        let stored = installation.stored.as_ref();
+        let home = Home::find(&client, self.namespace).await;
+        let stored = home.status.iter().flatten().next();
         let guard = stored.and_then(StoredStatus::current).cloned();
         let mut policy = guard.as_ref().map(|guard| guard.policy.clone()).unwrap_or_default();
         policy.pool_label = self.pool_label.clone().or(policy.pool_label);
         self.index.apply(Input::Policy(policy.clone()));
-        self.home = installation.elsewhere.clone().unwrap_or(self.namespace.to_owned());
+        self.home.clone_from(&home.namespace);
 
         let (source, addresses, view, slice) = match &guard {
             Some(guard) if self.discovery.named.is_empty() => {
@@ -148,10 +149,8 @@ impl<'a> Surveyor<'a> {
             view,
             policy,
             guard,
-            guard_state: installation.state,
-            pause: stored
-                .and_then(|stored| stored.pause.clone())
-                .filter(|_| installation.state != GuardState::NotInstalled),
+            guard_state: GuardState::Unknown,
+            pause: None,
             now,
             unproven: None,
             unseen_drain: false,
@@ -159,11 +158,12 @@ impl<'a> Surveyor<'a> {
             unread: Vec::new(),
             failed_read: None,
         };
-        plane.notes.extend(installation.elsewhere.map(|home| format!("the guard is installed in namespace {home}")));
-        plane.notes.extend(plane.pause.iter().filter_map(|pause| pause.until.as_ref().err()).map(ToString::to_string));
-        if let Some(what) = installation.unread {
-            plane.note_unread(format!("could not see {what}"));
+        plane.guard_state = installation::state(&home, &mut plane);
+        if plane.guard_state != GuardState::NotInstalled {
+            plane.pause = stored.and_then(|stored| stored.pause.clone());
         }
+        plane.notes.extend(home.surprise(self.namespace));
+        plane.notes.extend(plane.pause.iter().filter_map(|pause| pause.until.as_ref().err()).map(ToString::to_string));
         match (&slice, plane.guard.as_ref().and_then(|guard| guard.slice_error.as_ref())) {
             (None, Some(error)) => {
                 plane.note_unread(format!("the guard cannot see the apiservers' addresses: {error}"))
@@ -171,7 +171,7 @@ impl<'a> Surveyor<'a> {
             (Some(Err(error)), _) => plane.or_note(Err(error.clone()), "the apiservers' addresses"),
             _ => {}
         }
-        self.count_apiservers(&mut plane, slice).await?;
+        self.count_apiservers(&mut plane, slice).await;
         Ok(plane)
     }
 
@@ -187,11 +187,7 @@ impl<'a> Surveyor<'a> {
     }
 
     /// Identity Leases tell how many apiservers there are, though not where or of which version.
-    async fn count_apiservers(
-        &self,
-        plane: &mut ControlPlane,
-        slice: Option<Result<Listing, Error>>,
-    ) -> Result<(), Error> {
+    async fn count_apiservers(&self, plane: &mut ControlPlane, slice: Option<Result<Listing, Error>>) {
         let query =
             Query::all::<Lease>(Some("kube-system")).labelled("apiserver.kubernetes.io/identity=kube-apiserver");
         let host_if_renewing = |lease: Lease| {
@@ -199,20 +195,22 @@ impl<'a> Surveyor<'a> {
             let host = lease.labels().get("kubernetes.io/hostname").cloned().unwrap_or_default();
             (plane.since(renewed) < RENEWING).then_some(host)
         };
-        let hosts: Vec<String> = match list(self.client, &query, host_if_renewing).await {
-            Ok(hosts) => hosts.into_iter().flatten().collect(),
-            Err(error) if error.is(http::StatusCode::FORBIDDEN) => {
-                plane.note_unread(format!("could not count the apiservers: {error}"));
-                return Ok(());
-            }
-            Err(error) => return Err(error),
+        let hosts = list(self.client, &query, host_if_renewing).await;
+        let hosts = hosts.map(|hosts| hosts.into_iter().flatten().collect::<Vec<String>>());
+        let known = plane.addresses.iter().filter(|a| a.is_direct() && (a.listed || a.is_answering())).count();
+        let may_be_more = match &hosts {
+            Ok(hosts) => hosts.len() > known,
+            // Someone with few rights gets the answer that those allow.
+            Err(error) => !error.is(http::StatusCode::FORBIDDEN),
         };
         // A platform that always hides its replicas behind one address never changes the slice.
-        let slice_just_changed = matches!(slice, Some(Ok(Listing { changed: Some(at), .. })) if plane.since(at) < self.discovery.timing.silent_limit);
-        let known = plane.addresses.iter().filter(|a| a.is_direct() && (a.listed || a.is_answering())).count();
-        plane.unseen_drain = slice_just_changed && hosts.len() > known;
-        plane.renewing = Some(hosts);
-        Ok(())
+        let changed = slice.and_then(|slice| slice.ok()?.changed);
+        plane.unseen_drain =
+            may_be_more && changed.is_some_and(|at| plane.since(at) < self.discovery.timing.silent_limit);
+        match hosts {
+            Ok(hosts) => plane.renewing = Some(hosts),
+            Err(error) => plane.note_unread(format!("could not count the apiservers: {error}")),
+        }
     }
 }
 

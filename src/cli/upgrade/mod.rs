@@ -35,6 +35,9 @@ pub struct Assessment {
     pub dead_nodes: Vec<String>,
     /// Those of them that would be outside the window if they came back.
     pub dead_nodes_outside: Vec<String>,
+    /// Once the step is taken.
+    #[serde(skip)]
+    pub window: Window,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -101,6 +104,7 @@ pub fn check<'a>(
         at_limit: at_limit.map(|((pool, minor), nodes)| KubeletGroup { pool, minor, nodes }).collect(),
         dead_nodes: dead.iter().map(|node| node.name.clone()).collect(),
         dead_nodes_outside: dead.iter().filter(is_outside).map(|node| node.name.clone()).collect(),
+        window: window.clone(),
     })
 }
 

@@ -2,6 +2,34 @@ use super::{run_component, run_on, stop_heartbeats};
 use crate::prelude::*;
 
 #[test]
+fn check_names_the_pools_that_no_node_shows() {
+    isolated(|| {
+        let lab = Lab::new();
+        let _apiserver = lab.apiserver(1, OLD);
+        let _guard = lab.guard(&["--mode=reject"]);
+        let machine =
+            |pool: &str, minor| labelled(node(&format!("{pool}-1"), minor), "eks.amazonaws.com/nodegroup", pool);
+        lab.api.join_fleet(1, OLD);
+        lab.api.register(&machine("batch", OLD_MINUS_3)).assert_ok();
+        let history = format!("{}/configmaps/kube-skew-guard-history", crate::lab::guard::NAMESPACE);
+        until("the guard remembers the pool", || lab.api.get(&history).text.contains("batch"));
+        lab.api.delete(&node_path("batch-1")).assert_ok();
+
+        // The step cures this one.
+        assert_eq!(lab.api.register(&machine("early", NEW)).status, 400);
+        until_equal(|| lab.events("early-1", "JoinRefused").len(), 1);
+        until_equal(|| lab.cli("check --strict").code, Some(0));
+        lab.cli("check --strict").expect(0, &["pool batch has been empty", &format!("last ran {OLD_MINUS_3}")]);
+
+        assert_eq!(lab.api.register(&machine("legacy", OLD_MINUS_4)).status, 400);
+        until_equal(|| lab.events("legacy-1", "JoinRefused").len(), 1);
+        let refused = format!("pool legacy is being refused (1 machine on {OLD_MINUS_4})");
+        lab.cli("check").expect(0, &[&refused]);
+        lab.cli("check --strict").expect(1, &[&refused]);
+    });
+}
+
+#[test]
 fn check_says_no_for_each_reason_and_yes_once_they_are_gone() {
     isolated(|| {
         let lab = Lab::new();

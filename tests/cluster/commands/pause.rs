@@ -72,6 +72,7 @@ fn pause_and_resume_report_what_happened() {
             lab.cli("pause --for 1h --reason capacity -o json").expect(1, &["2 of 3 held nodes released"]).json();
         assert_eq!([&first["released"], &first["stillHeld"]], [&json!(["early-1", "early-2"]), &json!(["early-3"])]);
         assert_eq!(lab.api.marked_nodes(), ["early-3"]);
+        assert!(first["notes"].to_string().contains("broken.example.com"), "{first}");
 
         let review = json!({ "apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview" });
         let review = lab.api.post("/apis/authentication.k8s.io/v1/selfsubjectreviews", &review).json();

@@ -122,6 +122,12 @@ fn wait_holds_out_for_a_patch_a_rollback_and_a_silent_node_and_rides_out_a_403()
         assert!(gates[1].0.wait().success());
         drop(gates);
 
+        // vcluster gives its placeholders a fixed version, which no upgrade changes.
+        lab.api.register(&labelled(node("placeholder", "v1.19.1"), "vcluster.loft.sh/fake-node", "true")).assert_ok();
+        wait(format!("--kubelets {OLD} --strict"))
+            .expect(0, &["left out 1 virtual node, with no kubelet (placeholder)"]);
+        lab.cli("check --strict").expect(0, &["Yes"]);
+
         for name in ["b", "c"] {
             lab.api.join(name, OLD_MINUS_1);
         }

@@ -1,5 +1,6 @@
 //! `check`: does the skew policy allow that control-plane upgrade now?
 
+mod pools;
 mod text;
 
 use std::collections::BTreeSet;
@@ -15,7 +16,7 @@ use crate::{
         fleet::{Fleet, FleetFlags, Summarized, Summary},
         output::{Format, some_of},
         suggest::Suggest,
-        survey::{Source, Survey},
+        survey::{GuardState, Source, Survey, inventory},
         upgrade,
         upgrade::{Assessment, Direction},
     },
@@ -24,6 +25,7 @@ use crate::{
         version::Minor,
     },
     serve::flags::{DiscoveryFlags, values},
+    stored::refusals::Refusal,
     text::count,
 };
 
@@ -33,7 +35,7 @@ const SCOPE: &str = "this covers version skew only; removed APIs and add-ons wer
 #[derive(clap::Args)]
 #[command(after_help = "\
 Exits 1 if the step skips a minor, if an upgrade is unfinished, or if it would leave a kubelet or a component outside
-the skew policy. It does not look for removed APIs.
+the skew policy. --strict also fails on a pool that is being refused and would still be. It does not look for removed APIs.
 
 Examples:
   kube-skew-guard check
@@ -102,8 +104,12 @@ pub async fn run(cluster: &ClusterFlags, identity: &mut Identity, flags: Flags) 
 pub async fn examine(cluster: &Cluster, flags: &Flags) -> Result<(Check, Result<Answer>)> {
     let mut surveyor = cluster.surveyor(flags.discovery.clone());
     surveyor.pool_label.clone_from(&flags.pools.pool_label);
-    let survey = surveyor.survey().await?;
-    let check = Check::new(&survey, flags.to, flags.max_lag, flags.strict, &cluster.suggest)?;
+    let mut survey = surveyor.survey().await?;
+    let refusals = match survey.plane.guard_state {
+        GuardState::NotInstalled => Vec::new(),
+        _ => survey.plane.only_for_a_note(inventory::refusals(&cluster.client).await, "refused joins"),
+    };
+    let check = Check::new(&survey, &refusals, flags.to, flags.max_lag, flags.strict, &cluster.suggest)?;
     let answer = Answer::yes_if(check.safe);
     Ok((check, Ok(answer)))
 }
@@ -183,6 +189,7 @@ fn components(survey: &Survey) -> impl Iterator<Item = Component> {
 impl Check {
     fn new(
         survey: &Survey,
+        refusals: &[Refusal],
         to: Option<Minor>,
         max_lag: Option<u16>,
         strict: Strict,
@@ -190,6 +197,7 @@ impl Check {
     ) -> Result<Self> {
         let (step, mut caveats) = (NextStep::of(survey, to, max_lag)?, Caveats::of(survey, strict));
         caveats.notes.splice(..0, step.assumptions(survey));
+        pools::add_caveats(survey, refusals, &step.verdict.window, &mut caveats);
         let safe = step.verdict.blockers.is_empty() && caveats.failures().is_empty();
         if safe {
             caveats.notes.push(SCOPE.to_owned());

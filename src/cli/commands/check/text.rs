@@ -94,7 +94,7 @@ mod tests {
     };
 
     fn check(survey: &Survey, to: Option<u16>, max_lag: Option<u16>) -> Check {
-        Check::new(survey, to.map(Minor::v1), max_lag, Strict { strict: false }, &Suggest::default()).unwrap()
+        Check::new(survey, &[], to.map(Minor::v1), max_lag, Strict { strict: false }, &Suggest::default()).unwrap()
     }
 
     fn gpus() -> impl Iterator<Item = Node> {

@@ -24,6 +24,7 @@ use crate::{
         home::Home,
         output::{BAD, Cell, Format, GOOD, Page, some_of},
     },
+    feed,
     policy::settings::Policy,
     serve::flags::values,
     stored::{marks::HELD_LABEL, node::NodeObject, pause::Pause, status},
@@ -118,6 +119,11 @@ pub async fn pause(cluster: &Cluster, Flags { length, reason, format }: Flags) -
         }
         Err(error) => report.notes.push(format!("could not see the Nodes: {error}")),
     }
+    if let Some(still_held) = report.still_held.as_ref().filter(|held| !held.is_empty())
+        && let Ok(Some(stored)) = quickly(client, feed::status::read(client, &cluster.namespace)).await
+    {
+        report.notes.extend(failed_writes(stored.current(), still_held));
+    }
     report.message = format!("paused until {until}{}", outcome(&report, running, cluster));
     format.conclude(cluster, report, answer, |report| render(report, running, cluster))
 }
@@ -153,6 +159,12 @@ fn render(report: &PauseResult, running: bool, cluster: &Cluster) -> Page {
     }
     page.notes(&report.notes);
     page
+}
+
+/// The apiserver's own words, for the first few of these Nodes that the guard could not write.
+fn failed_writes<'a>(guard: Option<&status::Published>, nodes: impl IntoIterator<Item = &'a String>) -> Vec<String> {
+    let note = |node| Some(format!("the guard's last write to {node} failed: {}", guard?.failed_writes.get(node)?));
+    nodes.into_iter().filter_map(note).take(3).collect()
 }
 
 fn why_writes_fail(cluster: &Cluster) -> String {

@@ -6,7 +6,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{EarlierPause, PATIENCE, Progress, quickly, store, user_name, why_writes_fail};
+use super::{EarlierPause, PATIENCE, Progress, failed_writes, quickly, store, user_name, why_writes_fail};
 use crate::{
     api::OrAbsent,
     cli::{
@@ -16,7 +16,11 @@ use crate::{
         survey::Surveyor,
     },
     index::Discovery,
-    policy::{apiservers::Timing, holds::Standing, nodes::Role},
+    policy::{
+        apiservers::Timing,
+        holds::{Standing, Unheld},
+        nodes::Role,
+    },
     stored::pause::Pause,
     text::count,
 };
@@ -30,15 +34,17 @@ struct ResumeResult {
     ended: Option<EarlierPause>,
     /// Both are null if the Nodes could not be judged.
     held: Option<Vec<String>>,
-    outside_and_unheld: Option<Vec<Unheld>>,
+    outside_and_unheld: Option<Vec<UnheldNode>>,
     notes: Vec<String>,
 }
 
 #[derive(Serialize)]
-struct Unheld {
+struct UnheldNode {
     name: String,
     /// `held` here means that its taint has not come.
     standing: Standing,
+    #[serde(skip)]
+    why: Option<Unheld>,
 }
 
 pub async fn resume(cluster: &Cluster, format: Format) -> Result<Answer> {
@@ -86,12 +92,14 @@ async fn await_holds(cluster: &Cluster, report: &mut ResumeResult) -> Result<()>
             if record.node.is_tainted() {
                 held.push(name);
             } else if decision.reason.is_some() && record.node.role != Role::Virtual {
-                unheld.push(Unheld { name, standing: decision.standing });
+                unheld.push(UnheldNode { name, standing: decision.standing, why: decision.unheld });
             }
         }
-        let awaited = unheld.iter().filter(|node| node.standing == Standing::Held).count();
+        let awaited: Vec<String> =
+            unheld.iter().filter(|node| node.standing == Standing::Held).map(|node| node.name.clone()).collect();
         (report.held, report.outside_and_unheld) = (Some(held), Some(unheld));
-        if awaited == 0 || !progress.wait(awaited).await {
+        if awaited.is_empty() || !progress.wait(awaited.len()).await {
+            report.notes.extend(failed_writes(survey.plane.guard.as_ref(), &awaited));
             return Ok(());
         }
     }
@@ -102,20 +110,19 @@ fn render(report: &ResumeResult, cluster: &Cluster, format: Format) -> Page {
     if let Some(held) = report.held.as_ref().filter(|held| !held.is_empty()) {
         page.line(format!("{} held: {}.", count(held.len(), "node"), format.names(held)));
     }
-    let mut unheld: BTreeMap<Standing, Vec<String>> = BTreeMap::new();
+    let mut unheld: BTreeMap<Option<Unheld>, Vec<String>> = BTreeMap::new();
     for node in report.outside_and_unheld.iter().flatten() {
-        unheld.entry(node.standing).or_default().push(node.name.clone());
+        unheld.entry(node.why).or_default().push(node.name.clone());
     }
-    for (standing, names) in &unheld {
-        let (why, next) = match standing {
-            Standing::Held => ("the taint has not come", Some(why_writes_fail(cluster))),
-            Standing::Spared => (
-                "holding them would take too many workers out of service",
-                Some("New pods on them may fail. Cordon them, or bring them inside the window.".to_owned()),
-            ),
-            Standing::Exempt => ("they are exempt", None),
-            _ => ("the guard is auditing or not running", None),
+    for (why, names) in &unheld {
+        let next = match why {
+            None => Some(why_writes_fail(cluster)),
+            Some(Unheld::Breaker | Unheld::Rollback) => {
+                Some("New pods on them may fail. Bring them inside the window.".to_owned())
+            }
+            Some(_) => None,
         };
+        let why = why.map_or_else(|| "the taint has not come".to_owned(), |why| why.to_string());
         let nodes = count(names.len(), "node");
         page.gap();
         page.line(Cell::styled(

@@ -64,7 +64,7 @@ pub struct Flags {
 }
 
 pub async fn run(cluster: &ClusterFlags, identity: &mut Identity, flags: Flags) -> Result<Answer> {
-    let once = async |cluster: &Cluster| Ok(flags.examine(cluster, flags.surveyor(cluster).survey().await?).await);
+    let once = async |cluster: &Cluster| flags.once(cluster).await;
     match Fleet::named_by(cluster, flags.fleet, &flags.discovery)? {
         Some(_) if flags.watch => bail!("--watch follows one cluster; name one context"),
         Some(fleet) => fleet.ask(flags.format, once).await,
@@ -78,6 +78,10 @@ pub async fn run(cluster: &ClusterFlags, identity: &mut Identity, flags: Flags) 
 }
 
 impl Flags {
+    pub async fn once(&self, cluster: &Cluster) -> Result<(StatusReport, Result<Answer>)> {
+        Ok(self.examine(cluster, self.surveyor(cluster).survey().await?).await)
+    }
+
     fn surveyor<'a>(&self, cluster: &'a Cluster) -> Surveyor<'a> {
         let mut surveyor = cluster.surveyor(self.discovery.clone());
         (surveyor.pool_label, surveyor.selector) = (self.pools.pool_label.clone(), self.selector.clone());

@@ -161,7 +161,10 @@ mod tests {
         for (line, resource, opens) in [
             ("--kubelets 1.33", "/pods", true),
             ("--kubelets 1.33", "/endpointslices", true),
+            ("--kubelets 1.33", "/mutatingwebhook", true),
+            ("--version 1.34", "/leases", true),
             ("--released", "/events", true),
+            ("--released", "/mutatingwebhook", false),
             ("--version 1.34", "/pods", false),
             ("--released --strict", "/events", false),
         ] {

@@ -228,14 +228,13 @@ impl Goal {
 /// No node is held, which need not mean that all is well.
 fn reservations(survey: &Survey, refusals: &[Refusal], caveats: &mut Caveats) -> String {
     let mut said = String::new();
-    let standing = |record: &NodeRecord| survey.index.decide(record).standing;
-    let outside = names(survey, |record| record.node.is_live() && standing(record).needs_attention());
+    let is_outside =
+        |record: &NodeRecord| record.node.is_live() && survey.index.decide(record).standing.needs_attention();
+    let outside = names(survey, is_outside);
     if !outside.is_empty() {
-        let why = match (&survey.plane.guard, survey.plane.paused_until()) {
-            (None, _) => "no guard is seen running",
-            (Some(_), Some(_)) => "the guard is paused",
-            (Some(_), None) => "the guard spares or only audits them",
-        };
+        let causes = survey.selected().filter(|record| is_outside(record));
+        let causes: BTreeSet<_> = causes.filter_map(|record| survey.index.decide(record).unheld).collect();
+        let why = causes.iter().map(ToString::to_string).collect::<Vec<_>>().join(", or ");
         let nodes = count(outside.len(), "node");
         said += &format!(", but only because {why}: {nodes} outside the window ({})", some_of(&outside));
     }
