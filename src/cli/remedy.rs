@@ -4,17 +4,17 @@
 
 use serde::Serialize;
 
-use super::{output::Page, suggest::Suggest, survey::ControlPlane};
+use super::{output::Page, suggest::Suggest, survey::Survey};
 use crate::{
     api::names::GUARD,
     policy::{
-        apiservers::Skew,
+        apiservers::{Skew, oldest_kubelet},
         components::spread,
         holds::{JoinHolds, Reason, Risk},
         nodes::Provisioner,
-        version::Minor,
+        version::{Minor, ServerVersion},
     },
-    stored::marks::HELD_LABEL,
+    stored::{history::Rollback, marks::HELD_LABEL},
     text::{age, count, is_dns_subdomain},
 };
 
@@ -53,6 +53,8 @@ pub struct Adviser<'a> {
     pub suggest: &'a Suggest,
     /// The oldest and the newest release that an apiserver serves.
     serving: Option<(Minor, Minor)>,
+    /// Under way or done, if that was the control plane's last move.
+    rollback: Option<Rollback>,
     pool_label: Option<&'a str>,
 }
 
@@ -90,13 +92,43 @@ impl Remedy {
 }
 
 impl<'a> Adviser<'a> {
-    pub fn new(plane: &'a ControlPlane, suggest: &'a Suggest) -> Self {
-        Self { suggest, serving: spread(&plane.serving_now()), pool_label: plane.policy.pool_label.as_deref() }
+    pub fn new(survey: &'a Survey, suggest: &'a Suggest) -> Self {
+        let serving = spread(&survey.plane.serving_now());
+        // The history misses what happened while no guard ran.
+        let fits = |rollback: &Rollback| {
+            serving.is_some_and(|(oldest, newest)| oldest == rollback.to && newest <= rollback.from)
+        };
+        let rollback = survey.history.rollback().filter(fits);
+        Self { suggest, serving, rollback, pool_label: survey.plane.policy.pool_label.as_deref() }
     }
 
     /// The release that the control plane is on its way up to.
     pub fn upgrading_to(&self) -> Option<Minor> {
-        self.serving.filter(|(oldest, newest)| oldest != newest).map(|(_, newest)| newest)
+        self.serving.filter(|(oldest, newest)| oldest != newest && self.rollback.is_none()).map(|(_, newest)| newest)
+    }
+
+    pub fn is_rolling_back(&self) -> bool {
+        self.rollback.is_some() && self.serving.is_some_and(|(oldest, newest)| oldest != newest)
+    }
+
+    /// The rollback that has left this kubelet too new, in a sentence.
+    pub fn left_behind(&self, reason: &Reason) -> Option<String> {
+        let Rollback { from, to, .. } =
+            self.rollback.filter(|rollback| reason.skew == Skew::TooNew && reason.needed <= rollback.from)?;
+        let went = if self.is_rolling_back() { "is being" } else { "was" };
+        Some(format!("The control plane {went} rolled back from {from} to {to}, so waiting does not end this."))
+    }
+
+    /// The advice to wait, if the control plane's own move will end this skew.
+    pub fn wait_for_the_control_plane(&self, reason: &Reason) -> Option<Remedy> {
+        if reason.skew == Skew::TooNew {
+            return (self.upgrading_to() >= Some(reason.needed)).then(|| self.finish_the_upgrade(reason.needed));
+        }
+        let to = self.rollback?.to;
+        let suits_then = Minor::parse(&reason.kubelet_version)? >= oldest_kubelet(&ServerVersion::plain(to));
+        let text = format!("Finish the rollback: this ends by itself once every apiserver runs {to}. To follow that:");
+        let wait = self.suggest.own(&["wait", "--version", &to.to_string(), "--exact"]);
+        (suits_then && reason.blocker.version.serves > to).then(|| Remedy::new(text).run(wait))
     }
 
     /// The kubelet version that suits every apiserver.
@@ -117,16 +149,17 @@ impl<'a> Adviser<'a> {
             Some(Provisioner::Karpenter) => Some(self.block_node_pool(pool.name, pool.held)),
             _ => Some(cap_the_group()),
         };
+        if let Some(wait) = self.wait_for_the_control_plane(pool.reason) {
+            return relief.into_iter().fold(wait, Remedy::then);
+        }
         let correct = correct_the_image(pool, self.right_version(pool.reason));
-        let cure = match skew {
-            Skew::TooNew if self.upgrading_to() >= Some(needed) => {
-                return relief.into_iter().fold(self.finish_the_upgrade(needed), Remedy::then);
-            }
-            Skew::TooNew => format!(
+        let cure = match (skew, self.left_behind(pool.reason)) {
+            (_, Some(rollback)) => format!("{rollback} {correct}"),
+            (Skew::TooNew, None) => format!(
                 "No apiserver runs {needed}, so the pool probably has the wrong image. {correct} {}",
                 self.or_upgrade_to(needed)
             ),
-            Skew::TooOld => correct,
+            (Skew::TooOld, None) => correct,
         };
         match relief {
             Some(relief) => relief.after(&cure),
@@ -280,13 +313,19 @@ impl Risk {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{cli::survey::fixtures::control_plane, policy::fixtures::worker};
+    use crate::{
+        cli::survey::{
+            ControlPlane,
+            fixtures::{control_plane, survey},
+        },
+        policy::fixtures::worker,
+    };
 
     /// For a Karpenter pool with kubelets of 1.34.
     fn advice(plane: &ControlPlane, name: Option<&str>, refused: bool) -> Remedy {
         let reason = &plane.skew_of(&worker(34)).unwrap();
         let pool = WrongPool { name, provisioner: Some(Provisioner::Karpenter), reason, held: false, refused };
-        Adviser::new(plane, &Suggest::default()).for_pool(pool)
+        Adviser::new(&survey(plane.clone(), [], Vec::new()), &Suggest::default()).for_pool(pool)
     }
 
     #[test]

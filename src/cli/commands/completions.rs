@@ -1,6 +1,6 @@
 //! `completions`: a script for the user's shell, which calls back here, since contexts and node names keep changing.
 
-use std::{env, ffi::OsString, path::Path, time::Duration};
+use std::{collections::BTreeSet, env, ffi::OsString, path::Path, time::Duration};
 
 use anyhow::{Context, Result};
 use clap::{Command, CommandFactory, FromArgMatches};
@@ -59,8 +59,9 @@ fn completing(line: &[OsString]) -> Command {
         .mut_args(|arg| if arg.get_id() == "context" { arg.add(offering(contexts)) } else { arg })
         .mut_subcommands(|command| {
             let takes_a_node = command.get_name() == "explain";
-            command
-                .mut_args(|arg| if takes_a_node && arg.is_positional() { arg.add(offering(node_names)) } else { arg })
+            command.mut_args(
+                |arg| if takes_a_node && arg.is_positional() { arg.add(offering(nodes_and_pools)) } else { arg },
+            )
         })
 }
 
@@ -74,11 +75,13 @@ fn contexts(flags: &ClusterFlags) -> Result<Vec<String>> {
     Ok(Source::read(flags.kubeconfig.clone())?.contexts())
 }
 
-fn node_names(flags: &ClusterFlags) -> Result<Vec<String>> {
+fn nodes_and_pools(flags: &ClusterFlags) -> Result<Vec<String>> {
     let list = async {
         let cluster = flags.connect(&mut Identity::default()).await?;
         let records = inventory::nodes(&cluster.client, &Policy::default()).await?;
-        Ok(records.into_iter().map(|record| record.node.name).collect())
+        let pools: BTreeSet<String> =
+            records.iter().flat_map(|record| &record.node.pool).map(|pool| format!("pool/{pool}")).collect();
+        Ok(records.into_iter().map(|record| record.node.name).chain(pools).collect())
     };
     cli::block_on(async { tokio::time::timeout(DEADLINE, list).await? })
 }

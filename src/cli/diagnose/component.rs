@@ -2,7 +2,7 @@
 
 use super::{Cause, Finding};
 use crate::{
-    cli::{suggest::Suggest, survey::Survey},
+    cli::{remedy::Adviser, survey::Survey},
     policy::{
         apiservers::{Apiserver, Skew},
         components::{Breach, Compliance, ComponentKind, Judged},
@@ -51,16 +51,19 @@ impl Suspect {
     }
 
     /// `job` is what this component does that has not been done.
-    pub fn finding(&self, job: &str, suggest: &Suggest) -> Finding {
+    pub fn finding(&self, job: &str, adviser: Adviser<'_>) -> Finding {
         let (component, serves) = (self.kind.as_str(), self.apiserver.version.serves);
         let remedy = match self.skew {
+            Skew::TooNew if adviser.upgrading_to().is_some() => {
+                format!("Finish upgrading the apiservers, or put {component} back on {serves}. Its log:")
+            }
             Skew::TooNew => {
-                format!("Put {component} back on {serves}, or finish any upgrade of the apiservers. Its log:")
+                format!("Put {component} back on {serves}. Its log:")
             }
             Skew::TooOld => format!("Upgrade {component} to {serves}. Its log:"),
         };
         let what = format!("{} It {job}, and outside the skew policy it may do no work at all.", self.what);
-        Finding::new(Cause::ComponentOutside, what, remedy).run(suggest.kubectl(&[
+        Finding::new(Cause::ComponentOutside, what, remedy).run(adviser.suggest.kubectl(&[
             "logs",
             "-n",
             "kube-system",

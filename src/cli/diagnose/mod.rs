@@ -5,6 +5,7 @@ mod component;
 mod health;
 mod own_apiserver;
 pub mod pod;
+pub mod pool;
 mod skew;
 pub mod taints;
 
@@ -16,8 +17,8 @@ use super::{
     survey::GuardState,
 };
 use crate::policy::{
-    apiservers::{Apiserver, View},
-    holds::{Decision, Enforcement, JoinHolds},
+    apiservers::View,
+    holds::{Decision, JoinHolds},
     nodes::{Node, Role, Taint},
 };
 use certificates::Csr;
@@ -28,9 +29,6 @@ pub use own_apiserver::{ApiserverSigns, OwnApiserver};
 #[derive(Clone, Copy, Debug)]
 pub struct ClusterFacts<'a> {
     pub view: &'a View,
-    /// Without a version that has just been replaced.
-    pub apiservers: &'a [Apiserver],
-    pub enforcement: Enforcement,
     pub guard: GuardState,
     pub adviser: Adviser<'a>,
     pub suggest: &'a Suggest,
@@ -62,6 +60,8 @@ pub struct Registered<'a> {
     pub node: &'a Node,
     pub decision: &'a Decision,
     pub details: NodeDetails,
+    /// Why the guard's last write to it failed.
+    pub failed_write: Option<String>,
     /// It has no pod CIDR, while other Nodes do, and nothing shows that it needs none.
     pub lacks_pod_cidr: bool,
     pub apiserver: OwnApiserver,
@@ -81,8 +81,10 @@ pub struct Refused<'a> {
 pub enum Cause {
     HeldDuringUpgrade,
     HeldWithNoUpgrade,
+    HeldInRollback,
     RefusedDuringUpgrade,
     RefusedWithNoUpgrade,
+    RefusedInRollback,
     JoinHoldLimit,
     RefusalLifted,
     StoppedTrying,
@@ -200,7 +202,7 @@ pub fn diagnose(evidence: &Evidence<'_>, around: ClusterFacts<'_>) -> Vec<Findin
     findings.extend(evidence.refused.into_iter().flat_map(|refused| skew::of_refused(refused, around)));
     findings.extend(evidence.audited.map(skew::of_audited));
     if let (Some(suspect), Some(job)) = (&evidence.controller_manager, evidence.awaited_job()) {
-        findings.push(suspect.finding(job, suggest));
+        findings.push(suspect.finding(job, around.adviser));
     }
     if evidence.registered.is_none() && evidence.refused.is_none() && evidence.audited.is_none() {
         let awaits_certificate = evidence.stuck_csrs.iter().any(|csr| !csr.serving);

@@ -1,12 +1,13 @@
 //! Whether a pod is Pending because of the guard.
 
-use super::{Cause, ClusterFacts, Finding, Suspect, taints};
+use super::{Cause, ClusterFacts, Finding, Suspect};
 use crate::{
     cli::remedy::Remedy,
     policy::{
         holds::Reason,
-        nodes::{Health, Node},
+        nodes::{Health, Node, Taint},
     },
+    stored::denial::toleration,
     text::count,
 };
 
@@ -39,7 +40,7 @@ pub struct Unbound {
     /// The machines that are being refused, and might have suited it.
     pub refused: Vec<String>,
     /// It asks for one node by name, as a node shell or an upgrade Job does, and that has this taint of the guard's.
-    pub pinned_under: Option<String>,
+    pub pinned_under: Option<Taint>,
     pub halt: Option<Halt>,
     pub scheduler: Option<Suspect>,
 }
@@ -103,13 +104,13 @@ fn of_unbound(unbound: &Unbound, describe: String, around: ClusterFacts<'_>) -> 
     let Unbound { verdict, denied_on, held, has_other_nodes, refused, pinned_under, halt, scheduler } = unbound;
     let explain = |machine: &str| around.suggest.own(&["explain", machine]);
     let mut findings = Vec::new();
-    findings.extend(scheduler.as_ref().map(|scheduler| scheduler.finding("places pods", around.suggest)));
+    findings.extend(scheduler.as_ref().map(|scheduler| scheduler.finding("places pods", around.adviser)));
     let about_the_node = |node: &str, otherwise: &str| {
         match pinned_under {
-            Some(key) => Remedy::new(format!(
+            Some(taint) => Remedy::new(format!(
                 "It asks for that node by name. If it is a node shell or an upgrade Job, give it the toleration {}. \
              Drain a node that is too old before you upgrade it. About the node:",
-                taints::toleration(key)
+                toleration(taint)
             )),
             None => Remedy::new(otherwise),
         }

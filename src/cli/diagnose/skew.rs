@@ -1,6 +1,6 @@
 //! Findings about versions: a node that is held, or a machine that is refused.
 
-use super::{Cause, ClusterFacts, Finding, OwnApiserver, Refused, Registered, taints};
+use super::{Cause, ClusterFacts, Finding, OwnApiserver, Refused, Registered};
 use crate::{
     cli::{
         remedy::{Adviser, Remedy, WrongPool},
@@ -8,82 +8,168 @@ use crate::{
     },
     policy::{
         apiservers::Skew,
-        components::upgrade_in_progress,
-        holds::{Enforcement, JoinHolds, Reason, Standing, Unheld, awaited_taint},
+        holds::{JoinHolds, Reason, Standing, Unheld, awaited_taint},
         nodes::{HoldKind, Node},
     },
+    stored::denial::toleration,
     text::count,
 };
 
-const DURING: &str = "during a control-plane upgrade";
 const DRAIN: &str = "Drain it when other nodes have room for its pods";
-const WITHOUT: &str = "with no upgrade under way";
 
-/// A machine outside the window.
-struct Outside<'a> {
-    machine: &'a Node,
-    reason: &'a Reason,
-    own: &'a OwnApiserver,
-    held: bool,
-    refused: bool,
+/// How the control plane stood when a kubelet fell outside.
+#[derive(Clone, Copy)]
+pub enum Occasion {
+    /// The version in its way has just been replaced.
+    Ending,
+    Upgrade,
+    Rollback,
+    NoUpgrade,
+}
+
+impl Occasion {
+    pub fn of(reason: &Reason, adviser: Adviser<'_>) -> Self {
+        match reason.lapses_within {
+            Some(_) => Self::Ending,
+            None if adviser.is_rolling_back() || adviser.left_behind(reason).is_some() => Self::Rollback,
+            None if adviser.upgrading_to().is_some() => Self::Upgrade,
+            None => Self::NoUpgrade,
+        }
+    }
+
+    pub fn held(self, reason: &Reason, remedy: Remedy) -> Finding {
+        let cause = match self {
+            Self::Ending => Cause::AwaitingRelease,
+            Self::Upgrade => Cause::HeldDuringUpgrade,
+            Self::Rollback => Cause::HeldInRollback,
+            Self::NoUpgrade => Cause::HeldWithNoUpgrade,
+        };
+        Finding::with(cause, format!("Held {}: {reason}.", self.words()), remedy)
+    }
+
+    pub fn refused(self, reason: &Reason, remedy: Remedy) -> Finding {
+        let cause = match self {
+            Self::Ending | Self::Upgrade => Cause::RefusedDuringUpgrade,
+            Self::Rollback => Cause::RefusedInRollback,
+            Self::NoUpgrade => Cause::RefusedWithNoUpgrade,
+        };
+        Finding::with(cause, format!("Refused {}: {reason}.", self.words()), remedy)
+    }
+
+    fn words(self) -> &'static str {
+        match self {
+            Self::Ending => "for a moment longer",
+            Self::Upgrade => "during a control-plane upgrade",
+            Self::Rollback => "in a rollback of the control plane",
+            Self::NoUpgrade => "with no upgrade under way",
+        }
+    }
+}
+
+/// The guard has no cause of its own for a node that only an apiserver's pod shows to be outside.
+pub fn why_not_held(unheld: Option<Unheld>) -> String {
+    unheld.map_or("the guard cannot ask that apiserver".to_owned(), |why| why.to_string())
 }
 
 pub fn of_node(registered: &Registered<'_>, around: ClusterFacts<'_>) -> Vec<Finding> {
-    let Registered { node, decision, apiserver: own, .. } = registered;
-    let finding = match (&decision.reason, decision.standing) {
-        (Some(reason), Standing::Held) => {
-            let (cause, when) = match reason.lapses_within {
-                Some(_) => (Cause::AwaitingRelease, "for a moment longer"),
-                // A newer control-plane machine is how an upgrade begins.
-                None if upgrade_in_progress(around.apiservers) || own.is_expected() => {
-                    (Cause::HeldDuringUpgrade, DURING)
-                }
-                None => (Cause::HeldWithNoUpgrade, WITHOUT),
-            };
-            let outside = Outside { machine: node, reason, own, held: true, refused: false };
-            let way_in = node.marks.taint.as_ref().map(|taint| {
-                let toleration = taints::toleration(&taint.key);
-                Remedy::new(format!("A node shell or an upgrade Job gets onto it with the toleration {toleration}."))
-            });
-            let remedy = way_in.into_iter().fold(outside.remedy(around.adviser), Remedy::then);
-            Finding::with(cause, format!("Held {when}: {reason}."), remedy)
-        }
-        (Some(reason), standing) => {
-            let why = match (standing, around.enforcement) {
-                (Standing::Spared, _) => "that would take too many workers out of service",
-                (Standing::Exempt, _) if decision.unheld == Some(Unheld::ControlPlane) => "it is in the control plane",
-                (Standing::Exempt, _) => "it is exempt",
-                (Standing::Ok, _) => "the guard cannot ask that apiserver",
-                (_, Enforcement::Absent) => "no guard is seen running",
-                (_, Enforcement::Paused) => "the guard is paused",
-                (_, Enforcement::On) => "the guard is in audit mode",
-            };
+    let Registered { node, decision, .. } = registered;
+    let is_held = decision.standing == Standing::Held;
+    let mut findings = Vec::new();
+    match &decision.reason {
+        Some(reason) if is_held => findings.push(held(registered, reason, around.adviser)),
+        Some(reason) => {
+            let why = why_not_held(decision.unheld);
             let what = format!("Its {reason}. It is not held, because {why}; new pods on it may fail.");
-            Outside { machine: node, reason, own, held: false, refused: false }.finding(
-                Cause::OutsideButNotHeld,
-                what,
-                around,
-            )
+            findings.push(Finding::with(Cause::OutsideButNotHeld, what, remedy(registered, reason, around.adviser)));
         }
-        (None, Standing::Held) => awaiting_release(registered, around),
-        (None, _) => return Vec::new(),
-    };
-    let missing_taint = awaited_taint(node, decision).map(|_| {
-        let cordon =
-            Remedy::new("If that lasts, read the guard's log for why it cannot write to Nodes, and cordon the node:");
-        let undo = Remedy::new("The guard never uncordons. Once the node is tainted, or its version is allowed:");
-        let kubectl = |verb| around.suggest.kubectl(&[verb, &node.name]);
-        let remedy = cordon.run(kubectl("cordon")).then(undo.run(kubectl("uncordon")));
-        Finding::with(Cause::AwaitingTaint, "It is not tainted yet, so pods may still land on it.", remedy)
-    });
-    [finding].into_iter().chain(missing_taint).collect()
+        None => {}
+    }
+    let is_due_for_release = if is_held { decision.reason.is_none() } else { node.is_tainted() };
+    if is_due_for_release {
+        findings.push(awaiting_release(registered, around));
+    }
+    if awaited_taint(node, decision).is_some() {
+        findings.push(awaiting_taint(registered, around));
+    }
+    findings
 }
 
-fn awaiting_release(registered: &Registered<'_>, around: ClusterFacts<'_>) -> Finding {
-    let what = match registered.node.minor {
-        Some(_) => "Held, though no skew is in sight now.",
-        None => "Held, and its kubelet reports no readable version.",
+fn held(registered: &Registered<'_>, reason: &Reason, adviser: Adviser<'_>) -> Finding {
+    let occasion = match Occasion::of(reason, adviser) {
+        // A newer control-plane machine is how an upgrade begins.
+        Occasion::NoUpgrade if registered.apiserver.is_expected() => Occasion::Upgrade,
+        occasion => occasion,
     };
+    let way_in = registered.node.marks.taint.as_ref().map(|taint| {
+        Remedy::new(format!("A node shell or an upgrade Job gets onto it with the toleration {}.", toleration(taint)))
+    });
+    occasion.held(reason, way_in.into_iter().fold(remedy(registered, reason, adviser), Remedy::then))
+}
+
+/// A kubelet that has been in service has pods to mind, and need not have come from its pool's image.
+fn remedy(
+    Registered { node, decision, apiserver, .. }: &Registered<'_>,
+    reason: &Reason,
+    adviser: Adviser<'_>,
+) -> Remedy {
+    let has_served = apiserver.is_expected() || node.marks.kind() == Some(HoldKind::Running);
+    if !has_served || reason.lapses_within.is_some() {
+        return adviser.for_pool(WrongPool { held: decision.standing == Standing::Held, ..pool_of(node, reason) });
+    }
+    let (needed, right) = (reason.needed, adviser.right_version(reason));
+    let put_back = format!("{DRAIN}, then put its kubelet back on {right}, or replace the machine.");
+    if let Some(rollback) = adviser.left_behind(reason) {
+        return Remedy::new(format!("{rollback} {put_back}"));
+    }
+    if reason.skew == Skew::TooNew && matches!(apiserver, OwnApiserver::Missing { .. }) {
+        return adviser.finish_the_upgrade(needed).after("Get its apiserver running first.");
+    }
+    adviser.wait_for_the_control_plane(reason).unwrap_or_else(|| {
+        Remedy::new(match reason.skew {
+            Skew::TooOld => format!("{DRAIN}, then upgrade its kubelet to {needed} or later, or replace the machine."),
+            Skew::TooNew => format!(
+                "No apiserver runs {needed}, so its kubelet was upgraded first or the control plane has gone back. \
+                 {put_back} {}",
+                adviser.or_upgrade_to(needed)
+            ),
+        })
+    })
+}
+
+fn pool_of<'a>(machine: &'a Node, reason: &'a Reason) -> WrongPool<'a> {
+    WrongPool { name: machine.pool.as_deref(), provisioner: machine.provisioner, reason, held: false, refused: false }
+}
+
+fn quote(failed_write: &str) -> String {
+    format!("The guard's last write to it failed: {}.", failed_write.trim_end_matches('.'))
+}
+
+fn awaiting_taint(Registered { node, failed_write, .. }: &Registered<'_>, around: ClusterFacts<'_>) -> Finding {
+    let cordon = match failed_write {
+        Some(failure) => format!("{} Until that is mended, cordon the node:", quote(failure)),
+        None => "If that lasts, read the guard's log for why it cannot write to Nodes, and cordon the node:".to_owned(),
+    };
+    let undo = Remedy::new("The guard never uncordons. Once the node is tainted, or its version is allowed:");
+    let kubectl = |verb| around.suggest.kubectl(&[verb, &node.name]);
+    let remedy = Remedy::new(cordon).run(kubectl("cordon")).then(undo.run(kubectl("uncordon")));
+    Finding::with(Cause::AwaitingTaint, "It is not tainted yet, so pods may still land on it.", remedy)
+}
+
+fn awaiting_release(
+    Registered { node, decision, failed_write, .. }: &Registered<'_>,
+    around: ClusterFacts<'_>,
+) -> Finding {
+    let what = match (decision.standing, node.minor) {
+        (Standing::Held, Some(_)) => "Held, though no skew is in sight now.",
+        (Standing::Held, None) => "Held, and its kubelet reports no readable version.",
+        _ => "It still has the guard's taint, which is due to go.",
+    };
+    if let Some(failure) = failed_write {
+        let what = format!("{what} {}", quote(failure));
+        let remedy =
+            "The guard keeps trying. If a webhook or a policy refuses it, let the guard's account through that.";
+        return Finding::new(Cause::AwaitingRelease, what, remedy);
+    }
     let (remedy, command) = match around.guard {
         GuardState::NotInstalled => {
             ("No guard is installed to release it. This takes the marks that one left off every Node:", "uninstall")
@@ -116,14 +202,8 @@ pub fn of_refused(
             "A kubelet retries every 7 s. If no Node appears, check that the machine still exists and its kubelet runs.",
         )];
     };
-    let (cause, when) = match reason.lapses_within {
-        Some(_) => (Cause::RefusedDuringUpgrade, "for a moment longer"),
-        None if upgrade_in_progress(around.apiservers) => (Cause::RefusedDuringUpgrade, DURING),
-        None => (Cause::RefusedWithNoUpgrade, WITHOUT),
-    };
-    let outside = Outside { machine, reason, own: &OwnApiserver::NotExpected, held: false, refused: true };
-    let limit = past_limit.map(of_limit);
-    [outside.finding(cause, format!("Refused {when}: {reason}."), around)].into_iter().chain(limit).collect()
+    let remedy = around.adviser.for_pool(WrongPool { refused: true, ..pool_of(machine, reason) });
+    [Occasion::of(reason, around.adviser).refused(reason, remedy)].into_iter().chain(past_limit.map(of_limit)).collect()
 }
 
 fn of_limit(JoinHolds { used, limit, pool }: &JoinHolds) -> Finding {
@@ -149,34 +229,4 @@ pub fn of_audited(record: &str) -> Finding {
         format!("Its Node is gone. Audit mode recorded: {record}."),
         "Nothing was enforced. Check that new machines of its pool suit the apiservers before you end audit mode.",
     )
-}
-
-impl Outside<'_> {
-    fn finding(&self, cause: Cause, what: String, around: ClusterFacts<'_>) -> Finding {
-        Finding::with(cause, what, self.remedy(around.adviser))
-    }
-
-    /// A kubelet that has been in service has pods to mind, and need not have come from its pool's image.
-    fn remedy(&self, adviser: Adviser<'_>) -> Remedy {
-        let Self { machine, reason, own, held, refused } = *self;
-        let (needed, right) = (reason.needed, adviser.right_version(reason));
-        let pool = WrongPool { name: machine.pool.as_deref(), provisioner: machine.provisioner, reason, held, refused };
-        let has_served = own.is_expected() || machine.marks.kind() == Some(HoldKind::Running);
-        match (reason.skew, own) {
-            _ if reason.lapses_within.is_some() => adviser.for_pool(pool),
-            (Skew::TooNew, OwnApiserver::Missing { .. }) => {
-                adviser.finish_the_upgrade(needed).after("Get its apiserver running first.")
-            }
-            _ if !has_served => adviser.for_pool(pool),
-            (Skew::TooOld, _) => Remedy::new(format!(
-                "{DRAIN}, then upgrade its kubelet to {needed} or later, or replace the machine from a newer image."
-            )),
-            (Skew::TooNew, _) if adviser.upgrading_to() >= Some(needed) => adviser.finish_the_upgrade(needed),
-            (Skew::TooNew, _) => Remedy::new(format!(
-                "No apiserver runs {needed}, so its kubelet was upgraded first or the control plane has gone back. \
-                 {DRAIN}, then put its kubelet back on {right}. {}",
-                adviser.or_upgrade_to(needed)
-            )),
-        }
-    }
 }

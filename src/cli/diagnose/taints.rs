@@ -45,8 +45,3 @@ pub fn notes(taints: &[Taint], cordoned: bool) -> Vec<String> {
     let cordon = cordoned.then(|| "it is cordoned, so it takes no new pods".to_owned());
     cordon.into_iter().chain(others.map(note)).collect()
 }
-
-/// For a pod that has to run on a held node.
-pub fn toleration(key: &str) -> String {
-    format!("{{key: {key}, operator: Exists, effect: NoSchedule}}")
-}

@@ -352,3 +352,68 @@ fn explain_reads_the_audit_record_names_risks_and_says_when_a_release_will_come(
         assert!(page.contains("ends by itself within 100s") && !page.contains("Finish the upgrade"), "{page}");
     });
 }
+
+#[test]
+fn explain_speaks_of_a_pool_and_sees_a_rollback_through() {
+    isolated(|| {
+        let lab = Lab::new();
+        let (mut first, mut second) = (lab.apiserver(1, NEW), lab.apiserver(2, NEW));
+        let _guard = lab.guard(&[]);
+        let join = |name: &str, minor: &str, pool: &str| lab.api.register(&labelled(node(name, minor), "pool", pool));
+        for name in ["plain-1", "plain-2", "plain-3"] {
+            lab.api.join(name, OLD);
+        }
+        join("web-1", NEW, "Web_A").assert_ok();
+        for name in ["plain-1", "plain-2", "plain-3", "web-1"] {
+            lab.api.patch(&node_path(name), &json!({ "spec": { "taints": null } })).assert_ok();
+        }
+        lab.cli("explain pool/web_a").expect(0, &["pool Web_A (", "1 of 1 node usable", "No skew found"]);
+        lab.cli("explain pool/").expect(0, &["workers in no named pool", "3 of 3 nodes usable"]);
+        lab.cli("explain pool/Web_B").expect_one_error_line("did you mean Web_A?");
+        let karpenters = labelled(node("gpu-1", NEW_PLUS_1), "karpenter.sh/nodepool", "gpu");
+        assert_eq!(lab.api.register(&karpenters).status, 400);
+        until("it is on record", || !lab.events("gpu-1", "JoinRefused").is_empty());
+        assert_eq!(causes(&lab, "pool/gpu"), ["refused-with-no-upgrade"]);
+        lab.cli("explain pool/gpu").expect(1, &["1 machine refused", "kubectl patch nodepool gpu", "gpu-1"]);
+
+        let history = "/api/v1/namespaces/kube-skew-guard/configmaps/kube-skew-guard-history";
+        until("the history has begun", || lab.api.get(history).text.contains("192.0.2.2"));
+        let says = |went: &str| {
+            for subject in ["web-1", "pool/Web_A"] {
+                let rollback = format!("{went} rolled back from {NEW} to {OLD}");
+                let page = eventually("it sees the rollback", || {
+                    let page = lab.cli(&format!("explain {subject}")).stdout;
+                    (page.contains(&rollback) && page.contains("Held in a rollback")).then_some(page)
+                });
+                assert!(!page.contains("Finish the upgrade") && !page.contains("wrong image."), "{page}");
+            }
+        };
+        first.restart_as(OLD);
+        says("is being");
+        second.restart_as(OLD);
+        says("was");
+
+        // A policy stands in for another webhook that will not let the taint go.
+        lab.apply(KEEP_TAINTS);
+        let lift = json!({ "spec": { "taints": null } });
+        until("it is in force", || !lab.api.patch(&format!("{}?dryRun=All", node_path("web-1")), &lift).is_ok());
+        lab.api.change_kubelet("web-1", OLD);
+        until("it quotes the refusal", || lab.cli("explain web-1").stdout.contains("taints are not yours"));
+        assert_eq!(causes(&lab, "pool/Web_A"), ["awaiting-release"]);
+    });
+}
+
+const KEEP_TAINTS: &str = "
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: keep-taints}
+spec:
+  matchConstraints:
+    resourceRules: [{apiGroups: [''], apiVersions: [v1], operations: [UPDATE], resources: [nodes]}]
+  validations: [{expression: has(object.spec.taints), message: taints are not yours}]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: keep-taints}
+spec: {policyName: keep-taints, validationActions: [Deny]}
+";

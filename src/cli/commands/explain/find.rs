@@ -1,9 +1,10 @@
-//! Finds the machine that the user means.
+//! Finds the machine or the pool that the user means.
 
 use anyhow::{Result, bail};
 
 use crate::{
     cli::{output::some_of, survey::ControlPlane},
+    index::Pool,
     policy::nodes::{Node, same_host},
     stored::{node::NodeRecord, refusals::Refusal},
 };
@@ -39,6 +40,23 @@ pub fn find<'a>(
             let names: Vec<String> = several.iter().map(|record| record.node.name.clone()).collect();
             bail!("{wanted} could be {}; name one", some_of(&names))
         }
+    }
+}
+
+/// Letter case counts only between pools that differ in nothing else.
+pub fn find_pool<'a>(wanted: &str, pools: &'a [Pool]) -> Result<&'a Pool> {
+    let wanted = if wanted.is_empty() { Pool::UNNAMED } else { wanted };
+    if let Some(pool) = pools.iter().find(|pool| pool.label() == wanted) {
+        return Ok(pool);
+    }
+    let labels = |pools: &[&Pool]| some_of(&pools.iter().map(|pool| pool.label().to_owned()).collect::<Vec<_>>());
+    let alike: Vec<&Pool> = pools.iter().filter(|pool| pool.label().to_lowercase() == wanted.to_lowercase()).collect();
+    match (alike.as_slice(), similar_names(wanted, pools.iter().map(Pool::label)).as_slice()) {
+        ([pool], _) => Ok(pool),
+        ([_, ..], _) => bail!("pool {wanted} could be {}; name one", labels(&alike)),
+        _ if pools.is_empty() => bail!("no pool {wanted} is known, nor any other: there are no workers"),
+        (_, []) => bail!("no pool {wanted} is known, only {}", labels(&pools.iter().collect::<Vec<_>>())),
+        (_, similar) => bail!("no pool {wanted} is known; did you mean {}?", similar.join(" or ")),
     }
 }
 
@@ -82,6 +100,27 @@ mod tests {
         assert_eq!(similar("x9zq"), ["gke-prod-pool-1a2b-x9zq"]);
         for wanted in ["database", "w", "192.0.2.2", &"worker-7".repeat(10_000)] {
             assert_eq!(similar(wanted), [""; 0]);
+        }
+    }
+
+    #[test]
+    fn a_pool_is_found_in_any_case_unless_two_differ_only_in_that() {
+        let pools = [Some("GPU"), Some("gpu"), Some("Web_1"), Some("größe/1 a"), None];
+        let pools = pools.map(|name| Pool { name: name.map(str::to_owned), ..Pool::default() });
+        let found =
+            |wanted| find_pool(wanted, &pools).map_or_else(|error| error.to_string(), |pool| pool.label().to_owned());
+        for (wanted, expected) in [
+            ("gpu", "gpu"),
+            ("GPU", "GPU"),
+            ("Gpu", "pool Gpu could be GPU, gpu; name one"),
+            ("web_1", "Web_1"),
+            ("GRÖßE/1 A", "größe/1 a"),
+            ("", "(none)"),
+            ("(none)", "(none)"),
+            ("Web_2", "no pool Web_2 is known; did you mean Web_1?"),
+            ("batch", "no pool batch is known, only GPU, gpu, Web_1 and 2 more"),
+        ] {
+            assert_eq!(found(wanted), expected);
         }
     }
 

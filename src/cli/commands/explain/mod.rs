@@ -1,10 +1,12 @@
-//! `explain`: why a machine is held, refused or has not joined, or why a pod is Pending.
+//! `explain`: why a machine is held, refused or has not joined, how a pool stands, or why a pod is Pending.
 
 mod find;
 mod fit;
 mod machine;
 mod pod;
+mod pool;
 mod reads;
+mod risks;
 
 use anyhow::{Result, bail};
 
@@ -23,7 +25,7 @@ use crate::{
     text::is_dns_subdomain,
 };
 
-/// Say why a machine is held, refused or has not joined, or whether a pod is Pending because of the guard
+/// Say why a machine or a pool is held, refused or has not joined, or whether a pod is Pending because of the guard
 #[derive(clap::Args)]
 #[command(after_help = "\
 Exits 1 if it finds something wrong, whether or not skew is the cause.
@@ -32,9 +34,10 @@ Examples:
   kube-skew-guard explain worker-7
   kube-skew-guard explain 192.0.2.17
   kube-skew-guard explain i-0123456789abcdef0
+  kube-skew-guard explain pool/gpu
   kube-skew-guard explain pod/shop/checkout-5d9c7-x2k4q")]
 pub struct Flags {
-    /// A Node's name, one of its addresses or its cloud instance id; or pod/NAMESPACE/NAME
+    /// A Node's name, one of its addresses or its cloud instance id; or pool/NAME, with pool/ for workers in no named pool; or pod/NAMESPACE/NAME
     #[arg(value_name = "NODE")]
     subject: String,
 
@@ -54,7 +57,12 @@ pub struct Flags {
 #[derive(Debug, PartialEq)]
 enum Subject {
     Machine(String),
-    Pod { namespace: String, name: String },
+    /// As it was typed, since a label's value keeps its case.
+    Pool(String),
+    Pod {
+        namespace: String,
+        name: String,
+    },
 }
 
 pub async fn run(cluster: &Cluster, Flags { subject, strict, format, pools, discovery }: Flags) -> Result<Answer> {
@@ -65,12 +73,18 @@ pub async fn run(cluster: &Cluster, Flags { subject, strict, format, pools, disc
     survey.ensure_nodes()?;
     match subject {
         Subject::Machine(wanted) => machine::explain(cluster, &wanted, survey, strict, format).await,
+        Subject::Pool(wanted) => pool::explain(cluster, &wanted, survey, strict, format).await,
         Subject::Pod { namespace, name } => pod::explain(cluster, (&namespace, &name), survey, strict, format).await,
     }
 }
 
 impl Subject {
     fn parse(text: &str) -> Result<Self> {
+        if let Some((kind, name)) = text.trim().split_once('/')
+            && ["pool", "pools"].contains(&&*kind.to_lowercase())
+        {
+            return Ok(Self::Pool(name.trim().to_owned()));
+        }
         let text = text.trim().to_lowercase();
         let machine = match text.split_once('/') {
             Some(("pod" | "pods" | "po", rest)) => match rest.split_once('/') {
@@ -96,10 +110,8 @@ fn diagnose_in(
 ) -> Vec<Finding> {
     diagnose(ClusterFacts {
         view: &survey.plane.view,
-        apiservers: &survey.plane.serving_now(),
-        enforcement: survey.index.context().enforcement,
         guard: survey.plane.guard_state,
-        adviser: Adviser::new(&survey.plane, suggest),
+        adviser: Adviser::new(survey, suggest),
         suggest,
     })
 }
@@ -126,6 +138,7 @@ mod tests {
     fn a_subject_is_read_as_kubectl_writes_it() {
         let pod = Subject::Pod { namespace: "shop".into(), name: "web-1".into() };
         assert_eq!(Subject::parse(" Pods/shop/web-1\r\n").unwrap(), pod);
+        assert_eq!(Subject::parse(" Pool/GPU_a/b ").unwrap(), Subject::Pool("GPU_a/b".into()));
         assert_eq!(Subject::parse("node/A").unwrap(), Subject::Machine("a".into()));
         assert_eq!(Subject::parse("aws:///zone/i-0").unwrap(), Subject::Machine("aws:///zone/i-0".into()));
         for text in ["pod/web-1", "pod//web-1", "pod/shop/../secrets", "pod/shop/a?watch=1", "node/", " "] {

@@ -126,7 +126,7 @@ async fn unbound(client: &Client, pod: &core::Pod, spec: &core::PodSpec, survey:
         verdict,
         has_other_nodes: fits.iter().any(|(_, fit)| *fit == Fit::Suits),
         refused: if is_pinned { Vec::new() } else { likeliest(spec, &refusals, &fits, survey) },
-        pinned_under: pinned_to.and_then(|name| Some(survey.node(name)?.marks.taint.as_ref()?.key.clone())),
+        pinned_under: pinned_to.and_then(|name| survey.node(name)?.marks.taint.clone()),
         held,
         halt: Halt::of(&survey.nodes().collect::<Vec<_>>()).filter(|_| !is_pinned),
         scheduler,

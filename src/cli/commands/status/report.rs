@@ -156,7 +156,7 @@ impl StatusReport {
         let risk_row = |risk: &Risk| RiskRow {
             kind: risk.kind(),
             what: risk.what(),
-            remedy: Adviser::new(plane, suggest).for_risk(risk),
+            remedy: Adviser::new(survey, suggest).for_risk(risk),
         };
         let mut status = Self {
             verdict: Verdict::default(),

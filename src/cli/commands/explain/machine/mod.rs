@@ -10,6 +10,8 @@ use super::{
     find::{find, similar_names},
     reads,
     reads::StrandedPod,
+    risks,
+    risks::NamedRisk,
 };
 use crate::{
     cli::{
@@ -20,7 +22,7 @@ use crate::{
             skew_is_the_cause, taints,
         },
         output::Format,
-        remedy::{Adviser, Remedy},
+        remedy::Adviser,
         survey::{Source, Survey, inventory},
     },
     policy::{
@@ -53,13 +55,6 @@ struct Explanation {
     caveats: Caveats,
     #[serde(skip)]
     is_virtual: bool,
-}
-
-#[derive(Serialize)]
-struct NamedRisk {
-    kind: &'static str,
-    what: String,
-    remedy: Remedy,
 }
 
 pub async fn explain(
@@ -114,7 +109,7 @@ async fn gather(cluster: &Cluster, wanted: &str, survey: &mut Survey, strict: St
     }
     let stranded_pods = match standing {
         Some(Standing::Held | Standing::Spared | Standing::Unenforced) => {
-            plane.or_note(reads::stranded_pods(client, name).await, "the pods on it")
+            plane.only_for_a_note(reads::stranded_pods(client, name).await, "the pods on it")
         }
         _ => Vec::new(),
     };
@@ -128,6 +123,7 @@ async fn gather(cluster: &Cluster, wanted: &str, survey: &mut Survey, strict: St
         node: &record.node,
         decision,
         details,
+        failed_write: plane.guard.as_ref().and_then(|guard| guard.failed_writes.get(name).cloned()),
         lacks_pod_cidr,
         apiserver: OwnApiserver::of(&record.node, signs),
     });
@@ -166,7 +162,7 @@ async fn gather(cluster: &Cluster, wanted: &str, survey: &mut Survey, strict: St
         skew_is_the_cause: skew_is_the_cause(&findings),
         findings,
         risks: node
-            .map(|node| risks_of(node, refused, survey.index.risks(), Adviser::new(&survey.plane, &cluster.suggest)))
+            .map(|node| risks_of(node, refused, survey.index.risks(), Adviser::new(survey, &cluster.suggest)))
             .unwrap_or_default(),
         similar_names,
         stranded_pods,
@@ -179,12 +175,7 @@ async fn gather(cluster: &Cluster, wanted: &str, survey: &mut Survey, strict: St
 fn risks_of(node: &Node, refused: Option<Refused<'_>>, risks: Vec<Risk>, adviser: Adviser<'_>) -> Vec<NamedRisk> {
     let met_the_limit = refused.is_some_and(|refused| refused.still_trying && refused.past_limit.is_some());
     let concerns_it = |risk: &Risk| risk.concerns(node) || (met_the_limit && matches!(risk, Risk::HoldsPastLimit(_)));
-    let for_its_pool = |risk: Risk| match risk {
-        Risk::KarpenterInitialized(nodes, _) => Risk::KarpenterInitialized(nodes, node.pool.clone()),
-        risk => risk,
-    };
-    let named = |risk: Risk| NamedRisk { kind: risk.kind(), what: risk.what(), remedy: adviser.for_risk(&risk) };
-    risks.into_iter().filter(concerns_it).map(for_its_pool).map(named).collect()
+    risks::named(risks.into_iter().filter(concerns_it), node.pool.as_deref(), adviser)
 }
 
 #[cfg(test)]

@@ -1,10 +1,10 @@
 //! `explain NODE` for a terminal.
 
-use super::{Explanation, NamedRisk};
+use super::Explanation;
 use crate::{
     cli::{
-        commands::explain::{reads::StrandedPod, show_findings},
-        output::{BOLD, Cell, GOOD, Page, WARN},
+        commands::explain::{reads::StrandedPod, risks, show_findings},
+        output::{BOLD, Cell, GOOD, Page},
         survey::ControlPlane,
     },
     policy::holds::Standing,
@@ -30,7 +30,7 @@ pub(super) fn render(report: &Explanation, plane: &ControlPlane, wide: bool) -> 
     }
     headline(report, plane).into_iter().for_each(|headline| page.line(headline));
     show_findings(&mut page, &report.findings);
-    show_risks(&mut page, report);
+    risks::show(&mut page, &report.risks, &report.findings);
     if let Some(audited) = report.audited.as_ref().filter(|_| report.standing.is_some()) {
         page.gap();
         page.line(format!("Audit mode recorded {} ago: {}.", age(plane.since(audited.last_seen)), audited.message));
@@ -57,19 +57,6 @@ fn headline(report: &Explanation, plane: &ControlPlane) -> Option<Cell> {
         ),
         (false, _) => "Version skew is not the cause, as far as can be seen.".into(),
     })
-}
-
-fn show_risks(page: &mut Page, report: &Explanation) {
-    for NamedRisk { what, remedy, .. } in &report.risks {
-        page.gap();
-        page.line(Cell::styled(WARN, format!("Risk: {what}")));
-        let commands = remedy.every_command();
-        if !commands.is_empty() && report.findings.iter().any(|finding| finding.remedy.every_command() == commands) {
-            page.indented(2, "The remedy is the one above.");
-        } else {
-            remedy.show(page);
-        }
-    }
 }
 
 fn show_pods(page: &mut Page, pods: &[StrandedPod], limit: usize) {

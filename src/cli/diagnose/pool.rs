@@ -1,0 +1,83 @@
+//! What is wrong in a pool: one finding for each kind of trouble, however many machines have it.
+
+use serde::Serialize;
+
+use super::{
+    Cause, ClusterFacts, Finding,
+    skew::{Occasion, why_not_held},
+};
+use crate::{
+    cli::remedy::WrongPool,
+    index::Pool,
+    policy::{
+        apiservers::Skew,
+        holds::{Reason, Standing, Unheld},
+    },
+    text::count,
+};
+
+/// One of a pool's Nodes, or a machine of it that is being refused.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Member {
+    pub name: String,
+    pub kubelet_version: String,
+    /// `None` for a refused machine.
+    pub standing: Option<Standing>,
+    pub ready: bool,
+    #[serde(skip)]
+    pub reason: Option<Reason>,
+    #[serde(skip)]
+    pub unheld: Option<Unheld>,
+}
+
+impl Member {
+    fn is_held(&self) -> bool {
+        self.standing == Some(Standing::Held)
+    }
+
+    fn is_refused(&self) -> bool {
+        self.standing.is_none()
+    }
+
+    pub fn is_in_order(&self) -> bool {
+        self.ready && self.reason.is_none() && !self.is_held()
+    }
+}
+
+pub fn diagnose(pool: &Pool, members: &[Member], around: ClusterFacts<'_>) -> Vec<Finding> {
+    let outside = [Skew::TooNew, Skew::TooOld].map(|skew| outside(pool, members, skew, around));
+    let inside = |has_it: fn(&Member) -> bool, cause: Cause, noun: &str, trouble: &str| {
+        let those: Vec<&Member> = members.iter().filter(|member| member.reason.is_none() && has_it(member)).collect();
+        let name = &those.first()?.name;
+        let what = format!("It has {} {trouble}.", count(those.len(), noun));
+        Some(Finding::new(cause, what, format!("About {name}:")).run(around.suggest.own(&["explain", name])))
+    };
+    let others = [
+        inside(Member::is_held, Cause::AwaitingRelease, "held node", "with no skew in sight now"),
+        inside(Member::is_refused, Cause::RefusalLifted, "refused machine", "that would be admitted now"),
+        inside(|member| !member.ready && !member.is_refused(), Cause::NotReady, "node", "not Ready"),
+    ];
+    outside.into_iter().chain(others).flatten().collect()
+}
+
+fn outside(pool: &Pool, members: &[Member], skew: Skew, around: ClusterFacts<'_>) -> Option<Finding> {
+    let outside = members.iter().filter_map(|member| Some((member, member.reason.as_ref()?)));
+    let outside: Vec<(&Member, &Reason)> = outside.filter(|(_, reason)| reason.skew == skew).collect();
+    // What the guard keeps out comes first, and of that, what the control plane's next step does least for.
+    let &(worst, reason) =
+        outside.iter().max_by_key(|(member, reason)| (member.is_refused() || member.is_held(), reason.needed))?;
+    let refused = outside.iter().any(|(member, _)| member.is_refused());
+    let held = outside.iter().any(|(member, _)| member.is_held());
+    let wrong = WrongPool { name: pool.name.as_deref(), provisioner: pool.provisioner, reason, held, refused };
+    let (occasion, remedy) = (Occasion::of(reason, around.adviser), around.adviser.for_pool(wrong));
+    Some(if refused {
+        occasion.refused(reason, remedy)
+    } else if held {
+        occasion.held(reason, remedy)
+    } else {
+        let (nodes, why) = (count(outside.len(), "node"), why_not_held(worst.unheld));
+        let what = format!("It has {nodes} outside the skew policy: {reason}. None is held, because {why}.");
+        Finding::with(Cause::OutsideButNotHeld, what, remedy)
+    })
+}
