@@ -5,16 +5,19 @@
 
 use std::{sync::Arc, time::Duration};
 
-use http::{StatusCode, header::WARNING};
+use http::{HeaderMap, StatusCode, header::WARNING};
 use serde_json::json;
 use tokio::{sync::watch, time::Instant};
 
+use super::tls::Served;
 use crate::{
     api::{Client, Patch},
+    failure::LastingFailure,
     stored::{status, status::Canary},
 };
 
 pub const ANSWER: &str = "kube-skew-guard canary reached the webhook";
+const NOT_REACHED: &str = "the apiserver did not reach the webhook";
 const INTERVAL: Duration = Duration::from_secs(10);
 /// The first replica cannot be called until it has its certificate and is in the Service.
 const START_UP: Duration = Duration::from_secs(15);
@@ -22,36 +25,36 @@ const RETRY: Duration = Duration::from_secs(2);
 /// Longer than any webhook timeout, so that the result tells a lost call from a slow apiserver.
 const DEADLINE: Duration = Duration::from_secs(35);
 
-pub async fn run(client: Client, namespace: String, result: Arc<watch::Sender<Canary>>) {
+pub async fn run(client: Client, namespace: String, certificate: Arc<Served>, result: Arc<watch::Sender<Canary>>) {
     let client = client.within(DEADLINE);
     let path = format!("{}?dryRun=All", status::path(&namespace));
     let started = Instant::now();
+    let mut failure = LastingFailure::new("the canary fails, so joins and binds may pass unchecked");
     loop {
-        let canary = match client.patch(&path, Patch::Merge(&json!({}))).await {
-            Ok(reply)
-                if reply.headers.get_all(WARNING).iter().any(|w| w.to_str().is_ok_and(|w| w.contains(ANSWER))) =>
-            {
-                Canary::Reached
-            }
-            Ok(_) => {
-                Canary::Failing("the apiserver did not reach the webhook; check firewalls and caBundle".to_owned())
-            }
-            // The leader has not published yet.
-            Err(error) if error.is(StatusCode::NOT_FOUND) => Canary::Untried,
-            Err(error) => Canary::Failing(error.to_string()),
-        };
         let is_starting = *result.borrow() == Canary::Untried && started.elapsed() < START_UP;
-        let canary = if is_starting && canary != Canary::Reached { Canary::Untried } else { canary };
-        let pause = if canary == Canary::Reached { INTERVAL } else { RETRY };
-        if result.send_replace(canary.clone()) != canary {
-            match canary {
-                Canary::Reached => tracing::info!("the apiserver reaches the webhook"),
-                Canary::Failing(cause) => {
-                    tracing::warn!(cause, "the canary fails, so joins and binds may pass unchecked")
-                }
-                Canary::Untried => tracing::info!("the canary waits for the status ConfigMap"),
+        let canary = match (client.patch(&path, Patch::Merge(&json!({}))).await, certificate.flaw()) {
+            (Ok(reply), _) if has_the_answer(&reply.headers) => Canary::Reached,
+            (Ok(_), Some(flaw)) => Canary::Failing(format!("{NOT_REACHED}: {flaw}")),
+            _ if is_starting => Canary::Untried,
+            (Ok(_), None) => Canary::Failing(format!("{NOT_REACHED}; check firewalls and caBundle")),
+            // The leader has not published yet.
+            (Err(error), _) if error.is(StatusCode::NOT_FOUND) => Canary::Untried,
+            (Err(error), _) => Canary::Failing(error.to_string()),
+        };
+        let has_changed = result.send_replace(canary.clone()) != canary;
+        match &canary {
+            Canary::Failing(cause) => failure.failed(cause),
+            Canary::Reached if has_changed => {
+                failure.ended();
+                tracing::info!("the apiserver reaches the webhook");
             }
+            Canary::Untried if has_changed => tracing::info!("the canary waits for the status ConfigMap"),
+            Canary::Reached | Canary::Untried => {}
         }
-        tokio::time::sleep(pause).await;
+        tokio::time::sleep(if canary == Canary::Reached { INTERVAL } else { RETRY }).await;
     }
+}
+
+fn has_the_answer(headers: &HeaderMap) -> bool {
+    headers.get_all(WARNING).iter().any(|warning| warning.to_str().is_ok_and(|warning| warning.contains(ANSWER)))
 }

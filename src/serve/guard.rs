@@ -72,7 +72,7 @@ impl Guard {
         tasks.spawn(parts.outbox.clone().run());
         tasks.spawn(history::run(index.clone(), unpooled.clone(), namespace.to_owned()));
         let canary = Arc::new(watch::Sender::new(Canary::default()));
-        tasks.spawn(canary::run(unpooled, namespace.to_owned(), canary.clone()));
+        tasks.spawn(canary::run(unpooled, namespace.to_owned(), certificate.clone(), canary.clone()));
 
         let draining = CancellationToken::new();
         let elector = Elector::new(client, namespace, identity);

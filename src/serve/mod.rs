@@ -18,10 +18,8 @@ pub mod webhook;
 
 use std::{io, net::SocketAddr, sync::Arc};
 
-use tokio::{
-    signal::unix::{SignalKind, signal},
-    task::JoinSet,
-};
+use futures::future::BoxFuture;
+use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -66,9 +64,11 @@ pub async fn run(client: Client, namespace: String, flags: ServeFlags) -> Result
     let (webhook_listener, admin_listener) =
         (listen("--listen", flags.listen)?, listen("--admin-listen", flags.admin_listen)?);
     let certificate = Arc::new(Served::default());
+    // Before the rest, so that a replica with unusable files ends before it can take the Lease.
+    let keeper = certificate_keeper(&client, &namespace, &flags, certificate.clone()).await?;
     let Guard { webhooks, admin, mut tasks, mut services, draining, .. } =
         Guard::new(&client, &namespace, &identity(), settings(&client, &flags), certificate.clone())?;
-    keep_certificate(&client, &namespace, &flags, certificate.clone(), &mut tasks)?;
+    tasks.spawn(keeper);
 
     let stopped = CancellationToken::new();
     let server = |router, tls, max_connections| Server {
@@ -100,20 +100,18 @@ pub async fn run(client: Client, namespace: String, flags: ServeFlags) -> Result
     Ok(())
 }
 
-fn keep_certificate(
+async fn certificate_keeper(
     client: &Client,
     namespace: &str,
     flags: &ServeFlags,
     served: Arc<Served>,
-    tasks: &mut JoinSet<()>,
-) -> Result<(), Error> {
+) -> Result<BoxFuture<'static, ()>, Error> {
     let lifetimes = Lifetimes { leaf: flags.cert_lifetime, ca: flags.ca_lifetime };
     match flags.tls_cert.clone().zip(flags.tls_key.clone()) {
-        Some((cert, key)) => tasks.spawn(Files::open(cert, key, served)?.keep_fresh()),
-        None if lifetimes.leaf > lifetimes.ca => return Err(Error::Lifetimes),
-        None => tasks.spawn(SelfIssued::new(client, namespace, lifetimes, served).run(client.unpooled()?)),
-    };
-    Ok(())
+        Some((cert, key)) => Ok(Box::pin(Files::open(cert, key, client, served).await?.keep_fresh())),
+        None if lifetimes.leaf > lifetimes.ca => Err(Error::Lifetimes),
+        None => Ok(Box::pin(SelfIssued::new(client, namespace, lifetimes, served).run(client.unpooled()?))),
+    }
 }
 
 fn settings(client: &Client, flags: &ServeFlags) -> Settings {

@@ -9,7 +9,7 @@ use crate::{
         self, BALANCER,
         api::Api,
         guard::{LEASE, NAMESPACE, WEBHOOKS, binary, webhook_address},
-        process::{output_of, tool},
+        process::{log_of, output_of, tool},
     },
     prelude::*,
 };
@@ -140,6 +140,30 @@ fn mount(directory: &str) {
     fs::rename(lab::path("next"), lab::path("mounted")).unwrap();
 }
 
+/// The log and `status` name each cause. The apiserver's own log shows that it is the true one.
+fn start_on_certificates_that_the_apiserver_refuses(lab: &Lab) -> Guard {
+    let (name, signed) = (format!("-addext subjectAltName=IP:{BALANCER}"), "-CA ../ca/root.crt -CAkey ../ca/root.key");
+    let lacks_the_name = format!("is not valid for {BALANCER}");
+    let mistakes = [
+        ("clients", format!("{signed} {name} -addext extendedKeyUsage=clientAuth"), "is not for servers", "key usage"),
+        ("other-name", format!("{signed} -addext subjectAltName=IP:192.0.2.9"), &lacks_the_name, "valid for 192.0.2.9"),
+        ("other-ca", name, "no CA in caBundle", "unknown authority"),
+    ];
+    let new_pair = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout tls.key -out tls.crt";
+    for (directory, options, ..) in &mistakes {
+        openssl(directory, &format!("{new_pair} -subj /CN=guard -addext basicConstraints=CA:FALSE {options}"));
+    }
+    mount("clients");
+    let guard = lab.replica(1, &["--tls-cert=mounted/tls.crt", "--tls-key=mounted/tls.key"]);
+    for (directory, _, cause, in_the_apiservers_words) in mistakes {
+        mount(directory);
+        until("the apiserver refuses it", || log_of("apiserver-1").contains(in_the_apiservers_words));
+        until(&format!("status says {cause:?}"), || lab.cli("status").stdout.contains(cause));
+        until("so does the log", || guard.log().contains(cause));
+    }
+    guard
+}
+
 #[test]
 fn files_of_every_usual_kind_are_reloaded_and_a_bad_pair_keeps_the_last_good_one() {
     isolated(|| {
@@ -174,8 +198,10 @@ fn files_of_every_usual_kind_are_reloaded_and_a_bad_pair_keeps_the_last_good_one
         lab.kubectl(&["create", "namespace", "kube-skew-guard"]);
         let values = ["--set", &url, "--set", "tls.mode=secret,tls.secretName=own", "--set-file", &bundle];
         lab.install_from(&lab.helm(&[&["template", "manifests/chart", "-n", "kube-skew-guard"], &values[..]].concat()));
+        let guard = start_on_certificates_that_the_apiserver_refuses(&lab);
         mount("pkcs1");
-        let guard = lab.first_replica(&["--tls-cert=mounted/tls.crt", "--tls-key=mounted/tls.key"]);
+        lab.wait_until_called(&guard);
+        guard.wait_until_settled();
         let as_guard = lab.api.with_token(&lab.guard_token(json!({})));
         assert_eq!(as_guard.get(&format!("{NAMESPACE}/secrets/kube-skew-guard-tls")).status, 403);
         assert_eq!(as_guard.post(&format!("{NAMESPACE}/secrets"), &json!({ "metadata": { "name": "x" } })).status, 403);
@@ -190,6 +216,9 @@ fn files_of_every_usual_kind_are_reloaded_and_a_bad_pair_keeps_the_last_good_one
                 assert!(is_served_under(&read("ca/root.crt")));
             }
             let last_good = expiry();
+            mount("clients");
+            let keeps_it = |line: &str| line.contains("keeping the last good") && line.contains("is not for servers");
+            until("the guard says what is wrong", || guard.log().lines().any(keeps_it));
             for (directory, certificate, cause) in [
                 ("mismatched", read("pkcs1/tls.crt"), "the key does not belong to the first certificate"),
                 ("broken", read("sec1/tls.crt")[..300].to_owned(), "there is no whole PEM certificate"),

@@ -27,6 +27,12 @@ rules:
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [kube-skew-guard]
     verbs: [get, list, watch, patch]
+  {{- else }}
+  # To say why apiservers refuse a certificate: it may lack the name that they call, or not match caBundle.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [kube-skew-guard]
+    verbs: [get]
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -7,7 +7,7 @@ use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
     PKCS_ECDSA_P256_SHA256, PublicKeyData,
 };
-use rustls::pki_types::{CertificateDer, ServerName, pem::PemObject};
+use rustls::pki_types::{CertificateDer, pem::PemObject};
 use x509_parser::{parse_x509_certificate, time::ASN1Time};
 
 use super::pair::{Pair, timestamp};
@@ -37,7 +37,7 @@ pub struct Material {
 struct Authority {
     der: CertificateDer<'static>,
     public_key: Vec<u8>,
-    issued: Timestamp,
+    start: Timestamp,
     expiry: Timestamp,
 }
 
@@ -48,7 +48,7 @@ impl Material {
         authorities.next().filter(|_| authorities.next().is_some())
     }
 
-    /// The same material if all is well. Whatever is missing, damaged or in its last third is made anew.
+    /// The same material if all is well. Whatever is missing, damaged, not yet valid or in its last third is made anew.
     pub fn renewed(
         &self,
         names: &BTreeSet<String>,
@@ -61,7 +61,8 @@ impl Material {
         let usable = |key: &KeyPair| {
             let signer = authorities.first();
             signer.is_some_and(|ca| {
-                ca.public_key == key.subject_public_key_info() && !is_due(ca.expiry, lifetimes.ca, now)
+                let is_current = ca.start <= now && !is_due(ca.expiry, lifetimes.ca, now);
+                is_current && ca.public_key == key.subject_public_key_info()
             })
         };
         let ca_key = match KeyPair::from_pem(&self.ca_key).ok().filter(usable) {
@@ -73,15 +74,18 @@ impl Material {
                 key
             }
         };
-        let overlapping = now < later(authorities[0].issued, OVERLAP);
+        let overlapping = now < later(authorities[0].start, BACKDATING + OVERLAP);
         authorities.truncate(if overlapping { MAX_AUTHORITIES } else { 1 });
         next.bundle = authorities.iter().map(Authority::pem).collect();
 
         let signer = &authorities[0];
-        let leaf = Pair::from_pem(self.cert.as_bytes(), self.key.as_bytes(), now).ok();
-        if !leaf.is_some_and(|leaf| {
-            !is_due(leaf.expiry, lifetimes.leaf, now) && signer.vouches_for(&leaf.key.cert[0], names)
-        }) {
+        let is_good = |leaf: Pair| {
+            leaf.check(now).is_ok()
+                && !is_due(leaf.expiry, lifetimes.leaf, now)
+                && names.iter().all(|name| leaf.check_name(name).is_ok())
+                && signer.has_signed(&leaf.key.cert[0])
+        };
+        if !Pair::from_pem(self.cert.as_bytes(), self.key.as_bytes()).is_ok_and(is_good) {
             let key = new_key()?;
             let mut params = params("kube-skew-guard", names, now, later(now, lifetimes.leaf).min(signer.expiry))?;
             params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
@@ -97,8 +101,8 @@ impl Authority {
     fn parse(der: CertificateDer<'static>) -> Option<Self> {
         let (_, certificate) = parse_x509_certificate(&der).ok()?;
         let (validity, public_key) = (certificate.validity(), certificate.public_key().raw.to_vec());
-        let (issued, expiry) = (later(timestamp(validity.not_before), BACKDATING), timestamp(validity.not_after));
-        Some(Self { der, public_key, issued, expiry })
+        let (start, expiry) = (timestamp(validity.not_before), timestamp(validity.not_after));
+        Some(Self { der, public_key, start, expiry })
     }
 
     fn issue(key: &KeyPair, lifetime: Duration, now: Timestamp) -> Result<Self, rcgen::Error> {
@@ -114,16 +118,9 @@ impl Authority {
         pem::encode_config(&pem::Pem::new("CERTIFICATE", self.der.to_vec()), config)
     }
 
-    fn vouches_for(&self, leaf: &CertificateDer<'_>, names: &BTreeSet<String>) -> bool {
-        let signed = parse_x509_certificate(&self.der).ok().zip(parse_x509_certificate(leaf).ok());
-        let covers = |name: &String| {
-            // A name that no certificate could match must not cause a renewal on every pass.
-            let Ok(name) = ServerName::try_from(name.as_str()) else { return true };
-            let leaf = rustls::server::ParsedCertificate::try_from(leaf);
-            leaf.is_ok_and(|leaf| rustls::client::verify_server_name(&leaf, &name).is_ok())
-        };
-        signed.is_some_and(|((_, ca), (_, leaf))| leaf.verify_signature(Some(ca.public_key())).is_ok())
-            && names.iter().all(covers)
+    fn has_signed(&self, leaf: &CertificateDer<'_>) -> bool {
+        let parsed = parse_x509_certificate(&self.der).ok().zip(parse_x509_certificate(leaf).ok());
+        parsed.is_some_and(|((_, ca), (_, leaf))| leaf.verify_signature(Some(ca.public_key())).is_ok())
     }
 }
 
@@ -184,6 +181,19 @@ mod tests {
         {
             assert!(second.cert != first.cert && second.bundle == first.bundle);
         }
+    }
+
+    #[test]
+    fn what_a_clock_that_was_ahead_issued_is_replaced_unless_it_is_valid_already() {
+        let issued_after = |time| renew(&Material::default(), &["a.svc"], time);
+        let (slightly_ahead, far_ahead) = (issued_after(BACKDATING), issued_after(BACKDATING * 2));
+        assert_eq!(renew(&slightly_ahead, &["a.svc"], Duration::ZERO), slightly_ahead);
+        let mended = renew(&far_ahead, &["a.svc"], Duration::ZERO);
+        assert!(mended.ca_key != far_ahead.ca_key && mended.cert != far_ahead.cert);
+
+        let early_leaf = renew(&first(), &["a.svc"], DAY * 60);
+        let mended = renew(&early_leaf, &["a.svc"], DAY);
+        assert!(mended.bundle == early_leaf.bundle && mended.cert != early_leaf.cert);
     }
 
     #[test]

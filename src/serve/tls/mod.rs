@@ -2,6 +2,7 @@
 
 mod bundles;
 pub mod files;
+mod flaw;
 pub mod issue;
 mod pair;
 pub mod secret;
@@ -24,6 +25,7 @@ use rustls::{
 };
 use tokio_rustls::TlsAcceptor;
 
+use flaw::Flaw;
 use pair::Pair;
 
 #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but cross-compiles to a small static binary")]
@@ -34,11 +36,19 @@ pub fn provider() -> CryptoProvider {
 
 /// The pair that new connections get.
 #[derive(Debug, Default)]
-pub struct Served(RwLock<Option<Pair>>);
+pub struct Served {
+    pair: RwLock<Option<Pair>>,
+    flaw: RwLock<Option<Flaw>>,
+}
 
 impl Served {
     pub fn expiry(&self) -> Option<Timestamp> {
-        self.0.read().as_ref().map(|pair| pair.expiry)
+        self.pair.read().as_ref().map(|pair| pair.expiry)
+    }
+
+    /// Only the user's own certificate can have one: a self-issued one is replaced.
+    pub fn flaw(&self) -> Option<Flaw> {
+        self.flaw.read().clone()
     }
 
     pub fn acceptor(self: Arc<Self>) -> Result<TlsAcceptor, rustls::Error> {
@@ -49,7 +59,7 @@ impl Served {
     }
 
     fn set(&self, pair: Pair) {
-        let mut served = self.0.write();
+        let mut served = self.pair.write();
         if served.as_ref().is_none_or(|served| served.key.cert != pair.key.cert) {
             tracing::info!(expires = %pair.expiry, "serving certificate loaded");
             *served = Some(pair);
@@ -59,6 +69,6 @@ impl Served {
 
 impl ResolvesServerCert for Served {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        self.0.read().as_ref().map(|pair| pair.key.clone())
+        self.pair.read().as_ref().map(|pair| pair.key.clone())
     }
 }

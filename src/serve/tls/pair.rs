@@ -9,9 +9,12 @@ use rustls::{
 };
 use x509_parser::time::ASN1Time;
 
+use super::flaw::Flaw;
+
 #[derive(Clone, Debug)]
 pub struct Pair {
     pub key: Arc<CertifiedKey>,
+    pub start: Timestamp,
     pub expiry: Timestamp,
 }
 
@@ -25,27 +28,24 @@ pub enum BadPair {
     KeyType,
     #[error("the key does not belong to the first certificate; a chain starts with the server's own")]
     Mismatch,
-    #[error("the certificate expired at {0}")]
-    Expired(Timestamp),
+    #[error(transparent)]
+    Flawed(#[from] Flaw),
 }
 
 impl Pair {
-    pub fn from_pem(chain: &[u8], key: &[u8], now: Timestamp) -> Result<Self, BadPair> {
+    pub fn from_pem(chain: &[u8], key: &[u8]) -> Result<Self, BadPair> {
         let chain: Vec<_> = CertificateDer::pem_slice_iter(without_bom(chain))
             .collect::<Result<_, _>>()
             .or(Err(BadPair::Certificate))?;
         let leaf = chain.first().ok_or(BadPair::Certificate)?;
         let (_, leaf) = x509_parser::parse_x509_certificate(leaf).or(Err(BadPair::Certificate))?;
-        let expiry = timestamp(leaf.validity().not_after);
+        let (start, expiry) = (timestamp(leaf.validity().not_before), timestamp(leaf.validity().not_after));
         let key = PrivateKeyDer::from_pem_slice(without_bom(key)).or(Err(BadPair::Key))?;
         let key = super::provider().key_provider.load_private_key(key).or(Err(BadPair::KeyType))?;
         if key.public_key().is_some_and(|public| *public != *leaf.public_key().raw) {
             return Err(BadPair::Mismatch);
         }
-        if expiry <= now {
-            return Err(BadPair::Expired(expiry));
-        }
-        Ok(Self { key: Arc::new(CertifiedKey::new(chain, key)), expiry })
+        Ok(Self { key: Arc::new(CertifiedKey::new(chain, key)), start, expiry })
     }
 }
 
@@ -68,7 +68,7 @@ mod tests {
     }
 
     fn load(chain: &str, key: &str) -> Result<usize, BadPair> {
-        Pair::from_pem(chain.as_bytes(), key.as_bytes(), Timestamp::now()).map(|pair| pair.key.cert.len())
+        Pair::from_pem(chain.as_bytes(), key.as_bytes()).map(|pair| pair.key.cert.len())
     }
 
     #[test]
@@ -86,6 +86,5 @@ mod tests {
         assert_eq!(load(&cert[..200], &key), Err(BadPair::Certificate));
         assert_eq!(load(&cert, &key.replace("PRIVATE", "ENCRYPTED PRIVATE")), Err(BadPair::Key));
         assert_eq!(load(&format!("{other}{cert}"), &key), Err(BadPair::Mismatch));
-        assert!(matches!(Pair::from_pem(cert.as_bytes(), key.as_bytes(), Timestamp::MAX), Err(BadPair::Expired(_))));
     }
 }

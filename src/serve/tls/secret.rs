@@ -4,7 +4,6 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use http::StatusCode;
-use jiff::Timestamp;
 use k8s_openapi::{
     ByteString,
     api::{
@@ -31,6 +30,8 @@ use crate::{
         names::{GUARD, TLS_SECRET},
     },
 };
+
+use crate::failure::LastingFailure;
 
 /// Time for every apiserver to load a new `caBundle`, before a certificate that needs it is served.
 const PROPAGATION: Duration = Duration::from_secs(3);
@@ -76,7 +77,7 @@ impl SelfIssued {
     pub async fn run(mut self, watcher: Client) {
         let (changed, namespace) = (Notify::new(), self.namespace.clone());
         let keep = async {
-            let mut last_error = None;
+            let mut failure = LastingFailure::new("cannot keep the certificate");
             loop {
                 let result = self.pass().await;
                 let rest = if matches!(result, Ok(true)) {
@@ -84,12 +85,10 @@ impl SelfIssued {
                 } else {
                     SOON
                 };
-                let lost_a_race = |error: &Error| matches!(error, Error::Api(error) if error.is(StatusCode::CONFLICT));
-                let error = result.err().filter(|error| !lost_a_race(error)).map(|error| error.to_string());
-                if error.is_some() && error != last_error {
-                    tracing::warn!(error, "cannot keep the certificate");
+                let lost_a_race = matches!(&result, Err(Error::Api(error)) if error.is(StatusCode::CONFLICT));
+                if !lost_a_race {
+                    failure.note(&result);
                 }
-                last_error = error;
                 tokio::time::sleep(SHORTEST_REST).await;
                 _ = tokio::time::timeout(rest - SHORTEST_REST, changed.notified()).await;
             }
@@ -120,7 +119,7 @@ impl SelfIssued {
                 return Ok(false);
             }
         }
-        self.served.set(Pair::from_pem(material.cert.as_bytes(), material.key.as_bytes(), Timestamp::now())?);
+        self.served.set(Pair::from_pem(material.cert.as_bytes(), material.key.as_bytes())?);
         Ok(true)
     }
 
@@ -140,7 +139,7 @@ impl SelfIssued {
         };
         let mut hosts: BTreeSet<String> = configurations.iter().flat_map(Configuration::host_names).collect();
         hosts.insert(format!("{GUARD}.{}.svc", self.namespace));
-        let renewed = current.renewed(&hosts, self.lifetimes, Timestamp::now())?;
+        let renewed = current.renewed(&hosts, self.lifetimes, self.client.now())?;
         if renewed == current {
             return Ok(current);
         }
@@ -203,7 +202,7 @@ mod tests {
 
     fn serves(served: &Served, material: &Material) -> bool {
         let certificate = pem::parse(&material.cert).unwrap();
-        served.0.read().as_ref().is_some_and(|pair| pair.key.cert[0].as_ref() == certificate.contents())
+        served.pair.read().as_ref().is_some_and(|pair| pair.key.cert[0].as_ref() == certificate.contents())
     }
 
     fn is_trusted(server: &Scripted) -> bool {
