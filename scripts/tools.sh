@@ -60,7 +60,7 @@ tools_in() {
         demo) echo ip haproxy etcd kubectl "${pair[@]/#/kubernetes/}" ;;
         test)
             # Those that the system may lack come first, so as to fail before the large downloads.
-            echo ip openssl haproxy containerd runc cni busybox prometheus promtool alertmanager buildah
+            echo ip openssl haproxy containerd runc cni busybox prometheus promtool alertmanager buildah libfaketime
             echo etcd kubectl helm helm4 "${releases[@]/#/kubernetes/}" "${pair[@]/#/kubeadm/}"
             ;;
         bench) echo h2load opa "$(tools_in demo)" ;;
@@ -78,6 +78,7 @@ paths_of() {
         etcd) echo bin/{etcd,etcdctl,etcdutl} ;;
         containerd) echo bin/{containerd,containerd-shim-runc-v2,ctr} ;;
         cni) echo cni/{bridge,host-local,loopback} ;;
+        libfaketime) echo lib/libfaketime.so.1 ;;
         *) echo "bin/$1" ;;
     esac
 }
@@ -101,6 +102,7 @@ starts() {
         haproxy | containerd-shim-runc-v2) "$1" -v ;;
         ip) "$1" -V ;;
         busybox) "$1" true ;;
+        libfaketime.so.1) [[ $(LD_PRELOAD=$1 FAKETIME='2001-06-01 00:00:00' date +%Y) == 2001 ]] ;;
         bridge | host-local | loopback) CNI_COMMAND=VERSION "$1" ;;
         *) "$1" --version ;;
     esac </dev/null
@@ -113,7 +115,9 @@ fetch() {
     for path in $(paths_of "$tool"); do
         mkdir -p "$stage/${path%/*}" "$cache/${path%/*}"
     done
-    if [[ $tool != */* && -z ${VERSION[$tool]:-} ]]; then
+    if [[ $tool == libfaketime ]]; then
+        library_from_system "$tool"
+    elif [[ $tool != */* && -z ${VERSION[$tool]:-} ]]; then
         from_system "$tool"
     elif [[ $tool == etcd && $debian_mirror ]]; then
         from_debian_release etcd "${DEBIAN_ETCD[@]}" etcd-server etcd-client

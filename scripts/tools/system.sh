@@ -14,10 +14,28 @@ from_system() {
         promtool) package=prometheus ;;
         *) package=$tool ;;
     esac
-    { command -v apt-get && command -v dpkg-deb; } >/dev/null ||
-        die "$tool is missing: install it (Debian calls the package $package) and run this again"
+    require_apt "$tool" "$package"
     unpack_package "$package"
     link_unpacked "$tool" "$package"
+}
+
+# The same for a library to preload, which is named as its package is.
+library_from_system() {
+    local package=$1 path file
+    path=$(paths_of "$package")
+    file=$(find /usr/lib* /usr/local/lib -maxdepth 3 -name "${path##*/}" -print -quit 2>/dev/null) || true
+    if [[ -z $file ]]; then
+        require_apt "$package" "$package"
+        unpack_package "$package"
+        file=$(find "$cache/debian/$package" -name "${path##*/}" -print -quit)
+    fi
+    install -m 755 "$file" "$stage/$path"
+}
+
+require_apt() {
+    local tool=$1 package=$2
+    { command -v apt-get && command -v dpkg-deb; } >/dev/null ||
+        die "$tool is missing: install it (Debian calls the package $package) and run this again"
 }
 
 # Prints the first of the directories $2... that has a usable program $1.

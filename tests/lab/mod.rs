@@ -6,6 +6,7 @@ pub mod api;
 pub mod apiserver;
 pub mod balancer;
 pub mod cli;
+pub mod etcd;
 pub mod guard;
 pub mod isolation;
 pub mod kubeadm;

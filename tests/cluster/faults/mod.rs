@@ -1,5 +1,9 @@
 //! What happens when something fails. docs/failure-modes.md lists these tests.
 
 mod access;
+mod addresses;
+mod clock;
 mod control_plane;
 mod guard;
+mod outages;
+mod restore;
