@@ -58,6 +58,9 @@ impl Configuration {
 
     pub async fn trust(&self, client: &Client, bundle: &str) -> Result<(), Error> {
         if self.bundles().all(|current| current == bundle.as_bytes()) {
+            if let Err(error) = self.give_up_ownership(client).await {
+                tracing::debug!(%error, path = self.path, "still the field manager of caBundle");
+            }
             return Ok(());
         }
         let version =
@@ -68,6 +71,19 @@ impl Configuration {
         let patch = serde_json::from_value([version].into_iter().chain(bundles).collect())?;
         client.patch(&self.path, Patch::Json(&patch)).await?;
         tracing::info!(path = self.path, "caBundle set");
+        Ok(())
+    }
+
+    /// A write makes the guard the field manager of `caBundle`. An installer that applies server-side, as Helm 4 does,
+    /// would then fail on a change to the user's own CA, after it has rolled the pods.
+    async fn give_up_ownership(&self, client: &Client) -> Result<(), Error> {
+        let mut entries = self.metadata.managed_fields.iter().flatten();
+        let Some(position) = entries.position(|entry| entry.manager.as_deref() == Some(GUARD)) else { return Ok(()) };
+        let patch = serde_json::from_value(json!([
+            { "op": "replace", "path": "/metadata/resourceVersion", "value": self.metadata.resource_version },
+            { "op": "remove", "path": format!("/metadata/managedFields/{position}") },
+        ]))?;
+        client.patch(&self.path, Patch::Json(&patch)).await?;
         Ok(())
     }
 }
