@@ -106,6 +106,24 @@ fn uninstall_leaves_nothing_when_the_guard_is_dead_or_still_running_and_can_be_r
             }
 
             lab.cli("uninstall -n default").expect_one_error_line("pass --namespace kube-skew-guard");
+            lab.cli("uninstall --leftovers-only").expect(0, &["a guard is installed"]);
+            // What Helm leaves of a hook that failed.
+            lab.apply(&lab.helm(&[
+                "template",
+                "manifests/chart",
+                "-n",
+                "kube-skew-guard",
+                "--show-only=templates/uninstall.yaml",
+                "--set=image.repository=example.com/guard,networkPolicy.enabled=true",
+            ]));
+            lab.cli("uninstall --dry-run").expect(
+                0,
+                &[
+                    "would delete roles/kube-skew-guard-default in namespace default\n",
+                    "would delete clusterroles/kube-skew-guard\n",
+                    "would delete namespaces/kube-skew-guard, with all that is in it\n",
+                ],
+            );
             assert_eq!(marks(&lab.api.node(name)), 3);
             lab.cli("uninstall")
                 .expect(0, &["deleted deployments/kube-skew-guard", "stripped the marks", "uninstalled"]);

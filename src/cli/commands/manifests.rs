@@ -20,6 +20,7 @@ const FIRST_WITH_ADMISSION_POLICIES: Minor = Minor::v1(30);
 Examples:
   kube-skew-guard manifests --image registry.example.com/kube-skew-guard:0.2.0 | kubectl apply -f -
   kube-skew-guard manifests --image registry.example.com/kube-skew-guard:0.2.0 --mode audit | kubectl apply -f -
+  kube-skew-guard manifests --image registry.example.com/kube-skew-guard:0.2.0 --replicas 1 | kubectl apply -f -
   kube-skew-guard manifests --url https://guard.example.com:8443 | kubectl apply -f -")]
 pub struct Flags {
     /// The image to run, as pushed by scripts/image.sh
@@ -33,6 +34,10 @@ pub struct Flags {
     /// The guard's --mode, such as audit for a first install that changes nothing
     #[arg(long, value_name = "MODE", conflicts_with = "url", value_parser = values::mode)]
     mode: Option<Mode>,
+
+    /// How many pods to run (2). A cluster of one node needs 1, or the disruption budget blocks `kubectl drain`
+    #[arg(long, value_name = "N", conflicts_with = "url", value_parser = replicas, allow_negative_numbers = true)]
+    replicas: Option<u16>,
 
     /// The cluster's version, since 1.29 lacks the confinement policies. By default the current cluster is asked
     #[arg(long, value_name = "VERSION", value_parser = Minor::typed)]
@@ -81,6 +86,11 @@ impl Flags {
             if let Some(image) = object.pointer_mut("/spec/template/spec/containers/0/image") {
                 *image = json!(self.image);
             }
+            if let Some(count) = self.replicas
+                && let Some(replicas) = object.pointer_mut("/spec/replicas")
+            {
+                *replicas = json!(count);
+            }
             if let Some(mode) = self.mode
                 && let Some(Value::Array(arguments)) = object.pointer_mut("/spec/template/spec/containers/0/args")
             {
@@ -108,6 +118,10 @@ fn image(text: &str) -> Result<String, String> {
     Ok(image.to_owned())
 }
 
+fn replicas(text: &str) -> Result<u16, &'static str> {
+    text.trim().parse().map_err(|_| "write a number of pods, like 1")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -117,6 +131,7 @@ mod tests {
             image: image.map(Into::into),
             url: url.map(Into::into),
             mode: None,
+            replicas: None,
             kube_version: Some(Minor::v1(minor)),
         };
         let objects = flags.objects().unwrap();
@@ -139,13 +154,30 @@ mod tests {
     fn a_mode_takes_the_place_of_the_default() {
         let modes = |mode: Option<&str>| {
             let mode = mode.map(|mode| values::mode(mode).unwrap());
-            let flags = Flags { image: Some("example.com/guard:1".into()), url: None, mode, kube_version: None };
+            let flags = Flags {
+                image: Some("example.com/guard:1".into()),
+                url: None,
+                mode,
+                replicas: None,
+                kube_version: None,
+            };
             let text = json!(flags.objects().unwrap()).to_string();
             text.split('"').filter(|word| word.starts_with("--mode=")).map(str::to_owned).collect::<Vec<_>>()
         };
         assert_eq!(modes(None), [format!("--mode={}", Mode::default().as_str())]);
         assert_eq!(modes(Some(Mode::default().as_str())), modes(None));
         assert_eq!(modes(Some("Audit")), ["--mode=audit"]);
+    }
+
+    #[test]
+    fn a_count_of_replicas_takes_the_place_of_two_and_the_budget_stays() {
+        for (replicas, expected) in [(None, 2), (Some(1), 1)] {
+            let image = Some("example.com/guard:1".into());
+            let objects = Flags { image, url: None, mode: None, replicas, kube_version: None }.objects().unwrap();
+            let spec = |kind: &str| &objects.iter().find(|object| object["kind"] == kind).unwrap()["spec"];
+            assert_eq!(spec("Deployment")["replicas"], expected);
+            assert_eq!(spec("PodDisruptionBudget")["maxUnavailable"], 1);
+        }
     }
 
     #[test]

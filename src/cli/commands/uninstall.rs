@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeSet,
+    fmt,
     time::{Duration, Instant},
 };
 
@@ -46,7 +47,14 @@ const MEANS_TO_MARK: [&str; 6] = [
     "/apis/rbac.authorization.k8s.io/v1/namespaces/default/rolebindings/kube-skew-guard-default",
     "/apis/apps/v1/namespaces/{}/deployments/kube-skew-guard",
 ];
-const THE_REST: [&str; 20] = [
+/// No manifest has these, so Helm leaves them.
+const WRITTEN_BY_THE_GUARD: [&str; 3] = [
+    "/apis/coordination.k8s.io/v1/namespaces/{}/leases/kube-skew-guard",
+    "/api/v1/namespaces/{}/configmaps/kube-skew-guard-status",
+    "/api/v1/namespaces/{}/secrets/kube-skew-guard-tls",
+];
+const HISTORY: &str = "/api/v1/namespaces/{}/configmaps/kube-skew-guard-history";
+const THE_REST: [&str; 17] = [
     "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings/kube-skew-guard-nodes",
     "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings/kube-skew-guard-webhooks",
     "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies/kube-skew-guard-nodes",
@@ -60,21 +68,28 @@ const THE_REST: [&str; 20] = [
     "/apis/monitoring.coreos.com/v1/namespaces/{}/prometheusrules/kube-skew-guard",
     "/apis/cert-manager.io/v1/namespaces/{}/certificates/kube-skew-guard",
     "/apis/cert-manager.io/v1/namespaces/{}/issuers/kube-skew-guard",
-    "/apis/coordination.k8s.io/v1/namespaces/{}/leases/kube-skew-guard",
     "/api/v1/namespaces/{}/services/kube-skew-guard",
     "/api/v1/namespaces/{}/services/kube-skew-guard-metrics",
-    "/api/v1/namespaces/{}/configmaps/kube-skew-guard-status",
     "/api/v1/namespaces/{}/configmaps/kube-skew-guard-dashboard",
-    "/api/v1/namespaces/{}/secrets/kube-skew-guard-tls",
     "/api/v1/namespaces/{}/serviceaccounts/kube-skew-guard",
 ];
 /// The Helm hook of an earlier release has no right to delete these.
 const ADDED_LATER: [&str; 5] = [
-    "/api/v1/namespaces/{}/configmaps/kube-skew-guard-history",
+    HISTORY,
     "/apis/rbac.authorization.k8s.io/v1/namespaces/kube-system/rolebindings/kube-skew-guard-components",
     "/apis/rbac.authorization.k8s.io/v1/namespaces/kube-system/roles/kube-skew-guard-components",
     "/apis/rbac.authorization.k8s.io/v1/clusterroles/kube-skew-guard-reader",
     "/apis/flowcontrol.apiserver.k8s.io/v1/flowschemas/kube-skew-guard",
+];
+/// Helm leaves these when its hook fails or is interrupted. No hook has the right to delete them.
+const HELM_HOOK: [&str; 7] = [
+    "/apis/batch/v1/namespaces/{}/jobs/kube-skew-guard-uninstall",
+    "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/kube-skew-guard-uninstall",
+    "/apis/rbac.authorization.k8s.io/v1/clusterroles/kube-skew-guard-uninstall",
+    "/apis/rbac.authorization.k8s.io/v1/namespaces/{}/rolebindings/kube-skew-guard-uninstall",
+    "/apis/rbac.authorization.k8s.io/v1/namespaces/{}/roles/kube-skew-guard-uninstall",
+    "/apis/networking.k8s.io/v1/namespaces/{}/networkpolicies/kube-skew-guard-uninstall",
+    "/api/v1/namespaces/{}/serviceaccounts/kube-skew-guard-uninstall",
 ];
 
 /// Remove the guard and every mark that it made. Safe to repeat
@@ -85,6 +100,10 @@ pub struct Flags {
     #[arg(long)]
     dry_run: bool,
 
+    /// Remove only the marks and the objects that the guard wrote, and nothing while a guard is installed. Helm's hook sets this
+    #[arg(long, env = "SKEW_GUARD_LEFTOVERS_ONLY")]
+    leftovers_only: bool,
+
     #[command(flatten)]
     format: Format,
 }
@@ -94,28 +113,73 @@ pub struct Flags {
 #[serde(rename_all = "camelCase")]
 struct Removed {
     dry_run: bool,
+    /// `RESOURCE/NAME`, which objects in two namespaces can share.
     deleted: Vec<String>,
+    deleted_objects: Vec<Object>,
     stripped_nodes: BTreeSet<String>,
     notes: Vec<String>,
 }
 
+#[derive(Serialize)]
+struct Object {
+    resource: String,
+    name: String,
+    namespace: Option<String>,
+}
+
+impl Object {
+    fn at(path: &str) -> Self {
+        let mut segments = path.rsplit('/').map(str::to_owned);
+        let name = segments.next().unwrap_or_default();
+        let resource = segments.next().unwrap_or_default();
+        let parent = segments.next();
+        let is_namespaced = segments.next().is_some_and(|segment| segment == "namespaces");
+        Self { resource, name, namespace: parent.filter(|_| is_namespaced) }
+    }
+}
+
+impl fmt::Display for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.resource, self.name)?;
+        match &self.namespace {
+            Some(namespace) => write!(f, " in namespace {namespace}"),
+            None if self.resource == "namespaces" => write!(f, ", with all that is in it"),
+            None => Ok(()),
+        }
+    }
+}
+
+/// Ends `--leftovers-only`. Helm's hook runs once its own install has gone, so any that it finds is a later one.
+#[derive(Debug, thiserror::Error)]
+#[error("a guard is installed, so its marks and objects stay")]
+struct Installed;
+
 struct Uninstall<'a> {
     cluster: &'a Cluster,
     format: Format,
+    leftovers_only: bool,
     removed: Removed,
 }
 
-pub async fn run(cluster: &Cluster, Flags { dry_run, format }: Flags) -> Result<Answer> {
-    ensure_right_namespace(cluster).await?;
-    let mut uninstall = Uninstall { cluster, format, removed: Removed { dry_run, ..Removed::default() } };
-    let answer = uninstall.remove_all().await.map(|()| Answer::Yes);
-    let ending = match (&answer, dry_run) {
-        (_, true) => "dry run: nothing was changed",
-        (Ok(_), false) => "uninstalled",
-        (Err(_), false) => "not finished; it is safe to run again",
+pub async fn run(cluster: &Cluster, Flags { dry_run, leftovers_only, format }: Flags) -> Result<Answer> {
+    let removed = Removed { dry_run, ..Removed::default() };
+    let mut uninstall = Uninstall { cluster, format, leftovers_only, removed };
+    let result = if leftovers_only {
+        uninstall.remove_leftovers().await
+    } else {
+        ensure_right_namespace(cluster).await?;
+        uninstall.remove_all().await
+    };
+    let (ending, answer) = match result {
+        Err(error) if error.is::<Installed>() => {
+            uninstall.removed.notes.push(error.to_string());
+            ("stopped", Ok(Answer::Yes))
+        }
+        Err(error) => ("not finished; it is safe to run again", Err(error)),
+        Ok(()) => ("uninstalled", Ok(Answer::Yes)),
     };
     format.conclude(cluster, uninstall.removed, answer, |removed| {
-        let mut page = Page::of(ending);
+        let mut page = Page::of(if dry_run { "dry run: nothing was changed" } else { ending });
         page.notes(&removed.notes);
         page
     })
@@ -126,26 +190,17 @@ impl Uninstall<'_> {
         for path in MEANS_TO_MARK {
             self.delete(path).await?;
         }
-        if self.removed.dry_run {
-            let marked = marked_nodes(self.cluster).await?;
-            self.removed.stripped_nodes.extend(marked.into_iter().map(|record| record.node.name));
-        } else {
-            if !pods_have_ended(self.cluster).await? {
-                self.removed.notes.push("the guard's pods have not ended yet; they can mark no node".to_owned());
-            }
-            strip_marks(self.cluster, &mut self.removed.stripped_nodes).await?;
-        }
-        let nodes = count(self.removed.stripped_nodes.len(), "node");
-        self.say(["stripped", "would strip"], &format!("the marks from {nodes}"))?;
-        for path in THE_REST {
+        self.remove_marks().await?;
+        for path in WRITTEN_BY_THE_GUARD.into_iter().chain(THE_REST) {
             self.delete(path).await?;
         }
-        for path in ADDED_LATER {
+        for path in ADDED_LATER.into_iter().chain(HELM_HOOK) {
             match self.delete(path).await {
                 Err(error)
                     if error.downcast_ref().is_some_and(|error: &api::Error| error.is(StatusCode::FORBIDDEN)) =>
                 {
-                    self.removed.notes.push(format!("no right to delete {}, if it exists", kind_and_name(path)));
+                    let object = Object::at(&path.replace("{}", &self.cluster.namespace));
+                    self.removed.notes.push(format!("no right to delete {object}, if it exists"));
                 }
                 deleted => deleted?,
             }
@@ -156,13 +211,71 @@ impl Uninstall<'_> {
         Ok(())
     }
 
+    async fn remove_leftovers(&mut self) -> Result<()> {
+        self.stop_for_a_later_install().await?;
+        self.remove_marks().await?;
+        for path in WRITTEN_BY_THE_GUARD.into_iter().chain([HISTORY]) {
+            self.stop_for_a_later_install().await?;
+            self.delete(path).await?;
+        }
+        Ok(())
+    }
+
+    /// Asked before each step, since an install can come at any time. Every install has this binding.
+    async fn stop_for_a_later_install(&self) -> Result<()> {
+        if !self.leftovers_only {
+            return Ok(());
+        }
+        let path = names::object::<ClusterRoleBinding>(None, GUARD);
+        let binding = self.cluster.client.get::<ClusterRoleBinding>(&path).await.or_absent();
+        match binding.context("cannot tell whether a guard is installed")? {
+            Some(binding) if binding.metadata.deletion_timestamp.is_none() => Err(Installed.into()),
+            _ => Ok(()),
+        }
+    }
+
+    async fn remove_marks(&mut self) -> Result<()> {
+        if self.removed.dry_run {
+            let marked = marked_nodes(self.cluster).await?;
+            self.removed.stripped_nodes.extend(marked.into_iter().map(|record| record.node.name));
+        } else {
+            if !pods_have_ended(self.cluster).await? {
+                self.removed.notes.push("the guard's pods have not ended yet; they can mark no node".to_owned());
+            }
+            self.strip_marks().await?;
+        }
+        let nodes = count(self.removed.stripped_nodes.len(), "node");
+        self.say(["stripped", "would strip"], &format!("the marks from {nodes}"))
+    }
+
+    /// Until a pass finds nothing, since a join or a write may have been under way.
+    async fn strip_marks(&mut self) -> Result<()> {
+        let cluster = self.cluster;
+        for _ in 0..STRIP_PASSES {
+            tokio::time::sleep(PROPAGATION).await;
+            let marked = marked_nodes(cluster).await?;
+            if marked.is_empty() {
+                return Ok(());
+            }
+            self.stop_for_a_later_install().await?;
+            let mut results = stream::iter(&marked).map(|record| strip(cluster, record)).buffer_unordered(32);
+            while let Some(result) = results.next().await {
+                self.removed.stripped_nodes.extend(result?);
+            }
+        }
+        bail!("marks keep coming back: is a guard running under another account, or a pool registering with the taint?")
+    }
+
     async fn delete(&mut self, path: &str) -> Result<()> {
         let path = path.replace("{}", &self.cluster.namespace);
-        let (name, query) = (kind_and_name(&path), if self.removed.dry_run { "?dryRun=All" } else { "" });
-        let deleted = self.cluster.client.delete(&format!("{path}{query}")).await.or_absent();
-        if deleted.with_context(|| format!("cannot delete {name}"))?.is_some() {
-            self.removed.deleted.push(name.to_owned());
-            self.say(["deleted", "would delete"], name)?;
+        let object = Object::at(&path);
+        // By default a Job's pods outlive it.
+        let query = if self.removed.dry_run { "dryRun=All" } else { "propagationPolicy=Background" };
+        let deleted = self.cluster.client.delete(&format!("{path}?{query}")).await.or_absent();
+        if deleted.with_context(|| format!("cannot delete {object}"))?.is_some() {
+            self.say(["deleted", "would delete"], &object.to_string())?;
+            self.removed.deleted.push(format!("{}/{}", object.resource, object.name));
+            self.removed.deleted_objects.push(object);
         }
         Ok(())
     }
@@ -173,12 +286,8 @@ impl Uninstall<'_> {
     }
 }
 
-fn kind_and_name(path: &str) -> &str {
-    path.rsplitn(3, '/').last().map_or(path, |parent| &path[parent.len() + 1..])
-}
-
-/// In the wrong one, this would revoke the guard's rights and leave it running. Helm's hook, which cannot be wrong,
-/// has no right to look.
+/// In the wrong one, this would revoke the guard's rights and leave it running. The Helm hook of an earlier release,
+/// which cannot be wrong, has no right to look.
 async fn ensure_right_namespace(cluster: &Cluster) -> Result<()> {
     match Home::find(&cluster.client, &cluster.namespace).await.installed_in {
         Err(error) if !error.is(StatusCode::FORBIDDEN) => Err(error.into()),
@@ -207,22 +316,6 @@ async fn marked_nodes(cluster: &Cluster) -> Result<Vec<NodeRecord>> {
     let mut records = inventory::nodes(&cluster.client, &Policy::default()).await?;
     records.retain(|record| !record.node.marks.is_empty());
     Ok(records)
-}
-
-/// Until a pass finds nothing, since a join or a write may have been under way.
-async fn strip_marks(cluster: &Cluster, stripped: &mut BTreeSet<String>) -> Result<()> {
-    for _ in 0..STRIP_PASSES {
-        tokio::time::sleep(PROPAGATION).await;
-        let marked = marked_nodes(cluster).await?;
-        if marked.is_empty() {
-            return Ok(());
-        }
-        let mut results = stream::iter(&marked).map(|record| strip(cluster, record)).buffer_unordered(32);
-        while let Some(result) = results.next().await {
-            stripped.extend(result?);
-        }
-    }
-    bail!("marks keep coming back: is a guard running under another account, or a pool registering with the taint?")
 }
 
 /// Its name, unless the Node has changed or gone meanwhile.
