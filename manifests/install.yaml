@@ -281,6 +281,7 @@ spec:
       # Only the guard lifts a hold, so it must be able to start when every worker is held.
       tolerations:
         - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
+        - {key: node-role.kubernetes.io/master, operator: Exists, effect: NoSchedule}
         - {key: "startup-taint.cluster-autoscaler.kubernetes.io/kubelet-version-skew", operator: Exists, effect: NoSchedule}
         - {key: "status-taint.cluster-autoscaler.kubernetes.io/kubelet-version-skew", operator: Exists, effect: NoSchedule}
         - {key: "readiness.k8s.io/kubelet-version-skew", operator: Exists, effect: NoSchedule}
@@ -288,13 +289,14 @@ spec:
       affinity:
         nodeAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:
-            - weight: 100
-              preference:
-                matchExpressions:
-                  - {key: kube-skew-guard/held, operator: DoesNotExist}
-      # A preference, so that one node is enough. At maxSkew 1 it would weigh as much as the
-      # affinity above, and send the second replica to an empty held node.
+          - preference:
+              matchExpressions:
+              - key: kube-skew-guard/held
+                operator: DoesNotExist
+            weight: 100
       topologySpreadConstraints:
+        # A preference, so that one node is enough. At maxSkew 1 it would weigh as much as the
+        # affinity above, and send the second replica to an empty held node.
         - topologyKey: kubernetes.io/hostname
           maxSkew: 2
           whenUnsatisfiable: ScheduleAnyway

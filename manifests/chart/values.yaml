@@ -1,7 +1,10 @@
+# For a parent chart's `condition: kube-skew-guard.enabled`.
+enabled: true
+
 image:
   # Required. No image is published: build and push one with scripts/image.sh.
   repository: ""
-  # Empty means the chart's appVersion.
+  # TAG or TAG@sha256:DIGEST. Empty means the chart's appVersion.
   tag: ""
   # sha256:...; used instead of the tag.
   digest: ""
@@ -31,13 +34,15 @@ maxLag: null
 maxHoldPercent: null
 # Replaces the autoscaler prefixes in the taint's key, PREFIX/kubelet-version-skew. Unsafe beside an autoscaler.
 taintPrefix: ""
+# The Node label that names its pool, if it is none that the guard knows.
+poolLabel: ""
 # How long an address must answer without a version before that version is forgotten (30s).
 grace: ""
 # How long a silent address keeps its versions (2m).
 silentLimit: ""
 # https:// addresses of apiservers that the `kubernetes` EndpointSlice does not list.
 apiservers: []
-# Further arguments to `serve`, such as --log-level=debug.
+# Further arguments to `serve`, such as --log-level=debug. Not those that have a value above.
 extraArgs: []
 
 webhook:
@@ -73,6 +78,7 @@ uninstallHook:
   # Strips the guard's marks from every Node on `helm uninstall`.
   enabled: true
 
+# On a cluster of one node set 1, or the disruption budget blocks `kubectl drain`.
 replicas: 2
 port: 8443
 adminPort: 8080
@@ -90,6 +96,11 @@ nodeSelector:
   kubernetes.io/os: linux
 # Added to those for the control plane's taint and the guard's own.
 tolerations: []
+# A preference for nodes that are not held is added to it.
+affinity: {}
+# Replaces the preference for different nodes. A constraint with no labelSelector counts the guard's pods.
+topologySpreadConstraints: []
+podLabels: {}
 podAnnotations: {}
 extraEnv: []
 
@@ -103,11 +114,20 @@ networkPolicy:
 serviceMonitor:
   enabled: false
   labels: {}
+  # The alerts need the label job="kube-skew-guard".
+  relabelings: []
+  metricRelabelings: []
 prometheusRule:
   enabled: false
   labels: {}
   # Where docs/runbook.md can be read in a browser. Each alert then links to its section, as runbook_url.
   runbookUrl: ""
+  # Labels for every alert.
+  alertLabels: {}
+  # Changes to single alerts, by name:
+  #   KubeSkewGuardBlind: {for: 30m, labels: {severity: critical}}
+  #   KubeSkewGuardWouldHold: {enabled: false}
+  alerts: {}
 
 # A ConfigMap for Grafana's dashboard sidecar.
 dashboard:

@@ -1,5 +1,8 @@
 //! The chart and the manifests rendered from it. `as_root::helm` runs the pods.
 
+mod conventions;
+mod values;
+
 use std::{fs, process::Command};
 
 use crate::{
@@ -21,6 +24,11 @@ fn template(options: &str) -> Run {
     let mut helm = Command::new(tool("bin/helm"));
     helm.args(["template", "manifests/chart", "-n", "kube-skew-guard", "--set", "image.repository=example.com/guard"]);
     Run::of(helm.args(options.split_whitespace()).current_dir(REPOSITORY))
+}
+
+#[track_caller]
+fn objects(rendered: Run) -> Vec<Value> {
+    serde_saphyr::from_multiple(&rendered.expect(0, &[]).stdout).unwrap()
 }
 
 /// The objects as the apiserver would store them.
@@ -172,38 +180,6 @@ fn each_preset_refuses_the_first_wrong_worker_and_admits_the_control_plane() {
             }
             assert_eq!(guard.review("/nodes", &control_plane)["allowed"], true, "{preset}");
         }
-    });
-}
-
-#[test]
-fn values_work_as_people_type_them_or_are_refused_by_name() {
-    isolated(|| {
-        template("--set-string mode=Reject,maxLag=2,maxHoldPercent=25%,grace=1M30s")
-            .expect(0, &["--mode=Reject", "--max-lag=2", "--max-hold-percent=25%", "--grace=1M30s"]);
-        template("--set maxLag=0,maxJoinHolds=0").expect(0, &["--mode=auto", "--max-lag=0", "--max-join-holds=0"]);
-        template("--set maxJoinHolds=10%").expect(0, &["--max-join-holds=10%"]);
-        template("--set flowSchema.priorityLevel=system").expect(0, &["kind: FlowSchema", "name: \"system\""]);
-        let bare = template("--set flowSchema.enabled=false,prometheusRule.enabled=true").expect(0, &[]).stdout;
-        for absent in ["kind: FlowSchema", "runbook_url", "runAsUser:", "runAsGroup:"] {
-            assert!(!bare.contains(absent), "{absent}");
-        }
-        for (options, cause) in [
-            ("--set prometheusRule.runbookUrl=docs/runbook.md", "runbookUrl"),
-            ("--set image.repository=", "scripts/image.sh"),
-            ("--set mode=evict", "mode must be"),
-            ("--set tooOldMode=evict", "tooOldMode must be"),
-            ("--set webhook.timeout=2", "timeout"),
-            ("--set maxJoinHolds=-1", "maxJoinHolds"),
-            ("--set maxJoinHolds=150%", "maxJoinHolds"),
-            ("--set grace=500ms", "grace"),
-            ("--set silentLimit=0s", "silentLimit"),
-            ("--set-string maxHoldPercent=150", "maxHoldPercent"),
-            ("-n default", "a namespace of its own"),
-            ("-n kube-system", "a namespace of its own"),
-        ] {
-            template(options).expect(1, &[cause]);
-        }
-        Run::of(Command::new(lab::guard::binary()).arg("manifests")).expect_one_error_line("scripts/image.sh");
     });
 }
 

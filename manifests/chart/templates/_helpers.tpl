@@ -14,10 +14,21 @@ app.kubernetes.io/component: guard
 
 {{- define "guard.image" -}}
 {{- $repository := required "No image is published. Run `scripts/image.sh REGISTRY/kube-skew-guard:TAG`, then set image.repository and image.tag or image.digest." .Values.image.repository }}
-{{- if .Values.image.digest }}
-{{- printf "%s@%s" $repository .Values.image.digest }}
+{{- $first := splitList "/" $repository | first }}
+{{- $registry := and (contains "/" $repository) (regexMatch `[.:]` $first) | ternary (print $first "/") "" }}
+{{- $part := `[a-z0-9]+(([._]|__|-+)[a-z0-9]+)*` }}
+{{- if not (regexMatch (printf `^%s(/%s)*$` $part $part) (trimPrefix $registry $repository)) }}
+{{- fail (printf "image.repository must be REGISTRY/NAME in lower case, with no https://, tag or digest, not %q." $repository) }}
+{{- end }}
+{{- $tag := .Values.image.tag | default .Chart.AppVersion }}
+{{- $digest := .Values.image.digest }}
+{{- if and $digest (contains "@" $tag) (not (hasSuffix $digest $tag)) }}
+{{- fail "image.tag and image.digest name different digests. Empty one of them." }}
+{{- end }}
+{{- if $digest }}
+{{- printf "%s@%s" $repository $digest }}
 {{- else }}
-{{- printf "%s:%s" $repository (.Values.image.tag | default .Chart.AppVersion) }}
+{{- printf "%s:%s" $repository $tag }}
 {{- end }}
 {{- end }}
 
@@ -58,30 +69,31 @@ nodeSelector:
 # Only the guard lifts a hold, so it must be able to start when every worker is held.
 tolerations:
   - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
-  {{- $prefixes := list "startup-taint.cluster-autoscaler.kubernetes.io" "status-taint.cluster-autoscaler.kubernetes.io" "readiness.k8s.io" .Values.taintPrefix }}
+  - {key: node-role.kubernetes.io/master, operator: Exists, effect: NoSchedule}
+  {{- $prefixes := list "startup-taint.cluster-autoscaler.kubernetes.io" "status-taint.cluster-autoscaler.kubernetes.io" "readiness.k8s.io" (include "guard.flag" (list . "taint-prefix") | trimSuffix "/") }}
   {{- range $prefixes | compact | uniq }}
   - {key: {{ printf "%s/kubelet-version-skew" . | quote }}, operator: Exists, effect: NoSchedule}
   {{- end }}
   {{- with .Values.tolerations }}
   {{- toYaml . | nindent 2 }}
   {{- end }}
+{{- end }}
+
+{{/* Takes the user's affinity, and adds to it. */}}
+{{- define "guard.affinity" -}}
+{{- $affinity := deepCopy (. | default dict) }}
+{{- $nodes := $affinity.nodeAffinity | default dict }}
+{{- $notHeld := dict "matchExpressions" (list (dict "key" "kube-skew-guard/held" "operator" "DoesNotExist")) }}
+{{- $preferred := $nodes.preferredDuringSchedulingIgnoredDuringExecution | default list }}
+{{- $_ := set $nodes "preferredDuringSchedulingIgnoredDuringExecution" (append $preferred (dict "weight" 100 "preference" $notHeld)) -}}
 # A held node is the last resort: it may be unable to run any pod.
 affinity:
-  nodeAffinity:
-    preferredDuringSchedulingIgnoredDuringExecution:
-      - weight: 100
-        preference:
-          matchExpressions:
-            - {key: kube-skew-guard/held, operator: DoesNotExist}
+  {{- set $affinity "nodeAffinity" $nodes | toYaml | nindent 2 }}
 {{- end }}
 
 {{- define "guard.container" -}}
 image: {{ include "guard.image" . | quote }}
 imagePullPolicy: {{ quote .Values.image.pullPolicy }}
-{{- with .Values.extraEnv }}
-env:
-  {{- toYaml . | nindent 2 }}
-{{- end }}
 {{- with .Values.resources }}
 resources:
   {{- toYaml . | nindent 2 }}
@@ -106,6 +118,31 @@ annotations:
   {{- end }}
 {{- end }}
 
+{{/*
+The user's CAs. While replicas still serve a certificate from elsewhere, the CAs now in use stay too:
+the guard is then called throughout the roll, and also if the new pods never start. The next upgrade
+drops them.
+*/}}
+{{- define "guard.caBundle" -}}
+{{- $bundle := .Values.tls.caBundle }}
+{{- $changing := false }}
+{{- range (lookup "v1" "Pod" .Release.Namespace "").items }}
+{{- if and (eq .spec.serviceAccountName "kube-skew-guard") (eq .status.phase "Running") (not .metadata.deletionTimestamp) }}
+{{- $changing = or $changing (not (contains (quote $.Values.tls.secretName) (toJson .spec.volumes))) }}
+{{- end }}
+{{- end }}
+{{- if $changing }}
+{{- range (lookup "admissionregistration.k8s.io/v1" "MutatingWebhookConfiguration" "" "kube-skew-guard").webhooks }}
+{{- range regexFindAll `-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----` (.clientConfig.caBundle | default "" | b64dec) -1 }}
+{{- if not (contains . $bundle) }}
+{{- $bundle = printf "%s\n%s\n" (trim $bundle) . }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- $bundle }}
+{{- end }}
+
 {{/* What both webhooks have in common. Takes (list $ PATH). */}}
 {{- define "guard.webhook" -}}
 {{- $path := last . }}
@@ -121,8 +158,8 @@ clientConfig:
     path: {{ $path }}
     port: 443
   {{- end }}
-  {{- with .Values.tls.caBundle }}
-  caBundle: {{ b64enc . | quote }}
+  {{- if .Values.tls.caBundle }}
+  caBundle: {{ include "guard.caBundle" . | b64enc | quote }}
   {{- end }}
 failurePolicy: {{ .Values.webhook.failurePolicy }}
 timeoutSeconds: {{ .Values.webhook.timeoutSeconds }}
@@ -158,7 +195,7 @@ labels:
   {{- include "guard.labels" . | nindent 2 }}
   app.kubernetes.io/component: uninstall
 annotations:
-  helm.sh/hook: pre-delete
+  helm.sh/hook: post-delete
   helm.sh/hook-weight: {{ quote . }}
   helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 {{- end }}

@@ -3,16 +3,24 @@
 {{- if has .Release.Namespace (list "default" "kube-system") }}
 {{- fail "The guard needs a namespace of its own: binds there are not checked. Add --namespace kube-skew-guard --create-namespace." }}
 {{- end }}
-{{- range $key := list "mode" "tooOldMode" }}
-{{- if not (has (index $.Values $key | default "" | trim | lower) (list "" "auto" "taint" "reject" "audit")) }}
-{{- fail (printf "%s must be auto, taint, reject or audit." $key) }}
+{{- if and (hasKey .Values "enabled") (not .Values.enabled) }}
+{{- fail "enabled is false, yet the chart is being installed. Give the dependency `condition: kube-skew-guard.enabled` in the parent's Chart.yaml." }}
 {{- end }}
-{{- end }}
+{{- include "guard.checkFlags" . }}
 {{- if eq (int .Values.port) (int .Values.adminPort) }}
 {{- fail "port and adminPort must differ." }}
 {{- end }}
-{{- if and .Values.hostNetwork (eq (int .Values.port) 10250) }}
+{{- if and .Values.hostNetwork (has 10250 (list (int .Values.port) (int .Values.adminPort))) }}
 {{- fail "With hostNetwork, port 10250 is the kubelet's. Set another port." }}
+{{- end }}
+{{- $memory := dig "limits" "memory" "" (.Values.resources | default dict) | toString }}
+{{- if regexMatch `^\d{1,6}$|m$` $memory }}
+{{- fail (printf "resources.limits.memory of %s is under a megabyte. Write it like 64Mi." $memory) }}
+{{- end }}
+{{- range $key, $_ := include "guard.selector" . | fromYaml }}
+{{- if hasKey ($.Values.podLabels | default dict) $key }}
+{{- fail (printf "podLabels may not set %s, by which the Services find the pods." $key) }}
+{{- end }}
 {{- end }}
 {{- if eq $tls.secretName "kube-skew-guard-tls" }}
 {{- fail "kube-skew-guard-tls is the Secret that the guard writes and deletes. Set another tls.secretName." }}
@@ -22,6 +30,15 @@
 {{- end }}
 {{- if and $tls.caBundle (ne $tls.mode "secret") }}
 {{- fail "tls.caBundle needs tls.mode=secret; in the other modes it is written for you." }}
+{{- end }}
+{{- if and $tls.caBundle (not (regexMatch `(?m)^-----BEGIN CERTIFICATE-----[ \t\r]*\n[^-]+\n-----END CERTIFICATE-----` $tls.caBundle)) }}
+{{- fail "tls.caBundle must be PEM, with its line breaks. Use --set-file tls.caBundle=ca.crt, or `caBundle: |` in a file." }}
+{{- end }}
+{{- if contains "PRIVATE KEY" ($tls.caBundle | default "") }}
+{{- fail "tls.caBundle holds a private key, which would be published. Give only the CA's certificate." }}
+{{- end }}
+{{- if and (eq $tls.mode "cert-manager") $tls.issuerRef (not (get $tls.issuerRef "name")) }}
+{{- fail "tls.issuerRef needs a name." }}
 {{- end }}
 {{- if and (eq $tls.mode "secret") (not $tls.caBundle) (not .Values.webhook.url) }}
 {{- fail "tls.mode=secret needs tls.caBundle; certs/own-certificate.sh writes the values." }}

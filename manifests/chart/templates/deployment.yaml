@@ -24,6 +24,9 @@ spec:
     metadata:
       labels:
         {{- include "guard.selector" . | nindent 8 }}
+        {{- with .Values.podLabels }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
       {{- with .Values.podAnnotations }}
       annotations:
         {{- toYaml . | nindent 8 }}
@@ -31,9 +34,15 @@ spec:
     spec:
       serviceAccountName: kube-skew-guard
       {{- include "guard.pod" . | nindent 6 }}
-      # A preference, so that one node is enough. At maxSkew 1 it would weigh as much as the
-      # affinity above, and send the second replica to an empty held node.
+      {{- include "guard.affinity" .Values.affinity | nindent 6 }}
       topologySpreadConstraints:
+        {{- range .Values.topologySpreadConstraints }}
+        {{- /* Without a selector a constraint counts no pod, and spreads nothing. */}}
+        {{- $selector := .labelSelector | default (dict "matchLabels" (include "guard.selector" $ | fromYaml)) }}
+        - {{ set (deepCopy .) "labelSelector" $selector | toYaml | indent 10 | trim }}
+        {{- else }}
+        # A preference, so that one node is enough. At maxSkew 1 it would weigh as much as the
+        # affinity above, and send the second replica to an empty held node.
         - topologyKey: kubernetes.io/hostname
           maxSkew: 2
           whenUnsatisfiable: ScheduleAnyway
@@ -41,27 +50,18 @@ spec:
           labelSelector:
             matchLabels:
               {{- include "guard.selector" . | nindent 14 }}
+        {{- end }}
       containers:
         - name: guard
           {{- include "guard.container" . | nindent 10 }}
+          {{- with .Values.extraEnv }}
+          env:
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
           args:
             - serve
-            - "--namespace={{ .Release.Namespace }}"
-            - "--listen=0.0.0.0:{{ .Values.port }}"
-            - "--admin-listen=0.0.0.0:{{ .Values.adminPort }}"
-            {{- range $key := list "mode" "maxJoinHolds" "tooOldMode" "rejectSelector" "exemptSelector" "maxLag" "maxHoldPercent" "taintPrefix" "grace" "silentLimit" }}
-            {{- $value := index $.Values $key }}
-            {{- /* Not `with`: 0 is a value. */}}
-            {{- if not (or (kindIs "invalid" $value) (eq (toString $value | trim) "")) }}
-            - {{ printf "--%s=%s" (kebabcase $key) (toString $value | trim) | quote }}
-            {{- end }}
-            {{- end }}
-            {{- range .Values.apiservers }}
-            - {{ printf "--apiserver=%s" . | quote }}
-            {{- end }}
-            {{- if $fromFiles }}
-            - "--tls-cert=/tls/tls.crt"
-            - "--tls-key=/tls/tls.key"
+            {{- range include "guard.flagsFromValues" . | fromYamlArray }}
+            - {{ printf "--%s=%s" .flag .value | quote }}
             {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}

@@ -16,6 +16,12 @@ spec:
       app.kubernetes.io/component: metrics
   endpoints:
     - port: metrics
+      {{- range $key := list "relabelings" "metricRelabelings" }}
+      {{- with get $.Values.serviceMonitor $key }}
+      {{ $key }}:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- end }}
 {{- end }}
 {{- if .Values.prometheusRule.enabled }}
 ---
@@ -27,15 +33,7 @@ metadata:
   labels:
     {{- merge (include "guard.labels" . | fromYaml) (.Values.prometheusRule.labels | default dict) | toYaml | nindent 4 }}
 spec:
-  {{- $alerts := .Files.Get "files/alerts.yaml" | required "The chart lacks files/alerts.yaml." | fromYaml }}
-  {{- with $url := .Values.prometheusRule.runbookUrl }}
-  {{- range $alerts.groups }}
-  {{- range .rules }}
-  {{- $_ := set .annotations "runbook_url" (printf "%s#%s" $url (lower .alert)) }}
-  {{- end }}
-  {{- end }}
-  {{- end }}
-  {{- toYaml $alerts | nindent 2 }}
+  {{- include "guard.alerts" . | nindent 2 }}
 {{- end }}
 {{- if .Values.dashboard.enabled }}
 ---

@@ -1,6 +1,13 @@
 {{- /*
 Without this hook, held nodes would keep their taint for good. It has an account of its own, which
-exists only while it runs, because it revokes the guard's rights before it strips the marks.
+exists only while it runs.
+
+It runs after Helm has deleted the guard, for two reasons. If it fails, say for a mistyped image,
+Helm still drops the release, where a failed pre-delete hook leaves one that cannot be upgraded. And
+a hook that starts late can tell: any guard that it finds is a later install, which it leaves alone.
+
+It deletes only what the guard wrote. The other rights to delete are for an image up to 0.2.0, which
+tries every object and stops at a 403, before it has stripped a mark.
 */ -}}
 {{- if and .Values.uninstallHook.enabled (not .Values.webhook.url) -}}
 apiVersion: v1
@@ -30,6 +37,11 @@ rules:
     resources: [clusterroles, clusterrolebindings, roles, rolebindings]
     resourceNames: [kube-skew-guard, kube-skew-guard-default, kube-skew-guard-components, kube-skew-guard-reader]
     verbs: [delete]
+  # To see whether a guard has been installed since.
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterrolebindings]
+    resourceNames: [kube-skew-guard]
+    verbs: [get]
   - apiGroups: [flowcontrol.apiserver.k8s.io]
     resources: [flowschemas]
     resourceNames: [kube-skew-guard]
@@ -81,7 +93,7 @@ subjects:
   - {kind: ServiceAccount, name: kube-skew-guard-uninstall, namespace: {{ quote .Release.Namespace }}}
 {{- if .Values.networkPolicy.enabled }}
 ---
-# Under a default deny it could not reach the apiserver. The guard's policy goes before the hook has finished.
+# Under a default deny it could not reach the apiserver. The guard's policy has gone by now.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -104,13 +116,16 @@ metadata:
   namespace: {{ quote .Release.Namespace }}
 spec:
   backoffLimit: 3
-  # Under Helm's five minutes, so that a pod that cannot start does not uninstall the guard later.
+  # Under Helm's five minutes, so that a pod that cannot start ends the wait with an error.
   activeDeadlineSeconds: 270
   template:
     metadata:
       labels:
         {{- include "guard.labels" . | nindent 8 }}
         app.kubernetes.io/component: uninstall
+        {{- with .Values.podLabels }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
       {{- with .Values.podAnnotations }}
       annotations:
         {{- toYaml . | nindent 8 }}
@@ -119,8 +134,16 @@ spec:
       serviceAccountName: kube-skew-guard-uninstall
       restartPolicy: Never
       {{- include "guard.pod" . | nindent 6 }}
+      {{- /* The rest of an affinity is about the guard's replicas. */}}
+      {{- include "guard.affinity" (pick (.Values.affinity | default dict) "nodeAffinity") | nindent 6 }}
       containers:
         - name: uninstall
           {{- include "guard.container" . | nindent 10 }}
+          env:
+            # Not a flag, which an earlier image would refuse.
+            - {name: SKEW_GUARD_LEFTOVERS_ONLY, value: "true"}
+            {{- with .Values.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
           args: [uninstall, "--namespace={{ .Release.Namespace }}"]
 {{- end }}
