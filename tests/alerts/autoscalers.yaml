@@ -3,7 +3,7 @@ rule_files:
   - ../../manifests/chart/files/alerts.yaml
 
 tests:
-  - name: holds past the limit warn 16 minutes before cluster-autoscaler halts, even in an upgrade
+  - name: holds past the limit warn after 2 minutes, even in an upgrade
     interval: 1m
     input_series:
       - {series: 'kube_skew_guard_join_holds_past_limit{pod="a"}', values: 0x9 3x19 0}

@@ -250,7 +250,7 @@ tests:
         eval_time: 30m
         exp_samples: []
 
-  - name: one replica whose view stays unsettled warns
+  - name: one replica whose view stays unsettled, as it does on an old Node cache, warns
     interval: 1m
     input_series:
       - {series: 'kube_skew_guard_view{state="settled", pod="a"}', values: 1x9 0x29 1x20}

@@ -163,6 +163,9 @@ tests:
   - name: a wrong image warns after 30 minutes
     interval: 1m
     input_series:
+      - {series: 'kube_skew_guard_pool_nodes{standing="held", pool="gpu", minor="1.35", pod="a"}', values: 2x35 stale}
+      - {series: 'kube_skew_guard_pool_nodes{standing="held", pool="gpu", minor="1.35", pod="b"}', values: 2x35 stale}
+      - {series: 'kube_skew_guard_pool_nodes{standing="ok", pool="web", minor="1.34", pod="a"}', values: 9x36}
       - {series: 'kube_skew_guard_workers{state="held", pod="a"}', values: 2x35 0}
       - {series: 'kube_skew_guard_workers{state="held", pod="b"}', values: 2x35 0}
       - {series: 'kube_skew_guard_upgrade_in_progress{pod="a"}', values: 0x36}
@@ -174,7 +177,7 @@ tests:
       - expr: ALERTS{alertname="KubeSkewGuardHeldWithoutUpgrade", alertstate="firing"}
         eval_time: 30m
         exp_samples:
-          - {labels: 'ALERTS{alertname="KubeSkewGuardHeldWithoutUpgrade", alertstate="firing", severity="warning"}', value: 1}
+          - {labels: 'ALERTS{alertname="KubeSkewGuardHeldWithoutUpgrade", alertstate="firing", severity="warning", pool="gpu", minor="1.35"}', value: 1}
       - expr: ALERTS{alertname="KubeSkewGuardHeldWithoutUpgrade", alertstate="firing"}
         eval_time: 36m
         exp_samples: []
@@ -182,6 +185,7 @@ tests:
   - name: holds during an upgrade are not a wrong image
     interval: 1m
     input_series:
+      - {series: 'kube_skew_guard_pool_nodes{standing="held", pool="gpu", minor="1.35", pod="a"}', values: 2x50}
       - {series: 'kube_skew_guard_workers{state="held", pod="a"}', values: 2x50}
       - {series: 'kube_skew_guard_workers{state="held", pod="b"}', values: 2x50}
       - {series: 'kube_skew_guard_upgrade_in_progress{pod="a"}', values: 1x50}
@@ -190,6 +194,29 @@ tests:
       - expr: count_over_time(ALERTS{alertname="KubeSkewGuardHeldWithoutUpgrade", alertstate="firing"}[50m])
         eval_time: 50m
         exp_samples: []
+
+  - name: the held Node of a machine that is gone is silent
+    interval: 1m
+    input_series:
+      - {series: 'kube_skew_guard_pool_nodes{standing="held", pool="gpu", minor="1.35", pod="a"}', values: 1x40}
+      - {series: 'kube_skew_guard_workers{state="held", pod="a"}', values: 0x40}
+    promql_expr_test:
+      - expr: ALERTS{alertname="KubeSkewGuardHeldWithoutUpgrade", alertstate="firing"}
+        eval_time: 40m
+        exp_samples: []
+
+  - name: the page is not put off when the pools behind it change
+    interval: 1m
+    input_series:
+      - {series: 'kube_skew_guard_workers{state="good", pod="a"}', values: 0x5}
+      - {series: 'kube_skew_guard_workers{state="held", pod="a"}', values: 1x5}
+      - {series: 'kube_skew_guard_pool_nodes{standing="held", pool="gpu", minor="1.35", pod="a"}', values: 1x2 stale}
+      - {series: 'kube_skew_guard_pool_nodes{standing="held", pool="web", minor="1.35", pod="a"}', values: _x3 1x2}
+    promql_expr_test:
+      - expr: ALERTS{alertname="KubeSkewGuardNoGoodWorkers", alertstate="firing"}
+        eval_time: 5m
+        exp_samples:
+          - {labels: 'ALERTS{alertname="KubeSkewGuardNoGoodWorkers", alertstate="firing", severity="critical"}', value: 1}
 
   - name: an open breaker warns
     interval: 1m
@@ -203,7 +230,7 @@ tests:
       - expr: ALERTS{alertname="KubeSkewGuardBreakerOpen", alertstate="firing"}
         eval_time: 15m
         exp_samples:
-          - {labels: 'ALERTS{alertname="KubeSkewGuardBreakerOpen", alertstate="firing", severity="warning"}', value: 1}
+          - {labels: 'ALERTS{alertname="KubeSkewGuardBreakerOpen", alertstate="firing", severity="warning", standing="spared"}', value: 1}
       - expr: ALERTS{alertname="KubeSkewGuardBreakerOpen", alertstate="firing"}
         eval_time: 20m
         exp_samples: []
@@ -211,10 +238,10 @@ tests:
   - name: audited nodes inform, and exempt ones do not
     interval: 1m
     input_series:
-      - {series: 'kube_skew_guard_nodes{standing="audited", pod="a"}', values: 0x9 2x9 0}
-      - {series: 'kube_skew_guard_nodes{standing="audited", pod="b"}', values: 0x9 2x9 0}
-      - {series: 'kube_skew_guard_nodes{standing="exempt", pod="a"}', values: 1x20}
-      - {series: 'kube_skew_guard_nodes{standing="exempt", pod="b"}', values: 1x20}
+      - {series: 'kube_skew_guard_pool_nodes{standing="audited", pool="gpu", minor="1.35", pod="a"}', values: _x10 2x9 stale}
+      - {series: 'kube_skew_guard_pool_nodes{standing="audited", pool="gpu", minor="1.35", pod="b"}', values: _x10 2x9 stale}
+      - {series: 'kube_skew_guard_pool_nodes{standing="exempt", pool="gpu", minor="1.35", pod="a"}', values: 1x20}
+      - {series: 'kube_skew_guard_pool_nodes{standing="exempt", pool="gpu", minor="1.35", pod="b"}', values: 1x20}
     promql_expr_test:
       - expr: ALERTS{alertname="KubeSkewGuardWouldHold", alertstate="firing"}
         eval_time: 14m
@@ -222,7 +249,7 @@ tests:
       - expr: ALERTS{alertname="KubeSkewGuardWouldHold", alertstate="firing"}
         eval_time: 15m
         exp_samples:
-          - {labels: 'ALERTS{alertname="KubeSkewGuardWouldHold", alertstate="firing", severity="info"}', value: 1}
+          - {labels: 'ALERTS{alertname="KubeSkewGuardWouldHold", alertstate="firing", severity="info", standing="audited", pool="gpu", minor="1.35"}', value: 1}
       - expr: ALERTS{alertname="KubeSkewGuardWouldHold", alertstate="firing"}
         eval_time: 20m
         exp_samples: []

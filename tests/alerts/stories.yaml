@@ -7,6 +7,10 @@ tests:
   - name: three apiservers roll in 35 minutes, nodes come 10 minutes early and pods wait, and nothing pages
     interval: 1m
     input_series:
+      - {series: 'kube_skew_guard_pool_nodes{standing="held", pool="gpu", minor="1.35", pod="a"}', values: _x10 2x45 stale}
+      - {series: 'kube_skew_guard_pool_refused_machines{pool="gpu", minor="1.35", pod="a"}', values: _x10 1x45 stale}
+      - {series: 'kube_skew_guard_pool_nodes{standing="held", pool="gpu", minor="1.35", pod="b"}', values: _x10 2x45 stale}
+      - {series: 'kube_skew_guard_pool_refused_machines{pool="gpu", minor="1.35", pod="b"}', values: _x10 1x45 stale}
       - {series: 'up{job="kube-skew-guard", pod="a"}', values: 1x90}
       - {series: 'up{job="kube-skew-guard", pod="b"}', values: 1x29 0x2 1x57}
       - {series: 'kube_skew_guard_upgrade_in_progress{pod="a"}', values: 0x19 1x34 0x35}
@@ -15,8 +19,6 @@ tests:
       - {series: 'kube_skew_guard_workers{state="held", pod="b"}', values: 0x9 2x45 0x34}
       - {series: 'kube_skew_guard_workers{state="good", pod="a"}', values: 10x90}
       - {series: 'kube_skew_guard_workers{state="good", pod="b"}', values: 10x90}
-      - {series: 'kube_skew_guard_rejected_joins_total{pod="a"}', values: 0x9 4+4x45 184x34}
-      - {series: 'kube_skew_guard_rejected_joins_total{pod="b"}', values: 0x9 4+4x45 184x34}
       - {series: 'kube_skew_guard_refused_machines{pod="a"}', values: 0x9 1x45 0x34}
       - {series: 'kube_skew_guard_refused_machines{pod="b"}', values: 0x9 1x45 0x34}
       - {series: 'kube_skew_guard_components_outside{component="kube-scheduler", pod="a"}', values: 0x36 1 1 0x13 1 1 0x34}
@@ -45,6 +47,8 @@ tests:
   - name: a lone apiserver is replaced after nodes came early, and nothing fires
     interval: 1m
     input_series:
+      - {series: 'kube_skew_guard_pool_nodes{standing="held", pool="gpu", minor="1.35", pod="a"}', values: _x10 2x24 stale}
+      - {series: 'kube_skew_guard_pool_nodes{standing="held", pool="gpu", minor="1.35", pod="b"}', values: _x10 2x24 stale}
       - {series: 'up{job="kube-skew-guard", pod="a"}', values: 1x60}
       - {series: 'up{job="kube-skew-guard", pod="b"}', values: 1x60}
       - {series: 'kube_skew_guard_upgrade_in_progress{pod="a"}', values: 0x60}
@@ -72,6 +76,8 @@ tests:
   - name: kubelets three minors behind and an unrelated unschedulable pod fire nothing
     interval: 1m
     input_series:
+      - {series: 'kube_skew_guard_pool_nodes{standing="ok", pool="web", minor="1.31", pod="a"}', values: 6x240}
+      - {series: 'kube_skew_guard_pool_nodes{standing="ok", pool="web", minor="1.31", pod="b"}', values: 6x240}
       - {series: 'up{job="kube-skew-guard", pod="a"}', values: 1x240}
       - {series: 'up{job="kube-skew-guard", pod="b"}', values: 1x240}
       - {series: 'kube_skew_guard_apiservers{minor="1.34", pod="a"}', values: 3x240}
@@ -88,8 +94,6 @@ tests:
       - {series: 'kube_skew_guard_workers{state="held", pod="b"}', values: 0x240}
       - {series: 'kube_skew_guard_workers{state="good", pod="a"}', values: 7x240}
       - {series: 'kube_skew_guard_workers{state="good", pod="b"}', values: 7x240}
-      - {series: 'kube_skew_guard_rejected_joins_total{pod="a"}', values: 0x240}
-      - {series: 'kube_skew_guard_rejected_joins_total{pod="b"}', values: 0x240}
       - {series: 'kube_skew_guard_refused_machines{pod="a"}', values: 0x240}
       - {series: 'kube_skew_guard_refused_machines{pod="b"}', values: 0x240}
       - {series: 'kube_skew_guard_upgrade_in_progress{pod="a"}', values: 0x240}

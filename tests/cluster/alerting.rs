@@ -1,6 +1,10 @@
 //! The shipped rules and dashboard, on real Prometheus and Alertmanager.
 
+mod dashboard;
+
 use std::{collections::BTreeSet, fs, process::Command, sync::mpsc, thread};
+
+use dashboard::Dashboard;
 
 use crate::{
     lab::{
@@ -69,12 +73,12 @@ fn rules() -> Vec<Value> {
     all(&yaml(&format!("{FILES}/alerts.yaml")), "groups", "rules")
 }
 
-/// Each alert that Alertmanager sends, as its name and status.
-fn receiver() -> mpsc::Receiver<(Value, Value)> {
+/// Each alert that Alertmanager sends.
+fn receiver() -> mpsc::Receiver<Value> {
     let (sender, alerts) = mpsc::channel();
     let take = async move |body: String| {
         for alert in serde_json::from_str::<Value>(&body).unwrap()["alerts"].as_array().unwrap() {
-            sender.send((alert["labels"]["alertname"].clone(), alert["status"].clone())).unwrap();
+            sender.send(alert.clone()).unwrap();
         }
     };
     thread::spawn(|| {
@@ -109,42 +113,86 @@ fn monitoring() -> [Process; 2] {
     ]
 }
 
+/// The series that the lab's Prometheus finds now.
+fn query(expression: &str) -> Vec<Value> {
+    let parameters = form_urlencoded::Serializer::new(String::new()).append_pair("query", expression).finish();
+    let answer = Api::plain("127.0.0.1:9090").read(&format!("/api/v1/query?{parameters}"));
+    answer["data"]["result"].as_array().unwrap().clone()
+}
+
 #[test]
-fn a_refused_join_reaches_a_receiver_and_resolves_and_every_dashboard_query_runs() {
+fn a_wrong_pool_reaches_a_receiver_and_the_dashboard_follows_it() {
     isolated(|| {
         let lab = Lab::new();
+        let (alerts, _monitoring) = (receiver(), monitoring());
         let mut apiserver = lab.apiserver(1, OLD);
-        let guards = lab.two_guards(&["--mode=reject"]);
-        lab.api.join_fleet(1, OLD);
-        let (alerts, _monitoring, prometheus) = (receiver(), monitoring(), Api::plain("127.0.0.1:9090"));
-        let query = |expression: &str| {
-            let parameters = form_urlencoded::Serializer::new(String::new()).append_pair("query", expression).finish();
-            prometheus.read(&format!("/api/v1/query?{parameters}"))["data"]["result"].as_array().unwrap().len()
-        };
-        until_equal(|| query("kube_skew_guard_rejected_joins_total == 0"), 2);
+        let guards = lab.two_guards(&["--max-join-holds=3"]);
+        let in_gpu = |name: String, minor| labelled(node(&name, minor), "eks.amazonaws.com/nodegroup", "gpu");
+        for number in 1..=10 {
+            lab.api.register(&in_gpu(format!("good-{number}"), OLD)).assert_ok();
+        }
+        let dashboard = Dashboard::of_cluster("");
+        until_equal(|| query("kube_skew_guard_view{state=\"settled\"} == 1").len(), 2);
+        until_equal(|| dashboard.warnings(), [""; 0]);
+        assert_eq!(["Guard", "Mode"].map(|title| dashboard.tile(title)), ["green Guarding", "green auto"]);
+        until_equal(|| dashboard.tile("Usable workers"), "green 10");
 
-        let machine = node("early", NEW);
-        assert_eq!(lab.api.register(&machine).status, 400);
+        let early: Vec<_> = (1..=7).map(|number| in_gpu(format!("early-{number}"), NEW)).collect();
+        let (held, refused) = early.split_at(3);
+        held.iter().for_each(|machine| lab.api.register(machine).assert_ok());
+        guards.iter().for_each(|guard| guard.wait_for_metric("join_holds", 3));
+        until_equal(|| dashboard.warnings(), ["Held nodes: orange 3"]);
+        for machine in refused {
+            assert_eq!(lab.api.register(machine).status, 400);
+            guards.iter().for_each(|guard| assert_eq!(guard.review("/nodes", machine)["allowed"], false));
+        }
+        until_equal(|| query("kube_skew_guard_pool_refused_machines == 4").len(), 2);
+        assert_eq!(dashboard.warnings(), ["Held nodes: orange 3", "Refused machines: orange 4"]);
+        assert_eq!(dashboard.pools(), [format!("gpu {NEW} held 3"), format!("gpu {NEW} refused 4")]);
+
         let next_alert = || eventually("an alert arrives", || alerts.try_recv().ok());
-        assert_eq!(next_alert(), (json!("KubeSkewGuardJoinsRejected"), json!("firing")));
-        guards.iter().for_each(|guard| assert_eq!(guard.review("/nodes", &machine)["allowed"], false));
-        until_equal(|| query("kube_skew_guard_refused_machines == 1"), 2);
-        assert_eq!(query("ALERTS{alertstate=\"firing\"}"), 1, "two replicas must give one alert");
+        let alert = next_alert();
+        let labels =
+            json!({ "alertname": "KubeSkewGuardJoinsRejected", "severity": "warning", "pool": "gpu", "minor": NEW });
+        assert_eq!((&alert["labels"], &alert["status"]), (&labels, &json!("firing")));
+        // Prometheus may have come between two refusals, so their count is left out.
+        let description = alert["annotations"]["description"].as_str().unwrap();
+        let ending = format!("(kubelet {NEW}). The apiservers run {OLD}. Run `kube-skew-guard explain 'pool/gpu'`.");
+        assert!(description.starts_with("3 held in pool gpu") && description.ends_with(&ending), "{description}");
+        assert_eq!(query("ALERTS{alertstate=\"firing\"}").len(), 1, "two replicas must give one alert");
+
+        let expressions = dashboard.expressions();
+        assert!(expressions.len() > 10);
+        for expression in &expressions {
+            until(&format!("{expression} has data"), || !query(expression).is_empty());
+        }
+        let everything = json!([expressions, rules()]).to_string().replace("\\n", " ");
+        for name in everything.split(|c: char| !c.is_alphanumeric() && c != '_') {
+            assert!(!name.starts_with("kube_skew_guard_") || !query(name).is_empty(), "there is no metric {name}");
+        }
+        let elsewhere = Dashboard::of_cluster("elsewhere");
+        let mut with_data = elsewhere.expressions();
+        with_data.retain(|expression| !query(expression).is_empty());
+        assert_eq!(with_data.len(), 1, "only the first tile has something to say of another cluster: {with_data:?}");
+        assert_eq!(elsewhere.tile("Guard"), "red Down");
 
         apiserver.restart_as(NEW);
-        until("the machine joins", || lab.api.register(&machine).is_ok());
-        assert_eq!(next_alert(), (json!("KubeSkewGuardJoinsRejected"), json!("resolved")));
+        for machine in refused {
+            until("the machine joins", || lab.api.register(machine).is_ok());
+        }
+        let alert = next_alert();
+        assert_eq!((&alert["labels"], &alert["status"]), (&labels, &json!("resolved")));
+        until_equal(|| dashboard.warnings(), [""; 0]);
 
-        let dashboard = serde_json::from_slice(&fs::read(format!("{FILES}/dashboard.json")).unwrap()).unwrap();
-        let targets = all(&dashboard, "panels", "targets");
-        assert!(targets.len() > 10);
-        for target in &targets {
-            let expression = target["expr"].as_str().unwrap().replace("$__rate_interval", "1m");
-            until(&format!("{expression} has data"), || query(&expression) > 0);
-        }
-        let expressions = json!([targets, rules().iter().map(|rule| &rule["expr"]).collect::<Vec<_>>()]).to_string();
-        for name in expressions.replace("\\n", " ").split(|c: char| !c.is_alphanumeric() && c != '_') {
-            assert!(!name.starts_with("kube_skew_guard_") || query(name) > 0, "there is no metric {name}");
-        }
+        drop(guards);
+        until_equal(|| dashboard.tile("Guard"), "red Down");
+        assert_eq!(dashboard.warnings().len(), dashboard.tiles().len());
+        assert!(dashboard.warnings()[1..].iter().all(|tile| tile.ends_with(": gray No data")));
+
+        let _guard = lab.first_replica(&["--mode=audit"]);
+        lab.api.register(&in_gpu("unchecked".to_owned(), NEW_PLUS_1)).assert_ok();
+        let expected = ["Guard: orange Only auditing", "Mode: orange audit", "Outside, not held: orange 1"];
+        until_equal(|| dashboard.warnings(), expected);
+        assert_eq!(dashboard.pools(), [format!("gpu {NEW_PLUS_1} audited 1")]);
     });
 }

@@ -1,29 +1,49 @@
 # Every rule aggregates `by (cluster)`: the replicas then give one alert, and where there is no such label it is
 # simply left out. Only the two rules about lost capacity page, since holds and refusals are part of a healthy
-# upgrade and a broken guard fails open. The promtool tests are in tests/alerts.
+# upgrade and a broken guard fails open. Those two fire once a cluster, however many pools are behind it.
+# The promtool tests are in tests/alerts.
 groups:
   - name: kube-skew-guard.nodes
     rules:
       - alert: KubeSkewGuardJoinsRejected
-        # increase() cannot see a refusal from before a replica's first scrape, hence the `unless ... offset`.
-        # The gauge ends the alert when the machine joins, and is per replica, hence "at least".
         # Refusals are usual while the control plane rolls, and machines need a few minutes after it to retry.
         expr: |
-          max by (cluster) (
-            kube_skew_guard_refused_machines > 0
-            and (
-              increase(kube_skew_guard_rejected_joins_total[5m]) > 0
-              or (kube_skew_guard_rejected_joins_total > 0 unless kube_skew_guard_rejected_joins_total offset 5m)
-            )
-          )
-          unless max by (cluster) (max_over_time(kube_skew_guard_upgrade_in_progress[5m])) == 1
+          max by (cluster, pool, minor) (kube_skew_guard_pool_refused_machines) > 0
+          unless on (cluster) max by (cluster) (max_over_time(kube_skew_guard_upgrade_in_progress[5m])) == 1
         labels:
           severity: warning
         annotations:
           summary: Machines are being refused for their kubelet version.
-          description: >-
-            At least {{ $value }} machine(s) refused in the last 5 minutes still have no Node.
-            `kube-skew-guard status` names them and the apiserver in their way.
+          # Every alert about machines shares this description, which reads like:
+          #   3 held in pool gpu (kubelet 1.35), 4 refused in pool gpu (kubelet 1.35). The apiservers run 1.34.
+          #   Run `kube-skew-guard explain 'pool/gpu'`.
+          # It covers the alert's `pool` and `standing`, or else all that is held or refused. It looks these up
+          # because, as labels, each change in them would start `for` again. "(other)" stands for many pools.
+          description: &machines >-
+            {{- $cluster := printf "cluster=%q" $labels.cluster }}
+            {{- $scope := $cluster }}
+            {{- with $labels.pool }}{{ $scope = printf "%s, pool=%q" $cluster . }}{{ end }}
+            {{- $machines := printf `kube_skew_guard_pool_nodes{%s, standing=%q}` $scope (or $labels.standing "held") }}
+            {{- if not $labels.standing }}
+              {{- $refused := printf `kube_skew_guard_pool_refused_machines{%s}` $scope }}
+              {{- $machines = printf `%s or label_replace(%s, "standing", "refused", "", "")` $machines $refused }}
+            {{- end }}
+            {{- $groups := printf "max by (pool, minor, standing) (%s)" $machines }}
+            {{- $largest := printf "topk(5, %s)" $groups | query | sortByLabel "minor" | sortByLabel "standing" }}
+            {{- range $index, $group := sortByLabel "pool" $largest }}
+              {{- if $index }}, {{ end }}
+              {{- .Value }} {{ .Labels.standing }} in pool {{ .Labels.pool }} (kubelet {{ .Labels.minor }})
+            {{- end }}
+            {{- if gt (len (query $groups)) (len $largest) }}, and others{{ end }}
+            {{- if $largest }}. {{ end }}
+            {{- with printf "group by (minor) (kube_skew_guard_apiservers{%s})" $cluster | query | sortByLabel "minor" -}}
+              The apiservers run {{ range $index, $_ := . }}{{ if $index }} and {{ end }}{{ .Labels.minor }}{{ end }}. {{ end }}
+            {{- $pools := printf "group by (pool) (%s)" $machines | query }}
+            {{- if and (eq (len $pools) 1) (ne (first $pools | label "pool") "(other)") -}}
+              Run `kube-skew-guard explain 'pool/{{ first $pools | label "pool" }}'`.
+            {{- else -}}
+              Run `kube-skew-guard status`.
+            {{- end }}
           runbook: docs/runbook.md#kubeskewguardjoinsrejected
 
       - alert: KubeSkewGuardPodsUnschedulable
@@ -47,9 +67,7 @@ groups:
           severity: critical
         annotations:
           summary: Pods cannot be scheduled while workers are held or refused.
-          description: >-
-            Pods have lacked a node for 15 minutes or more, and at least {{ $value }} machine(s) are kept out of
-            service for their kubelet version. Start with `kube-skew-guard status`.
+          description: *machines
           runbook: docs/runbook.md#kubeskewguardpodsunschedulable
 
       - alert: KubeSkewGuardNoGoodWorkers
@@ -63,49 +81,43 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: No worker can take pods, and some are held or refused.
-          description: >-
-            No worker is Ready, uncordoned and free of a hold, and at least {{ $value }} machine(s) are kept out of
-            service for their kubelet version. Stop any node roll, then run `kube-skew-guard status`.
+          summary: No worker can take pods, and some are held or refused. Stop any rollout of nodes.
+          description: *machines
           runbook: docs/runbook.md#kubeskewguardnogoodworkers
 
       - alert: KubeSkewGuardHeldWithoutUpgrade
         # A lone apiserver never shows an upgrade in progress, so `for` must outlast its replacement.
+        # The `and` keeps it silent when the only held Nodes are those of machines that are gone.
         expr: |
-          max by (cluster) (kube_skew_guard_workers{state="held"}) > 0
-          unless max by (cluster) (kube_skew_guard_upgrade_in_progress) == 1
+          max by (cluster, pool, minor) (kube_skew_guard_pool_nodes{standing="held"}) > 0
+          and on (cluster) max by (cluster) (kube_skew_guard_workers{state="held"}) > 0
+          unless on (cluster) max by (cluster) (kube_skew_guard_upgrade_in_progress) == 1
         for: 30m
         labels:
           severity: warning
         annotations:
-          summary: Workers are held and no control-plane upgrade is visible.
-          description: >-
-            {{ $value }} worker(s) are held, and for 30 minutes the apiservers have agreed on one minor version.
-            A pool probably has the wrong image. `kube-skew-guard status` lists the nodes.
+          summary: Workers are held and no control-plane upgrade is visible, so a pool probably has the wrong image.
+          description: *machines
           runbook: docs/runbook.md#kubeskewguardheldwithoutupgrade
 
       - alert: KubeSkewGuardBreakerOpen
-        expr: max by (cluster) (kube_skew_guard_breaker_open) == 1
+        expr: label_replace(max by (cluster) (kube_skew_guard_breaker_open) == 1, "standing", "spared", "", "")
         for: 5m
         labels:
           severity: warning
         annotations:
-          summary: Too much of the fleet is outside the version window to hold it.
-          description: >-
-            The guard has stopped holding running nodes, so pods still land on kubelets that the apiservers do not
-            support. Look for a control-plane rollback in `kube-skew-guard status`.
+          summary: Workers outside the allowed versions still take pods, because there were too many to hold.
+          description: *machines
           runbook: docs/runbook.md#kubeskewguardbreakeropen
 
       - alert: KubeSkewGuardWouldHold
-        expr: max by (cluster) (kube_skew_guard_nodes{standing="audited"}) > 0
+        expr: max by (cluster, pool, minor, standing) (kube_skew_guard_pool_nodes{standing="audited"}) > 0
         for: 5m
         labels:
           severity: info
         annotations:
-          summary: Nodes would be held if the guard were enforcing.
-          description: >-
-            {{ $value }} node(s) are outside the version window and take pods, because the guard is in audit mode
-            or paused. `kube-skew-guard status` lists them.
+          summary: Workers outside the allowed versions take pods, because the guard is in audit mode or paused.
+          description: *machines
           runbook: docs/runbook.md#kubeskewguardwouldhold
 
   - name: kube-skew-guard.autoscalers
@@ -117,10 +129,8 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: So many new nodes are held that cluster-autoscaler may stop scaling every pool.
-          description: >-
-            {{ $value }} node(s) are held past the limit. If this cluster has cluster-autoscaler, you have about
-            15 minutes to correct the pool's image and remove them. `kube-skew-guard status` lists them.
+          summary: So many new nodes are held that cluster-autoscaler may stop scaling every pool in about 15 minutes.
+          description: *machines
           runbook: docs/runbook.md#kubeskewguardjoinholdspastlimit
 
       - alert: KubeSkewGuardKarpenterIgnoresHold
@@ -129,10 +139,8 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: Karpenter takes held nodes for working ones.
-          description: >-
-            Karpenter has marked {{ $value }} held node(s) as initialized. It may launch machines without end, and
-            drain working nodes. `kube-skew-guard explain NODE` prints the commands that stop it.
+          summary: Karpenter takes held nodes for working ones. It may launch machines without end and drain good nodes.
+          description: *machines
           runbook: docs/runbook.md#kubeskewguardkarpenterignoreshold
 
       - alert: KubeSkewGuardCustomTaintPrefix
@@ -157,8 +165,8 @@ groups:
         annotations:
           summary: The apiservers have differed in minor version for an hour.
           description: >-
-            Nodes with the new kubelet stay out of service until the last old apiserver is gone.
-            `kube-skew-guard status` gives its address.
+            Until they agree, nodes with the newer kubelet stay out of service.
+            `kube-skew-guard status` gives each apiserver's address and version.
           runbook: docs/runbook.md#kubeskewguardupgradestalled
 
       - alert: KubeSkewGuardApiserverUnreachable
@@ -208,7 +216,7 @@ groups:
         annotations:
           summary: "Not guarding: a replica cannot tell which kubelet versions are allowed."
           description: >-
-            A replica has no live apiserver version, an empty window, or a stale Node cache. It denies nothing,
+            A replica has no live apiserver version, or no kubelet version suits all the apiservers. It denies nothing,
             and if it leads, no node is held or released.
           runbook: docs/runbook.md#kubeskewguardblind
 
@@ -225,10 +233,11 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "Releases are stalled: a replica keeps losing contact with the apiservers."
+          summary: "Releases are stalled: a replica's view of the cluster is out of date."
           description: >-
             Its view was settled for only {{ $value | humanizePercentage }} of the last 10 minutes, and nodes are
-            released only on a settled view. Look for an overloaded apiserver.
+            released only on a settled view. It keeps losing contact with the apiservers, or its Node cache is old.
+            Look for an overloaded apiserver, and at kube_skew_guard_node_cache_age_seconds.
           runbook: docs/runbook.md#kubeskewguardviewunsettled
 
       - alert: KubeSkewGuardCanaryFailing
@@ -275,8 +284,8 @@ groups:
         annotations:
           summary: "Not guarding: something keeps removing the guard's taint."
           description: >-
-            The guard puts the taint back on {{ $value }} node(s), but pods can land on them
-            in between. Cordon them, then find the controller that removes it.
+            The guard puts the taint back on {{ $value }} node(s), but pods can land on them in between.
+            The runbook shows how to find the controller that removes it.
           runbook: docs/runbook.md#kubeskewguardholdscontested
 
       - alert: KubeSkewGuardNoLeader
@@ -314,7 +323,9 @@ groups:
           severity: warning
         annotations:
           summary: The guard has been paused for 3 hours.
-          description: Nothing is held or refused until the pause expires or someone runs `kube-skew-guard resume`.
+          description: >-
+            Nothing is held or refused until the pause ends. Before you end it, run `kube-skew-guard status` to see
+            who paused the guard, and which nodes it would then hold.
           runbook: docs/runbook.md#kubeskewguardleftpaused
 
       - alert: KubeSkewGuardCertificateExpiring
