@@ -1,8 +1,10 @@
 //! A real `kubeadm join` of the lab's machine. The control plane is the lab's own, with what kubeadm would store in it.
+//! To kubeadm, the lab's etcd is an external one.
 
 use std::{
     fs,
     os::unix::fs::PermissionsExt,
+    path::Path,
     process::{Command, ExitStatus},
 };
 
@@ -11,10 +13,11 @@ use serde_json::{Value, json};
 use super::{
     BALANCER, Lab, ROOT,
     kubelet::{self, ADDRESS, Machine, NAME, SOCKET},
-    nodes::{labelled, node, with},
+    nodes::{node, with},
     path,
+    pki::Authority,
     process::{Process, output_of, tool},
-    versions::OLD,
+    versions::{OLD, minor_of},
     wait::until,
     write,
 };
@@ -23,10 +26,12 @@ use super::{
 pub const APISERVER_FLAGS: &[&str] = &["--enable-bootstrap-token-auth", "--anonymous-auth=true"];
 const TOKEN: &str = "labtok.0123456789abcdef";
 const CONTROL_PLANE: &str = "control-plane";
+const COMPONENTS: [&str; 3] = ["kube-apiserver", "kube-controller-manager", "kube-scheduler"];
+const REPOSITORY: &str = "lab.test";
 
 pub struct Kubeadm<'a> {
     lab: &'a Lab,
-    _machine: Machine,
+    machine: Machine,
     _controller_manager: Process,
 }
 
@@ -44,12 +49,12 @@ impl Lab {
         let signing = [("cert", path("ca.crt")), ("key", write("ca.key", self.ca.key_pem()))]
             .map(|(part, file)| format!("--cluster-signing-{part}-file={}", file.display()));
         let controllers = "--controllers=bootstrapsigner,csrapproving,csrsigning";
-        let minor = &version[1..version.rfind('.').unwrap()];
-        let signer = self.component("kube-controller-manager", minor, &[controllers, &signing[0], &signing[1]]);
-        let role = "node-role.kubernetes.io/control-plane";
-        let taint = json!({ "spec": { "taints": [{ "key": role, "effect": "NoSchedule" }] } });
-        self.api.post("/api/v1/nodes", &with(labelled(node(CONTROL_PLANE, version), role, ""), taint)).assert_ok();
-        let kubeadm = Kubeadm { lab: self, _machine: machine, _controller_manager: signer };
+        let signer =
+            self.component("kube-controller-manager", minor_of(version), &[controllers, &signing[0], &signing[1]]);
+        let address = json!({ "status": { "addresses": [{ "type": "InternalIP", "address": "192.0.2.1" }] } });
+        self.api.register(&with(node(CONTROL_PLANE, version), address)).assert_ok();
+        let kubeadm = Kubeadm { lab: self, machine, _controller_manager: signer };
+        kubeadm.init_phase(version, &["mark-control-plane"]);
         kubeadm.init_phase(version, &["bootstrap-token"]);
         kubeadm.upload_configuration(version);
         kubeadm
@@ -62,15 +67,36 @@ impl Kubeadm<'_> {
         self.init_phase(version, &["upload-config", "all"]);
     }
 
-    /// Joins as a new machine with this minor's kubeadm and kubelet.
-    pub fn join(&self, minor: &str) -> Joined {
+    /// Joins as a new worker with this minor's kubeadm and kubelet.
+    pub fn join(&self, name: &str, minor: &str) -> Joined {
         reset();
-        let token = json!({ "token": TOKEN, "apiServerEndpoint": endpoint(), "unsafeSkipCAVerification": true });
+        let node_ip = json!({ "kubeletExtraArgs": arguments(&[("node-ip", ADDRESS)]) });
+        // For how long kubeadm 1.33 looks for the Node. Its default is a minute.
+        let timeouts = json!({ "kubernetesAPICall": "15s" });
+        self.run_join(minor, json!({ "nodeRegistration": with(registration(name), node_ip), "timeouts": timeouts }))
+    }
+
+    /// Joins as a control-plane machine of the version last uploaded, whose kubelet leaves the Node's addresses to a
+    /// cloud controller. Its apiserver, controller-manager and scheduler run as static pods.
+    pub fn join_control_plane(&self, version: &str) -> Joined {
+        reset();
+        copy_shared_keys();
+        for component in COMPONENTS {
+            self.machine.tag(&format!("{REPOSITORY}/{component}:{version}"));
+        }
+        // An apiserver names its identity Lease after the host, and kubeadm the Node.
+        output_of(Command::new("hostname").arg(NAME));
+        let cloud = json!({ "kubeletExtraArgs": arguments(&[("cloud-provider", "external")]) });
         let config = json!({
-            "nodeRegistration": registration(NAME), "discovery": { "bootstrapToken": token },
-            // For how long kubeadm 1.33 looks for the Node. Its default is a minute.
-            "timeouts": { "kubernetesAPICall": "15s" },
+            "nodeRegistration": with(registration(NAME), cloud),
+            "controlPlane": { "localAPIEndpoint": { "advertiseAddress": ADDRESS } },
         });
+        self.run_join(minor_of(version), config)
+    }
+
+    fn run_join(&self, minor: &str, config: Value) -> Joined {
+        let token = json!({ "token": TOKEN, "apiServerEndpoint": endpoint(), "unsafeSkipCAVerification": true });
+        let config = with(config, json!({ "discovery": { "bootstrapToken": token } }));
         let config = write("join.yaml", document("JoinConfiguration", config).to_string());
         let mut kubeadm = Process::start("kubeadm", command(minor).args(["join", "--config"]).arg(config));
         until("kubeadm starts the kubelet", || {
@@ -87,13 +113,61 @@ impl Kubeadm<'_> {
             "nodeRegistration": registration(CONTROL_PLANE), "bootstrapTokens": [{ "token": TOKEN }],
             "localAPIEndpoint": { "advertiseAddress": "192.0.2.1" },
         });
-        let cluster = json!({ "kubernetesVersion": version, "controlPlaneEndpoint": endpoint() });
+        let cluster = cluster_configuration(version);
         let documents =
             [document("InitConfiguration", init), document("ClusterConfiguration", cluster), kubelet::configuration()];
         let config = write("init.yaml", documents.map(|document| format!("---\n{document}\n")).concat());
-        let mut kubeadm = command(OLD);
-        kubeadm.args(["init", "phase"]).args(phase).arg("--config").arg(config);
-        output_of(kubeadm.arg("--kubeconfig").arg(&self.lab.kubeconfig));
+        fs::create_dir_all("/etc/kubernetes").unwrap();
+        fs::copy(&self.lab.kubeconfig, "/etc/kubernetes/admin.conf").unwrap();
+        output_of(command(OLD).args(["init", "phase"]).args(phase).arg("--config").arg(config));
+    }
+}
+
+/// What makes a new machine's control plane agree with the lab's own.
+fn cluster_configuration(version: &str) -> Value {
+    let [apiserver, controller_manager, scheduler] = COMPONENTS.map(|name| program_mounts(name, version));
+    let apiserver_flags = [("bind-address", ADDRESS), ("service-account-issuer", "https://kubernetes.default.svc")];
+    // The lab's other Nodes have no kubelet, and the default directory is outside the lab's private ones.
+    let controller_flags = [("node-monitor-grace-period", "1h"), ("flex-volume-plugin-dir", "/var/lib/flex")];
+    json!({
+        "kubernetesVersion": version, "controlPlaneEndpoint": endpoint(), "imageRepository": REPOSITORY,
+        "encryptionAlgorithm": "ECDSA-P256",
+        "etcd": { "external": { "endpoints": ["http://127.0.0.1:2379"] } },
+        "networking": { "serviceSubnet": "198.51.100.0/24" },
+        "apiServer": { "extraVolumes": apiserver, "extraArgs": arguments(&apiserver_flags) },
+        "controllerManager": { "extraVolumes": controller_manager, "extraArgs": arguments(&controller_flags) },
+        "scheduler": { "extraVolumes": scheduler },
+    })
+}
+
+/// Each image is only busybox under another name, so the program is mounted into it, with the host's loader.
+fn program_mounts(name: &str, version: &str) -> Value {
+    let mount = |name: &str, from: &Path, to: &str| json!({ "name": name, "hostPath": from, "mountPath": to, "readOnly": true });
+    let program = tool(&format!("kubernetes/{}/{name}", minor_of(version)));
+    let mut mounts = vec![mount("program", &program, &format!("/bin/{name}"))];
+    for directory in ["/lib", "/lib64"] {
+        if let Ok(real) = fs::canonicalize(directory) {
+            mounts.push(mount(&directory[1..], &real, directory));
+        }
+    }
+    mounts.into()
+}
+
+/// As an admin does who has not uploaded them. The lab signs tokens with its apiservers' key.
+fn copy_shared_keys() {
+    let lab_file = |name| fs::read_to_string(path(name)).unwrap();
+    let front_proxy = Authority::new();
+    let files = [
+        ("ca.crt", lab_file("ca.crt")),
+        ("ca.key", lab_file("ca.key")),
+        ("sa.pub", lab_file("apiserver.crt")),
+        ("sa.key", lab_file("apiserver.key")),
+        ("front-proxy-ca.key", front_proxy.key_pem()),
+        ("front-proxy-ca.crt", front_proxy.pem),
+    ];
+    fs::create_dir_all("/etc/kubernetes/pki").unwrap();
+    for (name, contents) in files {
+        fs::write(format!("/etc/kubernetes/pki/{name}"), contents).unwrap();
     }
 }
 
@@ -116,7 +190,7 @@ fn start_kubelet(minor: &str) -> Process {
         "--kubeconfig=/etc/kubernetes/kubelet.conf",
         "--config=/var/lib/kubelet/config.yaml",
     ]);
-    Process::start(&format!("kubelet-{minor}"), kubelet.args(["--node-ip", ADDRESS]))
+    Process::start(&format!("kubelet-{minor}"), &mut kubelet)
 }
 
 /// kubeadm writes under /etc and calls systemctl. It gets a private layer over the one and a stand-in for the other.
@@ -143,7 +217,14 @@ fn document(kind: &str, fields: Value) -> Value {
 
 /// The preflight checks are about the host, which is not set up as a node.
 fn registration(name: &str) -> Value {
-    json!({ "name": name, "criSocket": format!("unix://{SOCKET}"), "ignorePreflightErrors": ["all"] })
+    json!({
+        "name": name, "criSocket": format!("unix://{SOCKET}"),
+        "ignorePreflightErrors": ["all"], "imagePullPolicy": "Never",
+    })
+}
+
+fn arguments(flags: &[(&str, &str)]) -> Value {
+    flags.iter().map(|(name, value)| json!({ "name": name, "value": value })).collect()
 }
 
 fn endpoint() -> String {

@@ -48,6 +48,11 @@ impl Machine {
         output_of(ctr().args(["images", "import", "--snapshotter=native"]).arg(archive));
     }
 
+    /// Gives the one image another name.
+    pub fn tag(&self, name: &str) {
+        output_of(ctr().args(["images", "tag", IMAGE, name]));
+    }
+
     pub fn kubelet(&self, minor: &str) -> Process {
         let open = json!({
             "authentication": { "webhook": { "enabled": false }, "anonymous": { "enabled": true } },

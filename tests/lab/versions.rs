@@ -53,7 +53,7 @@ const fn minor(number: u32) -> &'static str {
     rest.split_at("1.xx".len()).0
 }
 
-const fn minor_of(release: &str) -> &str {
+pub const fn minor_of(release: &str) -> &str {
     let (_, rest) = release.split_at("v".len());
     rest.split_at("1.xx".len()).0
 }
