@@ -1,4 +1,4 @@
-//! A rollout to a too-new image stalls, the control plane catches up, and the rollout ends. Run it with scripts/demo.sh.
+//! A rollout runs ahead of the control plane, and later a pool gets a wrong image. Run it with scripts/demo.sh.
 
 #[expect(dead_code, reason = "the tests use the rest")]
 #[path = "../tests/lab/mod.rs"]
@@ -22,6 +22,7 @@ use std::{
 use base64::{Engine, prelude::BASE64_STANDARD};
 use lab::{
     BALANCER, Lab,
+    apiserver::Apiserver,
     cli::Run,
     guard::{Guard, binary},
     isolation,
@@ -32,11 +33,15 @@ use lab::{
         signs::Provisioner,
         workload::{add_pods, pending_pods},
     },
-    versions::{NEW, NEW_RELEASE, OLD, OLD_RELEASE},
+    versions::{NEW, NEW_PLUS_1, NEW_RELEASE, OLD, OLD_RELEASE},
     wait::until,
 };
 use serde_json::{Value, json};
 use tokio::signal::unix::{SignalKind, signal};
+
+const POOL: &str = "web";
+const WORKERS: usize = 10;
+const PODS: usize = 6;
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = env::args().skip(1).collect();
@@ -56,38 +61,20 @@ fn main() -> ExitCode {
 }
 
 fn story(afterwards: impl FnOnce(&Lab)) {
-    const POOL: &str = "workers";
-    const WORKERS: usize = 10;
-    const PODS: usize = 6;
-    let say = |text: &str| println!("\n==> {text}");
     say(&format!(
         "Starting a control plane in mid-upgrade: etcd, a {NEW} and a {OLD} apiserver behind haproxy, and a scheduler."
     ));
     let lab = Lab::new();
     let (_first, mut second) = (lab.apiserver(1, NEW), lab.apiserver(2, OLD));
     let _scheduler = lab.scheduler(OLD);
-    let show = |line: &str| {
-        // The commands that it suggests begin with the name that it was called by.
-        let run = Run::of(lab.command(binary()).arg0("kube-skew-guard").args(line.split(' ')));
-        println!("\n$ kube-skew-guard {line}\n{}", format!("{}{}", run.stdout, run.stderr).trim_end());
-    };
-    let count = |cloud: &Cloud| {
-        let (placed, in_service) = (PODS - pending_pods(&lab.api).len(), cloud.in_service().len());
-        let (held, refused) = (lab.api.marked_nodes().len(), cloud.waiting().len());
-        println!(
-            "{in_service} workers in service, {held} held, {refused} refused; {placed} of {PODS} pods have a node"
-        );
-    };
 
-    say(&format!(
-        "Ten {OLD} workers join. The machines and the rollout are stand-ins that act as kops and its kubelets do."
-    ));
-    let mut cloud = Cloud::new(&lab.api, Provisioner::Kops, OLD_RELEASE);
+    say(&format!("Ten {OLD} workers join. The machines and the rollout are stand-ins for an EKS node group."));
+    let mut cloud = Cloud::new(&lab.api, Provisioner::EksNodeGroup, OLD_RELEASE);
     cloud.set_image(POOL, OLD_RELEASE);
     cloud.launch(POOL, WORKERS);
     cloud.step();
     add_pods(&lab.api, POOL, PODS);
-    count(&cloud);
+    count(&lab, &cloud);
 
     say("Starting the guard with its default settings. Its view of the apiservers takes 30 s to settle.");
     lab.install();
@@ -96,33 +83,87 @@ fn story(afterwards: impl FnOnce(&Lab)) {
     lab.wait_until_called(&guard);
     guard.wait_until_settled();
 
+    early_rollout(&lab, &mut cloud, &mut second);
+    wrong_pool(&lab, &mut cloud);
+    afterwards(&lab);
+}
+
+fn early_rollout(lab: &Lab, cloud: &mut Cloud, old_apiserver: &mut Apiserver) {
     say(&format!("Too soon, a rollout begins to replace the workers with {NEW} ones. The first is held."));
     cloud.set_image(POOL, NEW_RELEASE);
     let rollout = Replacer { pool: POOL, size: WORKERS, surge: 1 };
-    rollout.step(&mut cloud);
+    rollout.step(cloud);
     let first = cloud.machines.last().unwrap().name.clone();
     println!("{first} is stored with the taint {}", taints(&lab.api.node(&first))[0]);
-    count(&cloud);
-    show(&format!("explain {first}"));
+    count(lab, cloud);
 
     say("The rollout takes a held node for a good one and goes on, until the guard refuses a machine.");
-    while rollout.step(&mut cloud) {
-        count(&cloud);
+    while rollout.step(cloud) {
+        count(lab, cloud);
     }
-    let refused = cloud.waiting().first().expect("the rollout should have stalled").name.clone();
-    until("the refusal is on record", || !lab.events(&refused, "JoinRefused").is_empty());
-    show("status");
+    wait_for_refusals(lab, cloud);
+    show(lab, "status");
 
     say(&format!("The other apiserver goes to {NEW}. No one touches a node."));
-    second.restart_as(NEW);
-    show(&format!("wait --version {NEW} --released"));
-    count(&cloud);
+    old_apiserver.restart_as(NEW);
+    show(lab, &format!("wait --version {NEW} --released"));
+    count(lab, cloud);
 
     say("The refused machine gets in at its next try, and the rollout finishes.");
-    rollout.run(&mut cloud);
-    count(&cloud);
+    rollout.run(cloud);
+    count(lab, cloud);
     assert_eq!((cloud.in_service().len(), cloud.outdated().len()), (WORKERS, 0));
-    afterwards(&lab);
+}
+
+fn wrong_pool(lab: &Lab, cloud: &mut Cloud) {
+    say(&format!(
+        "Later, the pool gpu has two nodes. It is given a {NEW_PLUS_1} image by mistake, and grows by three."
+    ));
+    cloud.set_image("gpu", NEW_RELEASE);
+    cloud.launch("gpu", 2);
+    cloud.step();
+    cloud.set_image("gpu", NEW_PLUS_1);
+    cloud.launch("gpu", 3);
+    cloud.step();
+    wait_for_refusals(lab, cloud);
+    show(lab, "status");
+    show(lab, "explain pool/gpu");
+
+    say("The image is corrected, and the three machines are replaced.");
+    cloud.set_image("gpu", NEW_RELEASE);
+    let replaced = cloud.terminate(|machine| machine.image == NEW_PLUS_1);
+    cloud.launch("gpu", replaced);
+    cloud.step();
+    count(lab, cloud);
+    assert_eq!(cloud.in_service().len(), WORKERS + 5);
+    until("the history has the pool's refusals", || {
+        let history = lab.cli("history -o json").json();
+        history["entries"].as_array().unwrap().iter().any(|entry| entry["kind"] == "refused" && entry["pool"] == "gpu")
+    });
+    show(lab, "history");
+}
+
+fn wait_for_refusals(lab: &Lab, cloud: &Cloud) {
+    assert!(!cloud.waiting().is_empty(), "a machine should have been refused");
+    for machine in cloud.waiting() {
+        until("the refusal is on record", || !lab.events(&machine.name, "JoinRefused").is_empty());
+    }
+}
+
+fn say(text: &str) {
+    println!("\n==> {text}");
+}
+
+fn show(lab: &Lab, line: &str) {
+    // The commands that it suggests begin with the name that it was called by.
+    let run = Run::of(lab.command(binary()).arg0("kube-skew-guard").args(line.split(' ')));
+    println!("\n$ kube-skew-guard {line}\n{}", format!("{}{}", run.stdout, run.stderr).trim_end());
+}
+
+fn count(lab: &Lab, cloud: &Cloud) {
+    let (placed, in_service) = (PODS - pending_pods(&lab.api).len(), cloud.in_service().len());
+    let (held, refused) = (lab.api.marked_nodes().len(), cloud.waiting().len());
+    println!("{in_service} workers in service, {held} held, {refused} refused; {placed} of {PODS} pods have a node");
 }
 
 /// The lab's network cannot be reached from outside, so a port here is joined to it through a Unix socket.

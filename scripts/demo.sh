@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Shows a wrong rollout stall and heal on a real control plane that it starts itself. With --keep, the cluster stays up.
+# Shows an early rollout and a wrong pool on a real control plane that it starts itself. With --keep, the cluster stays up.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 

@@ -49,7 +49,7 @@ pub fn realistic(number: usize, images: usize) -> Value {
             "labels": {
                 "beta.kubernetes.io/arch": "amd64", "beta.kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64",
                 "node.kubernetes.io/instance-type": "m7i.16xlarge", "topology.kubernetes.io/region": "region-1",
-                "topology.kubernetes.io/zone": zone, "eks.amazonaws.com/nodegroup": format!("pool-{}", number % 20),
+                "topology.kubernetes.io/zone": zone, "eks.amazonaws.com/nodegroup": format!("pool-{}", number % 100),
                 "eks.amazonaws.com/capacityType": "ON_DEMAND", "eks.amazonaws.com/nodegroup-image": "ami-0123456789abcdef0",
             },
             "annotations": { "volumes.kubernetes.io/controller-managed-attach-detach": "true", "node.alpha.kubernetes.io/ttl": "0" },

@@ -19,6 +19,7 @@ mod faults;
 mod holding;
 mod install;
 mod kubeconfigs;
+mod pools;
 mod rejecting;
 mod start_up;
 mod upgrades;

@@ -9,7 +9,10 @@ use std::{
 use anyhow::{Context, Result, bail};
 use futures::{StreamExt, stream};
 use http::StatusCode;
-use k8s_openapi::api::core::v1::{Namespace, Node, Pod};
+use k8s_openapi::api::{
+    core::v1::{Namespace, Node, Pod},
+    rbac::v1::ClusterRoleBinding,
+};
 use kube::ResourceExt;
 use serde::{Serialize, de::IgnoredAny};
 

@@ -5,6 +5,7 @@ mod check;
 mod explain;
 mod fleet;
 mod habits;
+mod history;
 mod pause;
 mod status;
 mod wait;

@@ -75,6 +75,8 @@ fn of_pool(pool: &Pool, report: &StatusReport, survey: &Survey, suggest: &Sugges
     let mut summary = format!("{subject} {state}: {cause}.");
     if report.pools.iter().all(|pool| pool.usable == 0) {
         summary += " No worker is usable.";
+    } else if pool.usable == 0 {
+        summary += " It has no working node.";
     } else if pool.would_hold == 0 {
         summary += &format!(" It has {}.", count(pool.usable, "working node"));
     }
