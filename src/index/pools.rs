@@ -206,11 +206,11 @@ impl Index {
     }
 }
 
-fn remember(node: &Node, last_seen: Timestamp) -> RememberedPool {
+fn remember(node: &Node, time: Timestamp) -> RememberedPool {
     RememberedPool {
         name: node.pool.clone().unwrap_or_default(),
         kubelet: node.minor,
-        last_seen,
+        last_seen: Timestamp::from_second(time.as_second()).unwrap_or(time),
         provisioner: node.provisioner,
         worker_evidence: node.evidence,
         matches_reject_selector: node.in_rejected_pool,

@@ -20,6 +20,7 @@ use futures::{StreamExt, stream};
 use http::{HeaderMap, Request, Response};
 use http_body_util::StreamBody;
 use hyper::body::{Bytes, Frame};
+use jiff::Timestamp;
 use kube::{
     Config,
     client::{Body, ConfigExt},
@@ -44,6 +45,7 @@ pub struct Scripted(Arc<Shared>);
 
 struct Shared {
     started: Instant,
+    started_at: Mutex<Timestamp>,
     rules: Mutex<Vec<Rule>>,
     seen: Mutex<Vec<Seen>>,
     store: Store,
@@ -181,7 +183,14 @@ impl Seen {
 impl Scripted {
     pub fn new() -> Self {
         let (rules, seen, store, faults) = Default::default();
-        Self(Arc::new(Shared { started: Instant::now(), rules, seen, store, faults }))
+        Self(Arc::new(Shared {
+            started: Instant::now(),
+            started_at: Timestamp::now().into(),
+            rules,
+            seen,
+            store,
+            faults,
+        }))
     }
 
     pub fn client(&self) -> Client {
@@ -259,6 +268,15 @@ impl Scripted {
         self.0.started.elapsed()
     }
 
+    /// The time of day on the paused clock.
+    pub fn now(&self) -> Timestamp {
+        *self.0.started_at.lock() + self.elapsed()
+    }
+
+    pub fn put_clock_back(&self, by: Duration) {
+        *self.0.started_at.lock() -= by;
+    }
+
     async fn serve(self, request: Request<Body>, pool: usize) -> io::Result<Response<StreamBody<Frames>>> {
         let seen = self.record(request, pool).await;
         let mut answer = self.rule_for(&seen).unwrap_or_else(Answer::stored);
@@ -282,6 +300,8 @@ impl Scripted {
                 (code, paced.chain(then.tail()).boxed())
             }
         };
+        // It comes last, so that a rule's own date counts.
+        answer.headers.push(("date", self.now().strftime("%a, %d %b %Y %T GMT").to_string()));
         let head = answer.headers.into_iter().fold(Response::builder(), |head, (name, value)| head.header(name, value));
         let frames: Frames = parts.map(|part| part.map(|part| Frame::data(part.into()))).boxed();
         Ok(head.status(code).body(StreamBody::new(frames)).unwrap())

@@ -41,7 +41,7 @@ async fn a_new_node_that_the_cache_lacks_is_read_and_not_spared() {
     let guard = Guard::start(&server).await;
     server.interrupt("/nodes", Fault::Freeze);
     sleep(MOMENT).await;
-    put(&server, &just_created(node("new", 34)));
+    put(&server, &just_created(&server, node("new", 34)));
     assert_eq!(guard.bind("opens-the-breaker").await["allowed"], true);
     assert_eq!(guard.bind("new").await["allowed"], false);
 }

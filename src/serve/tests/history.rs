@@ -46,7 +46,12 @@ async fn two_replicas_record_each_change_once_within_ten_seconds_and_a_restart_a
     let _restarted = Guard::start(&server).await;
     assert_eq!(news().await, [""; 0]);
     server.always("/version", version(34));
-    assert_eq!(news().await[0], "the apiserver at 192.0.2.1:6443 runs v1.34.0");
+    let mut upgrade = news().await;
+    upgrade.sort();
+    assert_eq!(
+        upgrade,
+        ["apiservers of 1.33 and 1.34 allow kubelets 1.31 to 1.33", "the apiserver at 192.0.2.1:6443 runs v1.34.0"]
+    );
 }
 
 #[tokio::test(start_paused = true)]

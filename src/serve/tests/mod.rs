@@ -70,8 +70,8 @@ fn labelled(mut node: Value, key: &str) -> Value {
     node
 }
 
-fn just_created(mut node: Value) -> Value {
-    node["metadata"]["creationTimestamp"] = json!(jiff::Timestamp::now());
+fn just_created(server: &Scripted, mut node: Value) -> Value {
+    node["metadata"]["creationTimestamp"] = json!(server.now());
     node
 }
 

@@ -135,7 +135,7 @@ async fn a_late_join_is_held_though_the_old_apiserver_is_the_last_to_answer() {
         STATUS,
         json!({ "metadata": { "managedFields": [{ "manager": "kube-skew-guard", "time": "2000-01-01T00:00:00Z" }] } }),
     );
-    put(&server, &just_created(node("late", 34)));
+    put(&server, &just_created(&server, node("late", 34)));
     let _guard = Guard::start(&server).await;
     sleep(seconds(5)).await;
     assert_eq!(hold(&server, "late"), "join");
@@ -170,10 +170,10 @@ async fn after_a_long_outage_an_apiserver_of_the_stored_view_gets_more_than_one_
         drop(first);
         let mut status = server.object(STATUS).unwrap();
         let mut view: Value = serde_json::from_str(status["data"]["view.json"].as_str().unwrap()).unwrap();
-        view["publishedAt"] = json!(jiff::Timestamp::now() - seconds(300));
+        view["publishedAt"] = json!(server.now() - seconds(300));
         status["data"]["view.json"] = json!(view.to_string());
         server.put(STATUS, status);
-        put(&server, &just_created(node("late", 34)));
+        put(&server, &just_created(&server, node("late", 34)));
         (0..failures).for_each(|_| server.once(OLD, Answer::broken()));
         let guard = Guard::start(&server).await;
         sleep(seconds(6)).await;
@@ -205,13 +205,9 @@ async fn mirrored_slices_are_found_and_a_role_that_allows_only_the_named_one_sti
 async fn a_pause_goes_by_the_apiservers_clock() {
     let server = cluster(2);
     put(&server, &node("early", 34));
-    let (start, clock) = (jiff::Timestamp::now() - seconds(3 * 3600), server.clone());
-    server.on("/version", move |_| {
-        let date = jiff::fmt::rfc2822::DateTimePrinter::new().timestamp_to_rfc9110_string(&(start + clock.elapsed()));
-        version(33).header("date", &date.unwrap())
-    });
+    server.put_clock_back(seconds(3 * 3600));
     let _guard = Guard::start(&server).await;
-    pause(&server, Pause::until(start + seconds(100)));
+    pause(&server, Pause::until(server.now() + seconds(100)));
     sleep(seconds(95)).await;
     assert_eq!(hold(&server, "early"), "");
     sleep(seconds(10)).await;

@@ -87,7 +87,7 @@ async fn a_fight_over_the_taint_is_slow_keeps_the_kind_of_hold_and_lets_binds_pa
     let server = cluster(2);
     server.put("/api/v1/namespaces/default/pods/p", json!({}));
     let guard = Guard::start(&server).await;
-    put(&server, &just_created(node("fought-over", 34)));
+    put(&server, &just_created(&server, node("fought-over", 34)));
     let mut kinds = Vec::new();
     for round in 0..3000 {
         sleep(MOMENT).await;

@@ -184,7 +184,7 @@ fn a_wrong_pool_leads_the_verdict_and_an_empty_one_is_shown_only_if_the_next_ste
     survey.history.pools = vec![empty("batch", 30), empty("renamed", 31)];
     let report = |refusals| StatusReport::new(&survey, refusals, vec![], Strict { strict: true }, &Suggest::default());
     assert_eq!(
-        first_lines(&report(vec![refusal(&plane)]), 8),
+        first_lines(&report(vec![Refusal { name: "c-new".into(), ..refusal(&plane) }]), 8),
         [
             "Pool c is being refused: its kubelets are 1.34, and no upgrade is under way. It has 2 working nodes.",
             "kube-skew-guard explain pool/c",
