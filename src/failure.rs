@@ -55,10 +55,13 @@ impl LastingFailure {
 /// What this thread logs, for tests.
 #[cfg(test)]
 pub mod captured {
-    use std::sync::Arc;
+    use std::sync::{Arc, OnceLock};
 
     use parking_lot::Mutex;
-    use tracing::{Level, subscriber::DefaultGuard};
+    use tracing::{
+        Dispatch, Level,
+        subscriber::{DefaultGuard, NoSubscriber},
+    };
 
     #[derive(Clone, Default)]
     pub struct Log(Arc<Mutex<Vec<u8>>>);
@@ -66,6 +69,9 @@ pub mod captured {
     impl Log {
         /// Captures until the guard is dropped.
         pub fn at(level: Level) -> (Self, DefaultGuard) {
+            // While there is only one subscriber, tracing lets any thread switch a line off for all.
+            static SECOND: OnceLock<Dispatch> = OnceLock::new();
+            SECOND.get_or_init(|| Dispatch::new(NoSubscriber::new()));
             let log = Self::default();
             let writer = log.clone();
             let subscriber = tracing_subscriber::fmt().with_max_level(level).with_writer(move || writer.clone());

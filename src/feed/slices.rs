@@ -25,8 +25,10 @@ use crate::{
 /// The apiservers keep this one themselves. With `--endpoint-reconciler-type=none` there are only mirrored ones.
 const NAME: &str = "kubernetes";
 const OF_THE_SERVICE: &str = "kubernetes.io/service-name=kubernetes";
-/// A starting apiserver answers 403 for a moment too, and a Role can be widened.
-const BY_NAME_FOR: Duration = Duration::from_secs(60);
+/// A starting apiserver answers 403 for a moment too, so all are tried again soon.
+const FIRST_TIME_BY_NAME: Duration = Duration::from_secs(2);
+/// And a Role can be widened.
+const LONGEST_BY_NAME: Duration = Duration::from_secs(60);
 
 /// The Role of an earlier release allows only this.
 pub fn by_name() -> Query {
@@ -36,6 +38,7 @@ pub fn by_name() -> Query {
 /// Never returns. `client` should be unpooled.
 pub async fn follow(index: &SharedIndex, client: &Client) {
     let all = Query::all::<EndpointSlice>(Some(DEFAULT_NAMESPACE)).labelled(OF_THE_SERVICE);
+    let mut by_name_for = FIRST_TIME_BY_NAME;
     loop {
         let forbidden = Notify::new();
         let mut take = sink(index);
@@ -45,6 +48,9 @@ pub async fn follow(index: &SharedIndex, client: &Client) {
             Change::Failed(error) if is_listing && error.is(StatusCode::FORBIDDEN) => forbidden.notify_one(),
             change => {
                 is_listing = matches!(change, Change::ListBegun);
+                if matches!(change, Change::ListEnded) {
+                    by_name_for = FIRST_TIME_BY_NAME;
+                }
                 take(change);
             }
         });
@@ -52,12 +58,13 @@ pub async fn follow(index: &SharedIndex, client: &Client) {
             () = follow_all => {}
             () = forbidden.notified() => {}
         }
-        _ = tokio::time::timeout(BY_NAME_FOR, follow::follow(client.clone(), by_name(), identity, sink(index))).await;
+        _ = tokio::time::timeout(by_name_for, follow::follow(client.clone(), by_name(), identity, sink(index))).await;
+        by_name_for = LONGEST_BY_NAME.min(by_name_for * 2);
     }
 }
 
 fn sink(index: &SharedIndex) -> impl FnMut(Change<EndpointSlice>) {
-    let mut slices = BTreeMap::new();
+    let (mut slices, mut has_failed) = (BTreeMap::new(), false);
     move |change| {
         match change {
             Change::ListBegun => return slices.clear(),
@@ -65,9 +72,14 @@ fn sink(index: &SharedIndex) -> impl FnMut(Change<EndpointSlice>) {
             Change::ListEnded => {}
             Change::Applied(slice) => drop(slices.insert(slice.name_any(), slice)),
             Change::Deleted(slice) => drop(slices.remove(&slice.name_any())),
-            Change::Failed(error) => return index.apply(Input::Slices(Err(error))),
+            Change::Failed(error) => {
+                has_failed = true;
+                return index.apply(Input::Slices(Err(error)));
+            }
+            Change::Contact if has_failed => {}
             Change::Contact | Change::Doubted | Change::Confirmed => return,
         }
+        has_failed = false;
         index.apply(Input::Slices(Ok(listing(&slices))));
     }
 }

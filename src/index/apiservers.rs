@@ -24,6 +24,8 @@ pub(super) struct Apiservers {
     pub addresses: Vec<Address>,
     /// `None` until the slices have been asked for. An error only if they have never been read.
     listing: Option<Result<Listing, Error>>,
+    /// The last request for them failed, so an apiserver may have been added unseen.
+    pub listing_fails: bool,
     settling: SettlingClock,
     is_settled: bool,
     /// What the last guard published has been read, or is known to be absent.
@@ -53,6 +55,7 @@ impl Apiservers {
             roster,
             addresses: Vec::new(),
             listing: None,
+            listing_fails: false,
             settling: SettlingClock::default(),
             is_settled: false,
             has_stored_view: false,
@@ -70,6 +73,7 @@ impl Apiservers {
     }
 
     pub fn take_listing(&mut self, listing: Result<Listing, Error>, now: Instant) {
+        self.listing_fails = listing.is_err();
         match &listing {
             Ok(listing) => self.roster.set_listed(&listing.addresses, now),
             Err(_) if matches!(self.listing, Some(Ok(_))) => return self.roster.wake(now),

@@ -15,6 +15,11 @@ impl Index {
         Some(gate(&entry.record.node, &entry.decide(self.context()), self.view(), entry.taint.due_for(now)))
     }
 
+    /// The cache shows it tainted, but may have missed its release. The scheduler would then choose it for ever.
+    pub fn may_be_released(&self, node: &str) -> bool {
+        !self.basis.trusts_cache && self.node(node).is_some_and(|entry| entry.record.node.is_tainted())
+    }
+
     /// For a Node that a live read has found, and that is therefore new.
     pub fn gate_of_uncached(&self, record: &NodeRecord, now: Instant) -> Gate {
         let age = record.created.map(|created| self.cluster_time(now).duration_since(created).unsigned_abs());

@@ -55,7 +55,7 @@ impl FaultyIndex {
         let held_at_join = self.index.basis.tally.cluster.held_at_join;
         match self.fault {
             Some(Fault::NoJoinLimit) => self.index.basis.tally.cluster.held_at_join = 0,
-            Some(Fault::ForgetsWhomItAdmitted) => self.index.admitted.0.clear(),
+            Some(Fault::ForgetsWhomItAdmitted) => self.index.admitted.clear(),
             Some(Fault::HoldsKarpenter) => node.provisioner = None,
             _ => {}
         }

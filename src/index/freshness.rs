@@ -6,7 +6,7 @@ use crate::api::{Error, follow::Change};
 
 /// Were such a cache wrong about a Node's absence, the kubelet's next try would pass before its Node is given up for
 /// dead.
-const RECENT_CONTACT: Duration = Duration::from_secs(30);
+pub const RECENT_CONTACT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Default)]
 pub(super) struct Freshness {

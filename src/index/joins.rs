@@ -42,13 +42,10 @@ pub enum Admission {
     Refuse { message: String, attempt: Option<Box<Attempt>> },
     /// It is refused unless its Node exists: a restarted kubelet registers again, and if refused it stops
     /// heartbeating. Nothing has been counted, so ask again with what a read finds.
-    LookUp { cache_can_tell: bool },
+    LookUp { is_known_absent: bool },
 }
 
-/// The machines that this replica has just let in with a hold. Counting them keeps a burst within the limit.
-#[derive(Clone, Default)]
-pub(super) struct Admitted(pub Vec<AdmittedMachine>);
-
+/// One that this replica has just let in with a hold. Counting it keeps a burst within the limit.
 #[derive(Clone)]
 pub(super) struct AdmittedMachine {
     name: String,
@@ -60,13 +57,6 @@ pub(super) struct AdmittedMachine {
 enum Ground {
     Mode,
     Limit(JoinHolds),
-}
-
-impl Admitted {
-    /// A cache that may be behind is no evidence that they never got their Nodes.
-    pub fn keep_all(&mut self, now: Instant) {
-        self.0.iter_mut().for_each(|machine| machine.at = now);
-    }
 }
 
 impl Index {
@@ -82,11 +72,16 @@ impl Index {
         let can_be_recorded = is_new && is_dns_subdomain(&node.name);
 
         if decision.standing == Standing::Held && can_be_recorded {
-            let cache_can_tell = self.nodes.freshness.is_trusted(now) && !self.after_restore;
+            let is_cache_sound = self.nodes.freshness.is_trusted(now) && !self.after_restore;
+            let is_known_absent = is_cache_sound || self.machines.was_lately_absent(node, now);
             match (self.ground_to_refuse(node, reason, now), lookup) {
-                (Some(_), Lookup::NotTried) => return Admission::LookUp { cache_can_tell },
-                (Some(ground), _) if cache_can_tell || lookup == Lookup::NotFound => {
-                    return self.refuse(registration, reason, ground, now);
+                (Some(_), Lookup::NotTried) => return Admission::LookUp { is_known_absent },
+                (Some(ground), _) if is_known_absent || lookup == Lookup::NotFound => {
+                    let refusal = self.refuse(registration, reason, ground, now);
+                    if lookup == Lookup::NotFound {
+                        self.machines.note_absent(node, now);
+                    }
+                    return refusal;
                 }
                 _ => {}
             }
@@ -135,7 +130,7 @@ impl Index {
 
     /// A machine's own earlier try does not count against it.
     pub(super) fn limit_for(&self, node: &Node, as_if_enforcing: bool, now: Instant) -> JoinHolds {
-        let others = self.admitted.0.iter().filter(|other| other.name != node.name && self.is_awaited(other, now));
+        let others = self.admitted.iter().filter(|other| other.name != node.name && self.is_awaited(other, now));
         let pools = others.map(|other| other.pool.as_deref());
         JoinHolds::tightest(node.pool.as_deref(), self.context(), pools, as_if_enforcing)
     }
@@ -144,13 +139,21 @@ impl Index {
         self.node(&machine.name).is_none() && now.saturating_duration_since(machine.at) < ADMITTED_PATIENCE
     }
 
-    fn count_admitted(&mut self, node: &Node, now: Instant) {
-        let mut admitted = std::mem::take(&mut self.admitted.0);
-        admitted.retain(|other| other.name != node.name && self.is_awaited(other, now));
-        if admitted.len() < MAX_ADMITTED {
-            admitted.push(AdmittedMachine { name: node.name.clone(), pool: node.pool.clone(), at: now });
+    /// A cache that may be behind is no evidence that they never got their Nodes, so then their time does not run.
+    pub(super) fn look_over_admitted(&mut self, trusts_cache: bool, now: Instant) {
+        let mut admitted = std::mem::take(&mut self.admitted);
+        admitted.retain(|machine| self.is_awaited(machine, now));
+        if !trusts_cache {
+            admitted.iter_mut().for_each(|machine| machine.at = now);
         }
-        self.admitted.0 = admitted;
+        self.admitted = admitted;
+    }
+
+    fn count_admitted(&mut self, node: &Node, now: Instant) {
+        self.admitted.retain(|other| other.name != node.name);
+        if self.admitted.len() < MAX_ADMITTED {
+            self.admitted.push(AdmittedMachine { name: node.name.clone(), pool: node.pool.clone(), at: now });
+        }
     }
 
     fn refuse(&mut self, registration: Registration<'_>, reason: &Reason, ground: Ground, now: Instant) -> Admission {

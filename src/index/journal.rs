@@ -100,7 +100,7 @@ impl Index {
         if self.purpose == Purpose::Command || self.awaited().is_some() {
             return;
         }
-        let facts = self.facts(now);
+        let facts = self.facts();
         if self.journal.facts.as_ref() == Some(&facts) {
             return;
         }
@@ -113,20 +113,26 @@ impl Index {
         journal.last_change = time;
     }
 
-    fn facts(&self, now: Instant) -> Facts {
+    fn facts(&self) -> Facts {
         let current = |address: &Address| -> Vec<ServerVersion> {
-            address.versions.iter().filter(|version| !address.is_fading(version)).cloned().collect()
+            // A silent address counts every version that it has had of late, which is no news.
+            let known = self.journal.facts.as_ref().and_then(|facts| facts.apiservers.get(&address.address));
+            let answered = address.versions.iter().filter(|version| !address.is_fading(version));
+            known.filter(|_| !address.is_answering()).cloned().unwrap_or_else(|| answered.cloned().collect())
         };
-        let direct = self.addresses().iter().filter(|address| address.is_direct() && !address.versions.is_empty());
+        let heard = self.addresses().iter().filter(|address| !address.versions.is_empty());
+        // Where only the balancer answers, it stands for them all.
+        let has_direct = heard.clone().any(Address::is_direct);
+        let recorded = heard.filter(|address| address.is_direct() || !has_direct);
         let minors = self.addresses().iter().flat_map(|address| &address.versions).map(|version| version.serves);
         Facts {
-            apiservers: direct.map(|address| (address.address.clone(), current(address))).collect(),
+            apiservers: recorded.map(|address| (address.address.clone(), current(address))).collect(),
             window: match self.view() {
                 View::Blind(why) => Err(why.to_string()),
                 View::Settling(window) | View::Settled(window) => Ok((window.min, window.max, minors.collect())),
             },
             breaker_is_open: self.breaker_is_open(),
-            pause: self.pause_in_force(now).cloned(),
+            pause: self.pause_in_force().cloned(),
         }
     }
 

@@ -5,6 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use super::freshness::RECENT_CONTACT;
 use crate::{
     policy::{
         nodes::{Node, Provisioner},
@@ -38,6 +39,8 @@ pub(super) struct Machine {
     trying_since: Instant,
     last_seen: Instant,
     attempts: i32,
+    /// When a live read last found that it has no Node.
+    found_absent: Option<Instant>,
     /// How many of them have gone to its Event, and when.
     reported: Option<(i32, Instant)>,
 }
@@ -73,6 +76,7 @@ impl Machines {
             trying_since: now,
             last_seen: now,
             attempts: 0,
+            found_absent: None,
             reported: None,
         });
         if !machine.is_trying(now) {
@@ -97,6 +101,18 @@ impl Machines {
         if let Some(machine) = self.0.get_mut(event_name) {
             machine.reported = Some((machine.attempts, now));
         }
+    }
+
+    pub fn note_absent(&mut self, node: &Node, now: Instant) {
+        if let Some(machine) = self.0.get_mut(&Refusal::event_name_for(EventKind::Refused, node)) {
+            machine.found_absent = Some(now);
+        }
+    }
+
+    /// Such a read is as good as a cache that was in contact then. Thousands could not be read at every try.
+    pub fn was_lately_absent(&self, node: &Node, now: Instant) -> bool {
+        let machine = self.0.get(&Refusal::event_name_for(EventKind::Refused, node));
+        machine.and_then(|machine| machine.found_absent).is_some_and(|at| now < at + RECENT_CONTACT)
     }
 
     /// Since when this machine has been refused without a break.

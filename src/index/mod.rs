@@ -39,7 +39,7 @@ use crate::{
 use apiservers::Apiservers;
 pub use apiservers::{NextProbe, PROBE_INTERVAL};
 pub use input::{Adopted, Discovery, Input, Listing, NamedPod, Purpose, Settings, Update};
-use joins::Admitted;
+use joins::AdmittedMachine;
 pub use joins::{Admission, Lookup, Registration};
 use journal::Journal;
 pub use machines::Attempt;
@@ -60,10 +60,12 @@ pub struct Index {
     clock: (Timestamp, Instant),
     after_restore: bool,
     pause: Option<Pause>,
+    /// Apiservers' clocks differ, and a pause that has run out by one must not begin again by another.
+    pause_has_run_out: bool,
     resumed: Option<Resumed>,
-    admitted: Admitted,
+    admitted: Vec<AdmittedMachine>,
     machines: Machines,
-    /// Since when some listed apiserver has had no Ready control-plane Node.
+    /// Since when some listed apiserver has had no Ready control-plane Node, or the list has been out of sight.
     new_apiserver_since: Option<Instant>,
     journal: Journal,
 }
@@ -122,8 +124,9 @@ impl Index {
             clock: (cluster_time, now),
             after_restore: false,
             pause: None,
+            pause_has_run_out: false,
             resumed: None,
-            admitted: Admitted::default(),
+            admitted: Vec::new(),
             machines: Machines::default(),
             new_apiserver_since: None,
             journal: Journal::default(),
@@ -191,26 +194,28 @@ impl Index {
         if let Some(Pause { until: Err(error), .. }) = pause.as_ref().filter(|_| pause != self.pause) {
             tracing::warn!(%error, "not paused");
         }
+        self.pause_has_run_out &= pause == self.pause;
         self.pause = pause;
         self.resumed = resumed;
     }
 
     /// Works out again what every decision rests on.
     fn refresh(&mut self, now: Instant) -> Option<Update> {
+        self.pause_has_run_out |=
+            self.pause.as_ref().is_some_and(|pause| pause.in_force(self.cluster_time(now)).is_none());
         let is_command = self.purpose == Purpose::Command;
         let trusts_cache = is_command || self.nodes.freshness.is_trusted(now);
         let has_nodes = is_command || self.nodes.freshness.has_listed();
         let own_view = self.apiservers.look(has_nodes, self.basis.policy.max_lag, now);
         let (view, enforcement) = match (&self.adopted, own_view) {
             (Some(adopted), _) => (adopted.view.clone(), adopted.enforcement),
-            (None, View::Settled(window)) if !trusts_cache => (View::Settling(window), self.own_enforcement(now)),
-            (None, view) => (view, self.own_enforcement(now)),
+            (None, View::Settled(window)) if !trusts_cache => (View::Settling(window), self.own_enforcement()),
+            (None, view) => (view, self.own_enforcement()),
         };
         let hosts = Hosts::of(self.addresses(), self.nodes.control_plane());
-        self.new_apiserver_since = (!hosts.all_have_joined()).then(|| self.new_apiserver_since.unwrap_or(now));
-        if !trusts_cache {
-            self.admitted.keep_all(now);
-        }
+        let may_have_new_apiserver = !hosts.all_have_joined() || self.apiservers.listing_fails;
+        self.new_apiserver_since = may_have_new_apiserver.then(|| self.new_apiserver_since.unwrap_or(now));
+        self.look_over_admitted(trusts_cache, now);
 
         let basis = &self.basis;
         let is_same = (&basis.view, &basis.hosts, basis.enforcement, basis.trusts_cache)
@@ -227,12 +232,12 @@ impl Index {
         update
     }
 
-    fn own_enforcement(&self, now: Instant) -> Enforcement {
-        if self.pause_in_force(now).is_some() { Enforcement::Paused } else { Enforcement::On }
+    fn own_enforcement(&self) -> Enforcement {
+        if self.pause_in_force().is_some() { Enforcement::Paused } else { Enforcement::On }
     }
 
-    fn pause_in_force(&self, now: Instant) -> Option<&Pause> {
-        self.pause.as_ref().filter(|pause| pause.in_force(self.cluster_time(now)).is_some())
+    fn pause_in_force(&self) -> Option<&Pause> {
+        self.pause.as_ref().filter(|_| !self.pause_has_run_out)
     }
 
     fn rest_if_calm(&mut self, now: Instant) {

@@ -137,7 +137,7 @@ impl Index {
                 continue;
             }
             let (pool, newest) = pools.entry(&node.pool).or_insert_with(|| (Pool::default(), record));
-            if (record.created, &node.name) > (newest.created, &newest.node.name) {
+            if likeness_to_the_next(record) > likeness_to_the_next(newest) {
                 *newest = record;
             }
             *pool.nodes.entry((node.minor, decision.standing)).or_default() += 1;
@@ -204,6 +204,11 @@ impl Index {
             },
         })
     }
+}
+
+/// The newest Node, but not one that may have been exempted by hand.
+fn likeness_to_the_next(record: &NodeRecord) -> impl PartialOrd {
+    (record.node.role != Role::Exempted, record.created, &record.node.name)
 }
 
 fn remember(node: &Node, time: Timestamp) -> RememberedPool {

@@ -111,6 +111,9 @@ impl<'a, S> Follower<'a, S> {
         let (started, mut reached) = (Instant::now(), from.clone());
         let checks = async {
             loop {
+                if self.in_doubt && client.doubts().is_after_restore() {
+                    return Err(expired());
+                }
                 let is_due = self.in_doubt || self.silent_watches >= SILENT_WATCHES_BEFORE_A_CHECK;
                 if is_due && is_confirmed(client, query, &from).await? {
                     self.in_doubt = false;
@@ -120,9 +123,6 @@ impl<'a, S> Follower<'a, S> {
                 _ = self.doubts.changed().await;
                 self.in_doubt = true;
                 tell(Change::Doubted);
-                if client.doubts().is_after_restore() {
-                    return Err(expired());
-                }
             }
         };
         let result = tokio::select! {

@@ -47,7 +47,9 @@ impl Breaker {
         let has_workers_outside = |minor: &Minor| {
             *minor > window.max && tally.running().any(|(class, _)| class.minor == Some(*minor) && !class.held)
         };
-        let just_dropped = self.top.filter(|_| over_the_share).filter(has_workers_outside);
+        // The workers may all be silent at that moment, if the rollback came with an outage.
+        let opens = over_the_share || is_over_the_share(&|_| true);
+        let just_dropped = self.top.filter(|_| opens).filter(has_workers_outside);
         let rolled_back_from = just_dropped.or(self.rolled_back_from.filter(has_workers_outside));
         Self { over_the_share, over_if_they_return, rolled_back_from, top: Some(window.max) }
     }

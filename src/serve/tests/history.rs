@@ -107,3 +107,25 @@ async fn a_history_that_cannot_be_read_is_left_as_it_is() {
     sleep(seconds(100)).await;
     assert_eq!(stored(&server), json!({ "format": 2 }));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_stumble_after_an_upgrade_is_no_rollback_and_a_real_one_shows_through_a_balancer_too() {
+    for apiservers in [&[1][..], &[]] {
+        let server = cluster(1);
+        list_apiservers(&server, apiservers);
+        let _guard = Guard::start(&server).await;
+        let goes_to = async |minor| {
+            server.always("/version", version(minor));
+            sleep(seconds(3)).await;
+            (0..8).for_each(|_| server.once("/version", Answer::broken()));
+            sleep(seconds(60)).await;
+            let history: crate::stored::history::History = serde_json::from_value(stored(&server)).unwrap();
+            history.rollback().map(|rollback| (rollback.from.minor, rollback.to.minor))
+        };
+        sleep(seconds(10)).await;
+        assert_eq!([goes_to(34).await, goes_to(33).await], [None, Some((34, 33))], "{:#?}", messages(&server));
+        if !apiservers.is_empty() {
+            assert_eq!(messages(&server).iter().filter(|message| message.starts_with("the apiserver at")).count(), 3);
+        }
+    }
+}

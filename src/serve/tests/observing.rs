@@ -202,6 +202,21 @@ async fn mirrored_slices_are_found_and_a_role_that_allows_only_the_named_one_sti
 }
 
 #[tokio::test(start_paused = true)]
+async fn one_403_from_a_starting_apiserver_hides_the_mirrored_slices_only_for_a_moment() {
+    let server = cluster(2);
+    server.always("192.0.2.7:6443 /version", version(32));
+    let endpoints = json!([{ "addresses": ["192.0.2.7"] }]);
+    server.put(
+        &format!("{SLICE}-x7k2p"),
+        json!({ "addressType": "IPv4", "endpoints": endpoints, "ports": [{ "port": 6443 }] }),
+    );
+    server.once("endpointslices labelSelector", Answer::status(403));
+    let _guard = Guard::start(&server).await;
+    sleep(seconds(3)).await;
+    assert!(!server.requests("192.0.2.7:6443").is_empty());
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_pause_goes_by_the_apiservers_clock() {
     let server = cluster(2);
     put(&server, &node("early", 34));
@@ -212,6 +227,9 @@ async fn a_pause_goes_by_the_apiservers_clock() {
     assert_eq!(hold(&server, "early"), "");
     sleep(seconds(10)).await;
     assert_eq!(hold(&server, "early"), "running");
+    server.put_clock_back(seconds(30));
+    sleep(seconds(5)).await;
+    assert_eq!(hold(&server, "early"), "running", "a slower apiserver does not bring the pause back");
 }
 
 #[tokio::test(start_paused = true)]

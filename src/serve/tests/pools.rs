@@ -103,3 +103,54 @@ async fn workers_that_follow_a_rollback_one_at_a_time_all_stay_in_service_across
     sleep(MOMENT).await;
     assert_eq!(hold(&server, "w0"), "running", "the rollback is over");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_rollback_is_seen_through_though_the_workers_were_silent_when_it_began() {
+    let server = cluster(0);
+    server.always("/version", version(34));
+    let names: Vec<_> = (0..10).map(|number| format!("w{number}")).collect();
+    for name in &names {
+        let mut silent = node(name, 34);
+        silent["status"]["conditions"][0]["status"] = json!("Unknown");
+        put(&server, &silent);
+    }
+    let _guard = Guard::start(&server).await;
+    server.always("/version", version(33));
+    for minor in [34, 33] {
+        sleep(seconds(40)).await;
+        for name in &names {
+            put(&server, &node(name, minor));
+            sleep(seconds(1)).await;
+        }
+    }
+    assert_eq!(server.requests("PATCH /nodes").len(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_node_that_was_exempted_does_not_make_its_pool_exempt() {
+    let server = cluster(0);
+    (0..8).for_each(|number| put(&server, &in_pool("a", node(&format!("n{number}"), 33))));
+    let mut exempted = just_created(&server, in_pool("a", node("newest", 34)));
+    exempted["metadata"]["labels"]["kube-skew-guard/exempt"] = json!("true");
+    put(&server, &exempted);
+    let pools = Guard::start(&server).await.index.read().pools([], &[], now());
+    assert_eq!(pools[0].on_wrong_image, Some(NextMachine::HeldThenRefused(3)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn on_kubeadm_no_new_machine_is_refused_while_a_new_apiserver_could_not_be_seen() {
+    let server = cluster(1);
+    let mut control_plane = labelled(node("cp", 33), "node-role.kubernetes.io/control-plane");
+    control_plane["metadata"]["managedFields"] = json!([{ "manager": "kubeadm" }]);
+    control_plane["status"]["addresses"] = json!([{ "address": "192.0.2.1" }]);
+    put(&server, &control_plane);
+    let guard = Guard::start(&server).await;
+    assert_eq!(guard.join(&node("a", 34)).await, "denied");
+    server.always("endpointslices", Answer::status(429));
+    server.interrupt("endpointslices", Fault::Break);
+    sleep(seconds(5)).await;
+    assert_eq!(guard.join(&node("b", 34)).await, "held");
+    server.forget("endpointslices");
+    sleep(seconds(5)).await;
+    assert_eq!(guard.join(&node("c", 34)).await, "denied");
+}

@@ -129,3 +129,65 @@ async fn the_lease_alone_tells_of_a_restore_that_the_cluster_overtakes_before_an
     sleep(seconds(30)).await;
     assert_eq!(hold(&server, "good-0"), "running");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_replica_with_an_old_cache_lets_pods_onto_a_node_that_another_has_released() {
+    let server = cluster(2);
+    put(&server, &node("early", 34));
+    server.put("/api/v1/namespaces/default/pods/p", json!({}));
+    let guard = Guard::start(&server).await;
+    throttle_the_cache(&server);
+    server.always("/version", version(34));
+    sleep(seconds(70)).await;
+    assert_eq!(guard.bind("early").await["allowed"], false);
+    put(&server, &node("early", 34));
+    assert_eq!(guard.bind("early").await["allowed"], true);
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_an_old_cache_more_machines_stay_refused_than_can_be_read_at_every_try() {
+    let server = cluster(2);
+    let guard = Guard::start(&server).await;
+    throttle_the_cache(&server);
+    sleep(seconds(40)).await;
+    for _ in 0..3 {
+        for number in 0..400 {
+            assert_eq!(guard.join(&of_karpenter(&format!("m{number}"))).await, "denied");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn machines_that_were_held_long_ago_do_not_use_up_the_limit_when_the_cache_falls_into_doubt() {
+    let server = cluster(10);
+    let guard = Guard::start(&server).await;
+    let join = async |name: &str| guard.join(&labelled(node(name, 34), EKS_POOL)).await;
+    assert_eq!([join("a").await, join("b").await, join("c").await], ["held"; 3]);
+    sleep(seconds(60)).await;
+    throttle_the_cache(&server);
+    sleep(seconds(5)).await;
+    assert_eq!(join("d").await, "held");
+}
+
+#[tokio::test(start_paused = true)]
+async fn after_a_restore_a_broken_watch_costs_a_list_and_a_scale_up_does_not() {
+    let server = cluster(2);
+    let guard = Guard::start(&server).await;
+    let backup = server.backup();
+    (0..300).for_each(|_| server.put("/api/v1/other/a", json!({})));
+    sleep(seconds(20)).await;
+    server.restore(backup);
+    sleep(seconds(90)).await;
+    let lists = || server.requests("LIST /nodes limit=1000").len();
+    let before = lists();
+    server.on(&format!("GET {NODES}/new"), {
+        let server = server.clone();
+        move |_| Answer::json(just_created(&server, node("new", 33)))
+    });
+    guard.bind("new").await;
+    sleep(seconds(5)).await;
+    assert_eq!(lists(), before);
+    server.interrupt("/nodes", Fault::Break);
+    sleep(seconds(5)).await;
+    assert_eq!(lists(), before + 1);
+}

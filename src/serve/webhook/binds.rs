@@ -10,7 +10,7 @@ use super::{
     pod::Placement,
     review::Request,
 };
-use crate::{feed::now, policy::holds::Gate, stored::denial, text::printable};
+use crate::{feed::now, index::Input, policy::holds::Gate, stored::denial, text::printable};
 
 pub async fn review(webhook: &Webhook, request: &Request<'_>, object: &Placement<'_>) -> Answer {
     let (node, pod) = match (&*request.kind, &*request.operation) {
@@ -36,6 +36,10 @@ async fn judge(
 ) -> Result<Answer, Skipped> {
     let now = Instant::now();
     let deadline = now + DEADLINE;
+    let may_be_released = webhook.index.read().may_be_released(node);
+    if may_be_released && let Ok(Some(record)) = webhook.lookups.node(node, deadline).await {
+        webhook.index.apply(Input::Read(record.into()));
+    }
     let cached = webhook.index.read().gate(node, now.into_std());
     let gate = match cached {
         Some(gate) => gate,
@@ -69,6 +73,6 @@ async fn judge(
 }
 
 async fn live_gate(webhook: &Webhook, node: &str, deadline: Instant) -> Result<Gate, Skipped> {
-    let record = webhook.lookups.node(node, &webhook.policy, deadline).await?;
+    let record = webhook.lookups.node(node, deadline).await?;
     Ok(record.map_or(Gate::Open, |record| webhook.index.read().gate_of_uncached(&record, now())))
 }

@@ -10,8 +10,9 @@ use tokio::{sync::Semaphore, time::Instant};
 use super::pod::Placement;
 use crate::{
     api::{Client, Error, OrAbsent, names},
+    feed::SharedIndex,
     index::Lookup,
-    policy::{holds::PodToPlace, settings::Policy},
+    policy::holds::PodToPlace,
     serve::rate_limit::RateLimit,
     stored::node::{NodeObject, NodeRecord},
     text::is_dns_subdomain,
@@ -25,6 +26,7 @@ const AT_ONCE: usize = 32;
 /// When the cache has the answer already, a slow apiserver must not make the review time out.
 const SPOT_CHECK_DEADLINE: Duration = Duration::from_millis(250);
 /// In a scale-up, reads often find Nodes a moment before the watch brings them.
+const WATCH_LAG: Duration = Duration::from_secs(5);
 const BETWEEN_DOUBTS: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
@@ -36,6 +38,7 @@ pub enum Skipped {
 }
 
 pub struct Lookups {
+    index: SharedIndex,
     client: Client,
     /// For a second try: every pooled connection may lead to the apiserver that failed the first.
     unpooled: Client,
@@ -47,9 +50,10 @@ pub struct Lookups {
 }
 
 impl Lookups {
-    pub fn new(client: &Client, skipped: IntCounter) -> Result<Self, Error> {
+    pub fn new(index: SharedIndex, client: &Client, skipped: IntCounter) -> Result<Self, Error> {
         let (budget, slots) = (RateLimit::new(PER_SECOND, BURST), Semaphore::new(AT_ONCE));
         Ok(Self {
+            index,
             client: client.clone(),
             unpooled: client.unpooled()?,
             budget,
@@ -60,38 +64,36 @@ impl Lookups {
         })
     }
 
-    /// For a Node that the cache lacks. Thousands of refused kubelets retry at once, so where the cache can tell, only
-    /// a few are read, in case an etcd restore has left it wrong.
-    pub async fn existence(&self, name: &str, cache_can_tell: bool) -> Lookup {
-        if cache_can_tell && !self.spot_checks.spend() {
+    /// For a Node that the cache lacks. Thousands of refused kubelets retry at once, so of those that are known to
+    /// be absent only a few are read, in case an etcd restore has brought one back.
+    pub async fn existence(&self, name: &str, is_known_absent: bool) -> Lookup {
+        if is_known_absent && !self.spot_checks.spend() {
             return Lookup::Unanswered;
         }
-        let deadline = Instant::now() + if cache_can_tell { SPOT_CHECK_DEADLINE } else { DEADLINE };
-        match self.uncached_node(name, deadline, |_| Ok(())).await {
-            Ok(Some(())) => Lookup::Found,
+        let deadline = Instant::now() + if is_known_absent { SPOT_CHECK_DEADLINE } else { DEADLINE };
+        match self.node(name, deadline).await {
+            Ok(Some(_)) => Lookup::Found,
             Ok(None) => Lookup::NotFound,
             Err(_) => Lookup::Unanswered,
         }
     }
 
-    /// For a Node that the cache lacks.
-    pub async fn node(&self, name: &str, policy: &Policy, deadline: Instant) -> Result<Option<NodeRecord>, Skipped> {
-        let trim = |body: &[u8]| serde_json::from_slice(body).map(|node: NodeObject| node.trim(policy));
-        self.uncached_node(name, deadline, trim).await
-    }
-
-    async fn uncached_node<T>(
-        &self,
-        name: &str,
-        deadline: Instant,
-        trim: impl FnOnce(&[u8]) -> serde_json::Result<T>,
-    ) -> Result<Option<T>, Skipped> {
+    pub async fn node(&self, name: &str, deadline: Instant) -> Result<Option<NodeRecord>, Skipped> {
+        let policy = self.index.read().policy().clone();
+        let trim = |body: &[u8]| serde_json::from_slice(body).map(|node: NodeObject| node.trim(&policy));
         let found = self.read(&[name], names::object::<v1::Node>(None, name), deadline, trim).await?;
-        if found.is_some() && self.last_doubt.lock().is_none_or(|at| at.elapsed() >= BETWEEN_DOUBTS) {
+        let is_missed = found.as_ref().is_some_and(|record| self.should_be_cached(record));
+        if is_missed && self.last_doubt.lock().is_none_or(|at| at.elapsed() >= BETWEEN_DOUBTS) {
             *self.last_doubt.lock() = Some(Instant::now());
             self.client.doubts().raise("a read found a Node that the cache lacks");
         }
         Ok(found)
+    }
+
+    /// A cache that is in doubt already gains nothing from being told so again.
+    fn should_be_cached(&self, record: &NodeRecord) -> bool {
+        let age = record.created.map(|created| self.client.now().duration_since(created).unsigned_abs());
+        age.is_none_or(|age| age > WATCH_LAG) && self.index.read().context().trusts_cache
     }
 
     pub async fn pod(&self, namespace: &str, name: &str, deadline: Instant) -> Result<Option<PodToPlace>, Skipped> {

@@ -36,7 +36,7 @@ pub fn router(Parts { client, index, metrics, outbox }: &Parts) -> Result<Router
         policy: index.read().policy().clone(),
         metrics: metrics.clone(),
         outbox: outbox.clone(),
-        lookups: Lookups::new(client, metrics.lookups_skipped.clone())?,
+        lookups: Lookups::new(index.clone(), client, metrics.lookups_skipped.clone())?,
         bodies: Bodies::new(),
         log_budget: RateLimit::new(5, 100),
     };

@@ -25,8 +25,8 @@ pub async fn review(webhook: &Webhook, request: &Request<'_>, object: NodeObject
     let mut lookup = Lookup::NotTried;
     loop {
         match webhook.index.change(|index| index.register(registration, lookup, now())) {
-            Admission::LookUp { cache_can_tell } => {
-                lookup = webhook.lookups.existence(&record.node.name, cache_can_tell).await;
+            Admission::LookUp { is_known_absent } => {
+                lookup = webhook.lookups.existence(&record.node.name, is_known_absent).await;
             }
             Admission::Refuse { message, attempt } => {
                 attempt.inspect(|attempt| note_refusal(webhook, attempt, &message));

@@ -2,8 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use jiff::Timestamp;
-
 use super::{EntryKind, History};
 use crate::policy::version::Minor;
 
@@ -11,8 +9,6 @@ use crate::policy::version::Minor;
 pub struct Rollback {
     pub from: Minor,
     pub to: Minor,
-    /// When an apiserver last went back.
-    pub time: Timestamp,
 }
 
 impl History {
@@ -25,11 +21,15 @@ impl History {
             match entry.kind {
                 EntryKind::Window => in_cluster = &entry.minors,
                 EntryKind::Apiserver => {
+                    let earlier = by_address.insert(&entry.address, &entry.minors);
                     // An apiserver at a new address replaces one of the others.
-                    let before = by_address.insert(&entry.address, &entry.minors).unwrap_or(in_cluster);
+                    let before = earlier.unwrap_or(in_cluster);
                     let new = entry.minors.iter().find(|minor| !before.contains(minor));
-                    if let Some((&from, &to)) = before.iter().max().zip(new) {
-                        rollback = (to < from).then_some(Rollback { from, to, time: entry.time });
+                    // Where apiservers share an address, the minor that is left shows which way they went.
+                    let left =
+                        entry.minors.first().filter(|_| earlier.is_some_and(|all| all.len() > entry.minors.len()));
+                    if let Some((&from, &to)) = before.iter().max().zip(new.or(left)) {
+                        rollback = (to < from).then_some(Rollback { from, to });
                     }
                 }
                 _ => {}
