@@ -132,6 +132,7 @@ impl ClusterFlags {
                 .collect(),
             has_token: self.overrides.has_token(),
             namespace: Some(self.namespace.clone()).filter(|namespace| namespace != GUARD),
+            ..Suggest::default()
         }
     }
 }
@@ -142,6 +143,14 @@ impl Cluster {
         let mut cluster = self.clone();
         cluster.namespace.clone_from(&home.namespace);
         cluster.suggest.namespace = Some(home.namespace.clone()).filter(|namespace| namespace != GUARD);
+        cluster
+    }
+
+    /// The same cluster, with suggestions that look at it as this command does.
+    pub fn seen_with(&self, discovery: &DiscoveryFlags, pools: &PoolFlags) -> Self {
+        let mut cluster = self.clone();
+        cluster.suggest.apiservers.clone_from(&discovery.apiserver);
+        cluster.suggest.pool_label.clone_from(&pools.pool_label);
         cluster
     }
 

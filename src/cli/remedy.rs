@@ -34,6 +34,13 @@ pub struct Remedy {
     pub further: Vec<Remedy>,
 }
 
+#[derive(Serialize)]
+pub struct NamedRisk {
+    kind: &'static str,
+    pub what: String,
+    pub remedy: Remedy,
+}
+
 /// A pool with machines outside the window.
 #[derive(Clone, Copy, Debug)]
 pub struct WrongPool<'a> {
@@ -41,8 +48,8 @@ pub struct WrongPool<'a> {
     pub provisioner: Option<Provisioner>,
     /// Why one of its kubelets is outside.
     pub reason: &'a Reason,
-    /// Some of its Nodes are held.
-    pub held: bool,
+    /// Some of its Nodes have been held since they joined. One that was in service is never a stuck machine.
+    pub held_at_join: bool,
     /// Some of its machines are being refused. With neither, as in audit mode, no pod waits and nothing needs blocking.
     pub refused: bool,
 }
@@ -54,7 +61,7 @@ pub struct Adviser<'a> {
     /// The oldest and the newest release that an apiserver serves.
     serving: Option<(Minor, Minor)>,
     /// Under way or done, if that was the control plane's last move.
-    rollback: Option<Rollback>,
+    pub rollback: Option<Rollback>,
     pool_label: Option<&'a str>,
 }
 
@@ -145,8 +152,8 @@ impl<'a> Adviser<'a> {
             ));
         }
         let relief = match pool.provisioner {
-            _ if !pool.held && !pool.refused => None,
-            Some(Provisioner::Karpenter) => Some(self.block_node_pool(pool.name, pool.held)),
+            _ if !pool.held_at_join && !pool.refused => None,
+            Some(Provisioner::Karpenter) => Some(self.block_node_pool(pool.name, pool.held_at_join)),
             _ => Some(cap_the_group()),
         };
         if let Some(wait) = self.wait_for_the_control_plane(pool.reason) {
@@ -167,14 +174,15 @@ impl<'a> Adviser<'a> {
         }
     }
 
-    pub fn for_risk(&self, risk: &Risk) -> Remedy {
-        match risk {
+    pub fn for_risk(&self, risk: &Risk) -> NamedRisk {
+        let remedy = match risk {
             Risk::HoldsPastLimit(_) => self.for_halt(),
             Risk::KarpenterInitialized(_, pool) => self.after_any_upgrade(self.block_node_pool(pool.as_deref(), true)),
             Risk::CustomTaintPrefix(_) => {
                 Remedy::new("Remove --taint-prefix (the chart value taintPrefix), unless no autoscaler runs here.")
             }
-        }
+        };
+        NamedRisk { kind: risk.kind(), what: risk.what(), remedy }
     }
 
     /// When holds make cluster-autoscaler stop scaling.
@@ -272,7 +280,7 @@ fn correct_the_image(pool: WrongPool<'_>, right: Minor) -> String {
         None => format!("Give the pool an image with kubelet {right}."),
     };
     let refused = if pool.refused { " Then terminate its refused machines." } else { "" };
-    let registered = if pool.held || !pool.refused {
+    let registered = if pool.held_at_join || !pool.refused {
         " Replace its nodes that are outside one at a time, draining each first."
     } else {
         ""
@@ -284,8 +292,8 @@ fn correct_the_image(pool: WrongPool<'_>, right: Minor) -> String {
 fn cap_the_group() -> Remedy {
     Remedy::new(
         "If pods cannot wait and cluster-autoscaler scales this pool, cap it, as the autoscaler may never try another. \
-         In each of its node groups, terminate the stuck machines by id, lowering the size with each, and set the \
-         maximum to the number that work. Note the old maximum, to put it back afterwards.",
+         In each of its node groups, terminate by id the machines that are refused or held at join, lowering the size \
+         with each, and set the maximum to the number left. Note the old maximum, to put it back afterwards.",
     )
 }
 
@@ -324,7 +332,7 @@ mod tests {
     /// For a Karpenter pool with kubelets of 1.34.
     fn advice(plane: &ControlPlane, name: Option<&str>, refused: bool) -> Remedy {
         let reason = &plane.skew_of(&worker(34)).unwrap();
-        let pool = WrongPool { name, provisioner: Some(Provisioner::Karpenter), reason, held: false, refused };
+        let pool = WrongPool { name, provisioner: Some(Provisioner::Karpenter), reason, held_at_join: false, refused };
         Adviser::new(&survey(plane.clone(), [], Vec::new()), &Suggest::default()).for_pool(pool)
     }
 

@@ -10,6 +10,9 @@ pub struct Suggest {
     pub has_token: bool,
     /// The guard's namespace, if the user named one.
     pub namespace: Option<String>,
+    /// Without these, a suggested gate would pass on fewer apiservers than the user has named.
+    pub apiservers: Vec<String>,
+    pub pool_label: Option<String>,
 }
 
 impl Default for Suggest {
@@ -19,6 +22,8 @@ impl Default for Suggest {
             cluster_flags: Vec::new(),
             has_token: false,
             namespace: None,
+            apiservers: Vec::new(),
+            pool_label: None,
         }
     }
 }
@@ -27,7 +32,12 @@ impl Suggest {
     /// One of this program's own commands.
     pub fn own(&self, arguments: &[&str]) -> String {
         let namespace = self.namespace.iter().flat_map(|namespace| ["-n", namespace]);
+        let reports_pools = matches!(arguments, ["status" | "check" | "explain", ..]);
+        let asks_apiservers = reports_pools || matches!(arguments, ["wait", ..]);
+        let apiservers = self.apiservers.iter().filter(|_| asks_apiservers).flat_map(|server| ["--apiserver", server]);
+        let pool_label = self.pool_label.iter().filter(|_| reports_pools).flat_map(|label| ["--pool-label", label]);
         let words = self.program.iter().map(String::as_str).chain(arguments.iter().copied());
+        let words = words.chain(apiservers).chain(pool_label);
         self.with_token(words.chain(self.cluster_flags.iter().map(String::as_str)).chain(namespace))
     }
 
@@ -58,11 +68,24 @@ mod tests {
         let suggest = Suggest {
             program: vec!["kubectl".into(), "skew".into()],
             cluster_flags: vec!["--context".into(), "admin@prod".into()],
-            has_token: false,
             namespace: Some("guard".into()),
+            ..Suggest::default()
         };
         assert_eq!(suggest.own(&["status"]), "kubectl skew status --context admin@prod -n guard");
         assert_eq!(suggest.kubectl(&["get", "nodes", "-l", "a=b"]), "kubectl get nodes -l 'a=b' --context admin@prod");
+    }
+
+    #[test]
+    fn a_suggestion_sees_the_apiservers_and_pools_that_its_command_saw_if_it_takes_those_flags() {
+        let suggest = Suggest { apiservers: vec!["a:1".into()], pool_label: Some("team".into()), ..Suggest::default() };
+        assert_eq!(
+            ["explain", "wait", "resume"].map(|command| suggest.own(&[command])),
+            [
+                "kube-skew-guard explain --apiserver a:1 --pool-label team",
+                "kube-skew-guard wait --apiserver a:1",
+                "kube-skew-guard resume"
+            ]
+        );
     }
 
     #[test]

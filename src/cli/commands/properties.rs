@@ -31,7 +31,11 @@ struct World {
     apiservers: Vec<Release>,
     apiservers_can_be_reached: bool,
     nodes: Vec<Machine>,
+    /// The minor of a controller-manager that reaches the apiservers through the balancer.
+    controller_manager: Option<u16>,
     guard: Guard,
+    /// The kubelet of a machine that a running guard is refusing.
+    refused: Option<u16>,
     /// The resource whose reads fail, and how.
     fault: Option<(&'static str, u16)>,
     suffix: &'static str,
@@ -82,6 +86,8 @@ impl World {
             apiservers: (0..random.u8(1..=3)).map(|_| release(random)).collect(),
             apiservers_can_be_reached: random.u8(..4) > 0,
             nodes: (0..random.u8(1..=3)).map(|_| machine(random)).collect(),
+            controller_manager: pick(random, &[None, None, Some(33), Some(33), Some(32), Some(34)]),
+            refused: pick(random, &[None, None, None, None, Some(29), Some(34)]),
             guard: pick(random, &[Guard::NotInstalled, Guard::Down, Guard::NotCalled, Guard::Working, Guard::Working]),
             fault: (random.u8(..3) == 0).then(|| (pick(random, &resources), pick(random, &[403, 500]))),
             suffix: pick(random, &["", "-eks-036c24b", "+k3s1"]),
@@ -106,6 +112,12 @@ impl World {
                     server.put(&path, dead);
                 });
             }
+        }
+        if let Some(minor) = self.controller_manager {
+            let container =
+                json!({ "name": "main", "image": format!("example.com/kube-controller-manager:v1.{minor}.4") });
+            let pod = json!({ "spec": { "containers": [container] }, "status": { "phase": "Running" } });
+            server.put("/api/v1/namespaces/kube-system/pods/controller-manager", pod);
         }
         if let Some((resource, code)) = self.fault {
             server.always(resource, Reply::status(code));
@@ -152,8 +164,19 @@ impl World {
         let view = json!({
             "format": 1, "publishedAt": FRESH, "guardVersion": "0.2.0", "leader": "a", "settled": true, "canary": canary,
             "apiservers": (1..).zip(&self.apiservers).map(address).collect::<Vec<_>>(),
-            "policy": { "mode": "taint", "maxHoldPercent": 50 },
+            "policy": { "mode": "reject", "maxHoldPercent": 50 }, "refusedMachines": usize::from(self.refused.is_some()),
         });
+        if let Some(minor) = self.refused {
+            let event = json!({
+                "metadata": { "annotations": {
+                    "kube-skew-guard/kubelet-version": format!("v1.{minor}.0"),
+                    "kube-skew-guard/addresses": "", "kube-skew-guard/apiserver": "192.0.2.1:6443",
+                } },
+                "involvedObject": { "kind": "Node", "name": "refused" }, "reason": "JoinRefused",
+                "message": "refused", "count": 1, "firstTimestamp": FRESH, "lastTimestamp": FRESH,
+            });
+            server.put("/api/v1/namespaces/default/events/refused", event);
+        }
         let path = "/api/v1/namespaces/kube-skew-guard/configmaps/kube-skew-guard-status";
         server.put(path, json!({ "data": { "view.json": view.to_string() } }));
     }
@@ -181,6 +204,12 @@ impl World {
 
     fn kubelets(&self) -> impl Iterator<Item = &Machine> {
         self.nodes.iter().filter(|machine| !machine.is_virtual)
+    }
+
+    /// Unless the user may not see the guard, and did not ask for proof.
+    fn refused_that_counts(&self, strict: bool) -> Option<u16> {
+        let is_running = matches!(self.guard, Guard::Working | Guard::NotCalled);
+        self.refused.filter(|_| is_running && (strict || self.fault != Some(("/configmaps", 403))))
     }
 
     fn guard_fails(&self) -> bool {
@@ -245,10 +274,18 @@ fn check_never_allows_a_step_that_the_skew_policy_forbids() {
         let is_one_step = world.apiservers_that_count(strict).iter().all(|(minor, _)| minor.abs_diff(target) <= 1);
         let mut live = world.kubelets().filter(|machine| machine.life != Life::Dead);
         let kubelets_suit = live.all(|machine| (target - 3..=target).contains(&machine.kubelet.0));
+        let mut components = world.controller_manager.iter().filter(|_| strict || world.fault != Some(("/pods", 403)));
+        let components_suit = components.all(|minor| (target - 1..=target).contains(minor));
+        let stays_refused =
+            world.refused_that_counts(strict).is_some_and(|minor| !(target - 3..=target).contains(&minor));
         let line = format!("--to 1.{target} {}", if strict { "--strict" } else { "" });
         let result = check::examine(&world.serve(), &flags(&line)).await;
         let said_yes = matches!(result, Ok((_, Ok(Answer::Yes))));
-        (line, said_yes, is_one_step && kubelets_suit && !(strict && world.guard_fails()))
+        (
+            line,
+            said_yes,
+            is_one_step && kubelets_suit && components_suit && !(strict && (world.guard_fails() || stays_refused)),
+        )
     });
 }
 
@@ -265,6 +302,7 @@ fn status_is_never_fine_with_a_live_kubelet_outside_the_policy_or_a_guard_that_f
         let line = if strict { "--strict" } else { "" };
         let result = flags::<status::Flags>(line).once(&world.serve()).await;
         let guard_fails = world.guard_fails() && (strict || may_see_the_guard);
-        (line.to_owned(), matches!(result, Ok((_, Ok(Answer::Yes)))), nodes_are_fine && !guard_fails)
+        let is_fine = nodes_are_fine && !guard_fails && world.refused_that_counts(strict).is_none();
+        (line.to_owned(), matches!(result, Ok((_, Ok(Answer::Yes)))), is_fine)
     });
 }

@@ -85,6 +85,7 @@ pub enum Cause {
     RefusedDuringUpgrade,
     RefusedWithNoUpgrade,
     RefusedInRollback,
+    RefusedWithNoPool,
     JoinHoldLimit,
     RefusalLifted,
     StoppedTrying,

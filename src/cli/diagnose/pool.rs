@@ -24,6 +24,8 @@ pub struct Member {
     pub kubelet_version: String,
     /// `None` for a refused machine.
     pub standing: Option<Standing>,
+    /// It has never been in service, so it has no ordinary pods to mind.
+    pub held_at_join: bool,
     pub ready: bool,
     #[serde(skip)]
     pub reason: Option<Reason>,
@@ -45,7 +47,8 @@ impl Member {
     }
 }
 
-pub fn diagnose(pool: &Pool, members: &[Member], around: ClusterFacts<'_>) -> Vec<Finding> {
+/// `unplaced` is the number of refused machines whose pool is not known, and may be this one.
+pub fn diagnose(pool: &Pool, members: &[Member], unplaced: usize, around: ClusterFacts<'_>) -> Vec<Finding> {
     let outside = [Skew::TooNew, Skew::TooOld].map(|skew| outside(pool, members, skew, around));
     let inside = |has_it: fn(&Member) -> bool, cause: Cause, noun: &str, trouble: &str| {
         let those: Vec<&Member> = members.iter().filter(|member| member.reason.is_none() && has_it(member)).collect();
@@ -54,6 +57,11 @@ pub fn diagnose(pool: &Pool, members: &[Member], around: ClusterFacts<'_>) -> Ve
         Some(Finding::new(cause, what, format!("About {name}:")).run(around.suggest.own(&["explain", name])))
     };
     let others = [
+        (unplaced > 0).then(|| {
+            let what = format!("The guard is refusing {} of no known pool.", count(unplaced, "machine"));
+            let remedy = "A machine may get its pool's label only once it has joined, so this may be the pool:";
+            Finding::new(Cause::RefusedWithNoPool, what, remedy).run(around.suggest.own(&["explain", "pool/"]))
+        }),
         inside(Member::is_held, Cause::AwaitingRelease, "held node", "with no skew in sight now"),
         inside(Member::is_refused, Cause::RefusalLifted, "refused machine", "that would be admitted now"),
         inside(|member| !member.ready && !member.is_refused(), Cause::NotReady, "node", "not Ready"),
@@ -69,7 +77,8 @@ fn outside(pool: &Pool, members: &[Member], skew: Skew, around: ClusterFacts<'_>
         outside.iter().max_by_key(|(member, reason)| (member.is_refused() || member.is_held(), reason.needed))?;
     let refused = outside.iter().any(|(member, _)| member.is_refused());
     let held = outside.iter().any(|(member, _)| member.is_held());
-    let wrong = WrongPool { name: pool.name.as_deref(), provisioner: pool.provisioner, reason, held, refused };
+    let held_at_join = outside.iter().any(|(member, _)| member.held_at_join);
+    let wrong = WrongPool { name: pool.name.as_deref(), provisioner: pool.provisioner, reason, held_at_join, refused };
     let (occasion, remedy) = (Occasion::of(reason, around.adviser), around.adviser.for_pool(wrong));
     Some(if refused {
         occasion.refused(reason, remedy)

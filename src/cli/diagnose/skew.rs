@@ -114,7 +114,8 @@ fn remedy(
 ) -> Remedy {
     let has_served = apiserver.is_expected() || node.marks.kind() == Some(HoldKind::Running);
     if !has_served || reason.lapses_within.is_some() {
-        return adviser.for_pool(WrongPool { held: decision.standing == Standing::Held, ..pool_of(node, reason) });
+        return adviser
+            .for_pool(WrongPool { held_at_join: decision.standing == Standing::Held, ..pool_of(node, reason) });
     }
     let (needed, right) = (reason.needed, adviser.right_version(reason));
     let put_back = format!("{DRAIN}, then put its kubelet back on {right}, or replace the machine.");
@@ -137,7 +138,13 @@ fn remedy(
 }
 
 fn pool_of<'a>(machine: &'a Node, reason: &'a Reason) -> WrongPool<'a> {
-    WrongPool { name: machine.pool.as_deref(), provisioner: machine.provisioner, reason, held: false, refused: false }
+    WrongPool {
+        name: machine.pool.as_deref(),
+        provisioner: machine.provisioner,
+        reason,
+        held_at_join: false,
+        refused: false,
+    }
 }
 
 fn quote(failed_write: &str) -> String {
@@ -171,16 +178,18 @@ fn awaiting_release(
         return Finding::new(Cause::AwaitingRelease, what, remedy);
     }
     let (remedy, command) = match around.guard {
-        GuardState::NotInstalled => {
-            ("No guard is installed to release it. This takes the marks that one left off every Node:", "uninstall")
-        }
+        GuardState::NotInstalled => (
+            "No guard is installed to release it. This takes the marks that one left off every Node, and deletes the \
+             objects that it wrote, its history included:",
+            &["uninstall", "--leftovers-only"][..],
+        ),
         _ => (
             "A running guard releases it once it knows its version and has seen every apiserver for long enough. \
              To see how the guard stands:",
-            "status",
+            &["status"][..],
         ),
     };
-    Finding::new(Cause::AwaitingRelease, what, remedy).run(around.suggest.own(&[command]))
+    Finding::new(Cause::AwaitingRelease, what, remedy).run(around.suggest.own(command))
 }
 
 pub fn of_refused(

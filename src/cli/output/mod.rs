@@ -1,5 +1,6 @@
 //! Printing: tables in kubectl's manner, colour only on a terminal, and no panic on a closed pipe.
 
+mod pool;
 pub mod progress;
 mod result;
 

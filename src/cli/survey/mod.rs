@@ -79,16 +79,24 @@ impl Survey {
     /// Troubled ones first, with the machines that are still being refused. The empty ones that the guard remembers come
     /// last.
     pub fn pools(&self, refusals: &[Refusal]) -> Vec<Pool> {
-        let refused = refusals.iter().filter(|refusal| self.is_still_refused(refusal)).map(Refusal::node);
         // Under a selector or another pool label, a pool that seems empty need not be.
-        let guards_label = self.plane.guard.as_ref().map(|guard| &guard.policy.pool_label);
-        let sees_as_the_guard = guards_label.is_none_or(|label| *label == self.plane.policy.pool_label)
+        let sees_as_the_guard = self.names_pools_as_the_guard()
             && self.unseen_nodes.is_none()
             && self.records.iter().all(|record| !record.unselected);
         let is_recent = |pool: &&RememberedPool| self.plane.since(pool.last_seen) <= POOL_MEMORY;
         let remembered: Vec<_> =
             self.history.pools.iter().filter(is_recent).filter(|_| sees_as_the_guard).cloned().collect();
-        self.index.pools(refused, &remembered, now())
+        self.index.pools(self.refused(refusals), &remembered, now())
+    }
+
+    /// The machines that are still being refused. A record has the pool only by the guard's own label.
+    pub fn refused(&self, refusals: &[Refusal]) -> impl Iterator<Item = Node> {
+        let machines = refusals.iter().filter(|refusal| self.is_still_refused(refusal)).map(Refusal::node);
+        machines.map(|machine| Node { pool: machine.pool.filter(|_| self.names_pools_as_the_guard()), ..machine })
+    }
+
+    pub fn names_pools_as_the_guard(&self) -> bool {
+        self.plane.guard.as_ref().is_none_or(|guard| guard.policy.pool_label == self.plane.policy.pool_label)
     }
 
     pub fn ensure_nodes(&self) -> Result<(), CannotTell> {

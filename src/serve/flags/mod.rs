@@ -107,7 +107,7 @@ pub struct PolicyFlags {
 pub struct DiscoveryFlags {
     /// Also ask this apiserver, which the EndpointSlice does not show. Repeatable
     #[arg(long, env = "SKEW_GUARD_APISERVER", value_name = "URL", value_delimiter = ',', value_parser = values::https_server)]
-    apiserver: Vec<String>,
+    pub apiserver: Vec<String>,
 
     /// How long an old version still counts after its apiserver is upgraded, and how long the view takes to settle
     #[arg(long, env = "SKEW_GUARD_GRACE", value_name = "DURATION", default_value = "30s", value_parser = values::at_least::<1>)]

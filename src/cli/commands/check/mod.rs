@@ -102,6 +102,7 @@ pub async fn run(cluster: &ClusterFlags, identity: &mut Identity, flags: Flags) 
 }
 
 pub async fn examine(cluster: &Cluster, flags: &Flags) -> Result<(Check, Result<Answer>)> {
+    let cluster = &cluster.seen_with(&flags.discovery, &flags.pools);
     let mut surveyor = cluster.surveyor(flags.discovery.clone());
     surveyor.pool_label.clone_from(&flags.pools.pool_label);
     let mut survey = surveyor.survey().await?;

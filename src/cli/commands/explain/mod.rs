@@ -67,6 +67,7 @@ enum Subject {
 
 pub async fn run(cluster: &Cluster, Flags { subject, strict, format, pools, discovery }: Flags) -> Result<Answer> {
     let subject = Subject::parse(&subject)?;
+    let cluster = &cluster.seen_with(&discovery, &pools);
     let mut surveyor = cluster.surveyor(discovery);
     surveyor.pool_label = pools.pool_label;
     let survey = surveyor.survey().await?;

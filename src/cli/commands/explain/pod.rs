@@ -7,8 +7,6 @@ use k8s_openapi::api::core::v1 as core;
 use kube::ResourceExt;
 use serde::Serialize;
 
-use crate::stored::denial::denied_node;
-
 use super::{
     answer, diagnose_in,
     fit::{Fit, fit, wanted_values},
@@ -33,9 +31,9 @@ use crate::{
     },
     policy::{
         components::ComponentKind,
-        nodes::{Meaning, Role, meaning_of_label},
+        nodes::{Meaning, Node, Role, meaning_of_label},
     },
-    stored::refusals::Refusal,
+    stored::{denial::denied_node, refusals::Refusal},
 };
 
 #[derive(Serialize)]
@@ -135,20 +133,25 @@ async fn unbound(client: &Client, pod: &core::Pod, spec: &core::PodSpec, survey:
 
 /// The refused machines that are likeliest to have been meant for this pod. Their pool is the only label that is known.
 fn likeliest(spec: &core::PodSpec, refusals: &[Refusal], fits: &[(String, Fit)], survey: &Survey) -> Vec<String> {
-    let wanted_pools = wanted_values(spec, |key| match &survey.plane.policy.pool_label {
+    let wanted_by_name = wanted_values(spec, |key| match &survey.plane.policy.pool_label {
         Some(label) => label == key,
-        None => matches!(meaning_of_label(key, ""), Some(Meaning::WorkerOf(_) | Meaning::PoolOf(_) | Meaning::Pool)),
+        None => matches!(meaning_of_label(key, ""), Some(Meaning::WorkerOf(_) | Meaning::PoolOf(_))),
     });
+    let wanted_by_bare_label = wanted_values(spec, |key| meaning_of_label(key, "") == Some(Meaning::Pool));
     let suited = fits.iter().filter(|(_, fit)| *fit != Fit::Unsuited);
     let suited_pools: BTreeSet<&String> = suited.filter_map(|(name, _)| survey.node(name)?.pool.as_ref()).collect();
     let (mut likely, mut possible) = (Vec::new(), Vec::new());
-    for Refusal { name, pool, .. } in refusals.iter().filter(|refusal| survey.is_still_refused(refusal)) {
-        match (pool, &wanted_pools) {
-            (Some(pool), Some(wanted)) if wanted.contains(pool) => likely.push(name.clone()),
-            (Some(_), Some(_)) => {}
-            (Some(pool), None) if suited_pools.contains(pool) => likely.push(name.clone()),
+    for Node { name, pool, provisioner, .. } in survey.refused(refusals) {
+        let is_wanted =
+            |pool| [&wanted_by_name, &wanted_by_bare_label].into_iter().flatten().any(|all| all.contains(pool));
+        // A provisioner's name for a pool says nothing of the bare label that its machines have.
+        let is_named_by_what_it_selects =
+            wanted_by_name.is_some() || (wanted_by_bare_label.is_some() && provisioner.is_none());
+        match &pool {
+            Some(pool) if is_wanted(pool) || suited_pools.contains(pool) => likely.push(name),
+            Some(_) if is_named_by_what_it_selects => {}
             // kops and Cluster API label a Node with its pool only after it has registered.
-            _ => possible.push(name.clone()),
+            _ => possible.push(name),
         }
     }
     if likely.is_empty() { possible } else { likely }

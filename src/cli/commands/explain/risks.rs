@@ -1,22 +1,13 @@
 //! Harm that the guard cannot prevent, and that the machine or the pool in question has a part in.
 
-use serde::Serialize;
-
 use crate::{
     cli::{
         diagnose::Finding,
         output::{Cell, Page, WARN},
-        remedy::{Adviser, Remedy},
+        remedy::{Adviser, NamedRisk},
     },
     policy::holds::Risk,
 };
-
-#[derive(Serialize)]
-pub struct NamedRisk {
-    kind: &'static str,
-    what: String,
-    remedy: Remedy,
-}
 
 /// With the remedies for this pool.
 pub fn named(risks: impl Iterator<Item = Risk>, pool: Option<&str>, adviser: Adviser<'_>) -> Vec<NamedRisk> {
@@ -24,8 +15,7 @@ pub fn named(risks: impl Iterator<Item = Risk>, pool: Option<&str>, adviser: Adv
         Risk::KarpenterInitialized(nodes, _) => Risk::KarpenterInitialized(nodes, pool.map(str::to_owned)),
         risk => risk,
     };
-    let named = |risk: Risk| NamedRisk { kind: risk.kind(), what: risk.what(), remedy: adviser.for_risk(&risk) };
-    risks.map(for_its_pool).map(named).collect()
+    risks.map(for_its_pool).map(|risk| adviser.for_risk(&risk)).collect()
 }
 
 pub fn show(page: &mut Page, risks: &[NamedRisk], findings: &[Finding]) {

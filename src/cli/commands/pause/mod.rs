@@ -131,7 +131,10 @@ pub async fn pause(cluster: &Cluster, Flags { length, reason, format }: Flags) -
 fn outcome(PauseResult { released, still_held, .. }: &PauseResult, running: bool, cluster: &Cluster) -> String {
     if !running {
         let uninstall = cluster.suggest.own(&["uninstall"]);
-        return format!(", but no guard is running to release held nodes; `{uninstall}` can");
+        return format!(
+            ", but no guard is running to release held nodes. Start it, or else remove it with `{uninstall}`, which \
+             releases them and deletes its history"
+        );
     }
     let Some(still_held) = still_held else { return "; whether held nodes were released is not known".to_owned() };
     match (released.as_ref().map(Vec::len), still_held.len()) {

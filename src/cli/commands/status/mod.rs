@@ -96,7 +96,8 @@ impl Flags {
         if self.selector.is_some() && refusals.iter().any(|refusal| survey.is_still_refused(refusal)) {
             survey.plane.notes.push("a refused machine has no labels to select by, so all of them count".to_owned());
         }
-        let status = StatusReport::new(&survey, refusals, audited, self.strict, &cluster.suggest);
+        let suggest = cluster.seen_with(&self.discovery, &self.pools).suggest;
+        let status = StatusReport::new(&survey, refusals, audited, self.strict, &suggest);
         let answer = self.ensure_seen(&survey).map(|()| Answer::yes_if(status.is_fine()));
         (status, answer)
     }

@@ -1,7 +1,4 @@
-//! The pools in `status`: which are shown, their JSON, and their table.
-
-use jiff::Timestamp;
-use serde::{Serialize, Serializer};
+//! The pools in `status`: which are shown, and their table.
 
 use crate::{
     cli::{
@@ -10,7 +7,7 @@ use crate::{
         upgrade::control_plane_at,
     },
     index::{NextMachine, Pool},
-    policy::{apiservers::Window, holds::Standing, nodes::Provisioner, settings::Mode, version::Minor},
+    policy::{apiservers::Window, holds::Standing, settings::Mode, version::Minor},
     stored::refusals::Refusal,
     text::{age, count},
 };
@@ -20,21 +17,6 @@ const ROWS: usize = 20;
 /// Troubled ones fold too, but later.
 const MOST_ROWS: usize = 40;
 const MINORS_SHOWN: usize = 4;
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct PoolRow<'a> {
-    name: Option<&'a str>,
-    provisioner: Option<Provisioner>,
-    kubelets: Vec<Minor>,
-    nodes: usize,
-    usable: usize,
-    held: usize,
-    would_hold: usize,
-    refused: usize,
-    on_wrong_image: Option<String>,
-    last_seen: Option<Timestamp>,
-}
 
 /// An empty pool may well have been deleted, so it is shown only if it is outside the window, or soon will be.
 pub fn worth_showing(survey: &Survey, refusals: &[Refusal]) -> Vec<Pool> {
@@ -51,21 +33,6 @@ pub fn worth_showing(survey: &Survey, refusals: &[Refusal]) -> Vec<Pool> {
 
 fn is_quiet(pool: &Pool) -> bool {
     pool.in_trouble() == 0 && !pool.is_empty()
-}
-
-pub fn serialize<S: Serializer>(pools: &[Pool], serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_seq(pools.iter().map(|pool| PoolRow {
-        name: pool.name.as_deref(),
-        provisioner: pool.provisioner,
-        kubelets: pool.kubelets().into_iter().collect(),
-        nodes: pool.size(),
-        usable: pool.usable,
-        held: pool.with_standing(Standing::Held),
-        would_hold: pool.would_hold,
-        refused: pool.refused_machines(),
-        on_wrong_image: pool.on_wrong_image.map(|next| next.to_string()),
-        last_seen: pool.memory.as_ref().map(|memory| memory.last_seen),
-    }))
 }
 
 pub fn minors(minors: impl IntoIterator<Item = Minor>) -> String {

@@ -12,7 +12,7 @@ use crate::{
         caveats::{Caveats, Strict},
         commands::check::NextStep,
         fleet::{Summarized, Summary},
-        remedy::{Adviser, Remedy},
+        remedy::{Adviser, NamedRisk},
         suggest::Suggest,
         survey::{ControlPlane, GuardFault, GuardState, Source, Survey},
     },
@@ -20,7 +20,7 @@ use crate::{
     policy::{
         apiservers::{Address, Apiserver},
         components::{ComponentKind, spread},
-        holds::{JoinHolds, Risk, Standing, awaited_taint},
+        holds::{JoinHolds, Standing, awaited_taint},
         settings::{Mode, Policy},
         version::{Minor, ServerVersion},
     },
@@ -32,7 +32,6 @@ use crate::{
 #[serde(rename_all = "camelCase")]
 pub struct StatusReport {
     pub verdict: Verdict,
-    #[serde(serialize_with = "pools::serialize")]
     pub pools: Vec<Pool>,
     /// Why it exits 1, `--strict` aside.
     pub problems: Vec<String>,
@@ -49,7 +48,7 @@ pub struct StatusReport {
     /// Present when a running guard limits them.
     pub join_holds: Option<JoinHolds>,
     /// Harm that the guard cannot prevent. They do not change the exit status.
-    pub risks: Vec<RiskRow>,
+    pub risks: Vec<NamedRisk>,
     pub nodes: Vec<NodeRow>,
     pub refused_joins: Vec<Refusal>,
     /// With those that have no Event yet.
@@ -127,13 +126,6 @@ pub struct ComponentRow {
 }
 
 #[derive(Serialize)]
-pub struct RiskRow {
-    pub kind: &'static str,
-    pub what: String,
-    pub remedy: Remedy,
-}
-
-#[derive(Serialize)]
 pub struct PodRow {
     pub pod: String,
     pub node: String,
@@ -153,11 +145,7 @@ impl StatusReport {
         refusals.retain(|refusal| survey.is_still_refused(refusal));
         let limits_joins =
             plane.guard.is_some() && [Some(plane.policy.mode), plane.policy.too_old_mode].contains(&Some(Mode::Auto));
-        let risk_row = |risk: &Risk| RiskRow {
-            kind: risk.kind(),
-            what: risk.what(),
-            remedy: Adviser::new(survey, suggest).for_risk(risk),
-        };
+        let adviser = Adviser::new(survey, suggest);
         let mut status = Self {
             verdict: Verdict::default(),
             pools: pools::worth_showing(survey, &refusals),
@@ -182,7 +170,7 @@ impl StatusReport {
             refused_joins: refusals,
             audited_machines: audited,
             join_holds: limits_joins.then(|| index.join_holds()),
-            risks: index.risks().iter().map(risk_row).collect(),
+            risks: index.risks().iter().map(|risk| adviser.for_risk(risk)).collect(),
             components: component_rows(survey),
             next_step: NextStep::of(survey, None, None).ok(),
             caveats: Caveats::of(survey, strict),
@@ -197,7 +185,7 @@ impl StatusReport {
             status.caveats.add(caveats::ConcernKind::Unread, [untried.to_owned()]);
         }
         status.problems = status.find_problems();
-        status.verdict = Verdict::of(&status, survey, suggest);
+        status.verdict = Verdict::of(&status, survey, adviser);
         status.summary.details = [status.problems.clone(), status.caveats.failures()].concat();
         status.summary.notes = status.caveats.remarks(&[]);
         status.summary.notes.extend(status.risks.iter().map(|risk| risk.what.clone()));

@@ -6,11 +6,11 @@ use super::{pools::minors, report::StatusReport};
 use crate::{
     api::names::{GUARD, NAME_LABEL},
     cli::{
-        suggest::Suggest,
+        remedy::Adviser,
         survey::{GuardState, Survey},
     },
     index::Pool,
-    policy::{components::spread, holds::Standing, settings::Mode},
+    policy::{holds::Standing, settings::Mode},
     text::count,
 };
 
@@ -26,8 +26,8 @@ impl Verdict {
     }
 
     /// The gravest thing comes first, and is the only one said.
-    pub fn of(report: &StatusReport, survey: &Survey, suggest: &Suggest) -> Self {
-        let plane = &survey.plane;
+    pub fn of(report: &StatusReport, survey: &Survey, adviser: Adviser<'_>) -> Self {
+        let (plane, suggest) = (&survey.plane, adviser.suggest);
         if let Some(fault) = plane.guard_fault() {
             let pods = suggest.kubectl(&["get", "pods", "-A", "-l", &format!("{NAME_LABEL}={GUARD}")]);
             return Self::new(sentence(fault.describe()), Some(pods));
@@ -37,7 +37,7 @@ impl Verdict {
             return Self::new(sentence(&why.to_string()), None);
         }
         if let Some(pool) = report.pools.first().filter(|pool| pool.in_trouble() > 0) {
-            return of_pool(pool, report, survey, suggest);
+            return of_pool(pool, report, survey, adviser);
         }
         match (report.problems.first(), report.paused_until) {
             (Some(problem), _) => Self::new(sentence(problem), None),
@@ -50,14 +50,19 @@ impl Verdict {
     }
 }
 
-fn of_pool(pool: &Pool, report: &StatusReport, survey: &Survey, suggest: &Suggest) -> Verdict {
-    let subject = pool.name.as_ref().map_or("The unnamed pool".to_owned(), |name| format!("Pool {name}"));
+fn of_pool(pool: &Pool, report: &StatusReport, survey: &Survey, adviser: Adviser<'_>) -> Verdict {
+    // Its machines may belong to any pool that labels them only once they have joined.
+    let is_unknown = pool.name.is_none() && pool.size() == 0;
+    let subject = match &pool.name {
+        Some(name) => format!("Pool {name}"),
+        None if is_unknown => "A pool whose machines do not give its name".to_owned(),
+        None => "The unnamed pool".to_owned(),
+    };
     let state = state_of(pool, report);
 
-    let plane = &survey.plane;
-    let upgrade = spread(&plane.serving_now()).filter(|(oldest, newest)| oldest != newest).map(|(_, newest)| newest);
+    let (plane, suggest, upgrade) = (&survey.plane, adviser.suggest, adviser.upgrading_to());
     let rollback =
-        survey.history.rollback().filter(|rollback| upgrade.is_some() || pool.outside.contains(&rollback.from));
+        adviser.rollback.filter(|rollback| adviser.is_rolling_back() || pool.outside.contains(&rollback.from));
     let is_inside_soon = plane
         .view
         .window()
@@ -75,17 +80,15 @@ fn of_pool(pool: &Pool, report: &StatusReport, survey: &Survey, suggest: &Sugges
     let mut summary = format!("{subject} {state}: {cause}.");
     if report.pools.iter().all(|pool| pool.usable == 0) {
         summary += " No worker is usable.";
-    } else if pool.usable == 0 {
-        summary += " It has no working node.";
-    } else if pool.would_hold == 0 {
-        summary += &format!(" It has {}.", count(pool.usable, "working node"));
+    } else if pool.would_hold == 0 && !is_unknown {
+        let working = if pool.usable == 0 { "no working node".to_owned() } else { count(pool.usable, "working node") };
+        summary += &format!(" It has {working}.");
     }
     let others = report.pools.iter().filter(|pool| pool.in_trouble() > 0).count() - 1;
     if others > 0 {
         summary += &format!(" See also {} below.", count(others, "other pool"));
     }
-    let is_cured_by = |target: &_| rollback.is_none() && pool.outside.iter().eq([target]);
-    let command = match upgrade.filter(is_cured_by) {
+    let command = match upgrade.filter(|target| pool.outside.iter().eq([target])) {
         Some(target) => suggest.own(&["wait", "--version", &target.to_string()]),
         None => suggest.own(&["explain", &format!("pool/{}", pool.label())]),
     };

@@ -11,7 +11,6 @@ use super::{
     reads,
     reads::StrandedPod,
     risks,
-    risks::NamedRisk,
 };
 use crate::{
     cli::{
@@ -22,7 +21,7 @@ use crate::{
             skew_is_the_cause, taints,
         },
         output::Format,
-        remedy::Adviser,
+        remedy::{Adviser, NamedRisk},
         survey::{Source, Survey, inventory},
     },
     policy::{

@@ -5,10 +5,9 @@ mod tests;
 mod text;
 
 use anyhow::{Result, bail};
-use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{answer, diagnose_in, find::find_pool, risks, risks::NamedRisk};
+use super::{answer, diagnose_in, find::find_pool, risks};
 use crate::{
     cli::{
         Answer, Cluster,
@@ -19,15 +18,14 @@ use crate::{
             skew_is_the_cause,
         },
         output::Format,
-        remedy::Adviser,
+        remedy::{Adviser, NamedRisk},
         suggest::Suggest,
         survey::{ControlPlane, Source, Survey, inventory},
     },
     index::Pool,
     policy::{
         holds::Standing,
-        nodes::{Health, Node, Provisioner},
-        version::Minor,
+        nodes::{Health, HoldKind, Node},
     },
     stored::{node::NodeRecord, refusals::Refusal},
     text::count,
@@ -36,18 +34,8 @@ use crate::{
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct PoolExplanation {
-    /// Null for the unnamed pool.
-    name: Option<String>,
-    provisioner: Option<Provisioner>,
-    kubelets: Vec<Minor>,
-    nodes: usize,
-    usable: usize,
-    held: usize,
-    would_hold: usize,
-    refused: usize,
-    on_wrong_image: Option<String>,
-    /// When an empty pool last had a Node.
-    last_seen: Option<Timestamp>,
+    #[serde(flatten)]
+    pool: Pool,
     skew_is_the_cause: bool,
     findings: Vec<Finding>,
     risks: Vec<NamedRisk>,
@@ -56,8 +44,6 @@ struct PoolExplanation {
     source: Source,
     #[serde(flatten)]
     caveats: Caveats,
-    #[serde(skip)]
-    would_lose: usize,
     /// The version of every kubelet in it could be judged.
     #[serde(skip)]
     can_tell: bool,
@@ -98,34 +84,31 @@ fn gather(
 
     let is_in_it = |node: &Node| node.pool == pool.name && survey.index.role_of(node).takes_ordinary_pods();
     let records: Vec<&NodeRecord> = survey.records.iter().filter(|record| is_in_it(&record.node)).collect();
-    let refusals = refusals.iter().filter(|refusal| refusal.pool == pool.name && survey.is_still_refused(refusal));
-    let refused = refusals.map(|refusal| refused_member(refusal, survey));
+    let (own, others): (Vec<Node>, Vec<Node>) = survey.refused(refusals).partition(|machine| machine.pool == pool.name);
+    let unplaced = others.iter().filter(|machine| may_belong_to(pool, machine, survey)).count();
+    let refused = own.iter().map(|machine| refused_member(machine, survey));
     let members = refused.chain(records.iter().map(|record| member(record, survey)));
     let machines: Vec<Member> = members.filter(|member| !member.is_in_order()).collect();
-    let findings = diagnose_in(survey, suggest, |around| diagnose(pool, &machines, around));
+    let findings = diagnose_in(survey, suggest, |around| diagnose(pool, &machines, unplaced, around));
 
     let its_risks =
         survey.index.risks().into_iter().filter(|risk| records.iter().any(|record| risk.concerns(&record.node)));
     Ok(PoolExplanation {
-        name: pool.name.clone(),
-        provisioner: pool.provisioner,
-        kubelets: pool.kubelets().into_iter().collect(),
-        nodes: pool.size(),
-        usable: pool.usable,
-        held: pool.with_standing(Standing::Held),
-        would_hold: pool.would_hold,
-        refused: pool.refused_machines(),
-        on_wrong_image: pool.on_wrong_image.map(|next| next.to_string()),
-        last_seen: pool.memory.as_ref().filter(|_| pool.is_empty()).map(|memory| memory.last_seen),
+        pool: pool.clone(),
         skew_is_the_cause: skew_is_the_cause(&findings),
         findings,
         risks: risks::named(its_risks, pool.name.as_deref(), Adviser::new(survey, suggest)),
         machines,
         source: survey.plane.source,
         caveats: Caveats::of(survey, strict),
-        would_lose: pool.would_lose,
         can_tell: survey.plane.trusted_window().is_ok() && pool.nodes.keys().all(|(minor, _)| minor.is_some()),
     })
+}
+
+fn may_belong_to(pool: &Pool, machine: &Node, survey: &Survey) -> bool {
+    let may_hide_its_name =
+        |provisioner| machine.provisioner == Some(provisioner) || provisioner.names_the_pool_after_joining();
+    machine.pool.is_none() && (pool.provisioner.is_some_and(may_hide_its_name) || !survey.names_pools_as_the_guard())
 }
 
 /// Only a note, since an empty pool cannot be told from a deleted one.
@@ -144,19 +127,21 @@ fn member(record: &NodeRecord, survey: &Survey) -> Member {
         name: node.name.clone(),
         kubelet_version: node.kubelet_version.clone(),
         standing: Some(decision.standing),
+        held_at_join: decision.standing == Standing::Held && node.marks.kind() == Some(HoldKind::Join),
         ready: node.health == Health::Ready,
         reason: survey.plane.skew_of(node),
         unheld: decision.unheld,
     }
 }
 
-fn refused_member(refusal: &Refusal, survey: &Survey) -> Member {
+fn refused_member(machine: &Node, survey: &Survey) -> Member {
     Member {
-        name: refusal.name.clone(),
-        kubelet_version: refusal.kubelet_version.clone(),
+        name: machine.name.clone(),
+        kubelet_version: machine.kubelet_version.clone(),
         standing: None,
+        held_at_join: false,
         ready: false,
-        reason: survey.plane.skew_of(&refusal.node()),
+        reason: survey.plane.skew_of(machine),
         unheld: None,
     }
 }

@@ -5,8 +5,9 @@ use crate::{
     cli::survey::fixtures::{control_plane, refusal, survey},
     policy::{
         fixtures::{marked, worker},
-        nodes::{HoldKind, WorkerEvidence},
+        nodes::{Provisioner, WorkerEvidence},
         settings::Mode,
+        version::Minor,
     },
     stored::history::{Entry, EntryKind, RememberedPool},
 };
@@ -81,5 +82,34 @@ fn in_a_rollback_a_newer_kubelet_must_follow_and_an_older_one_need_only_wait() {
     ] {
         let page = rolling_back(kubelet);
         assert!(page.contains(expected) && !page.contains("Finish the upgrade"), "{page}");
+    }
+}
+
+#[test]
+fn a_node_that_was_in_service_is_never_taken_for_a_stuck_machine() {
+    for provisioner in [None, Some(Provisioner::Karpenter)] {
+        let advice = |kind| {
+            let nodes = [worker(33), worker(33), marked(29, kind)].map(|node| Node { provisioner, ..node });
+            page("c", &[], survey(control_plane(&[33]), in_pool("c", nodes), Vec::new()))
+        };
+        assert!(advice(HoldKind::Join).contains("If pods cannot wait"));
+        assert!(!advice(HoldKind::Running).contains("If pods cannot wait"));
+    }
+}
+
+#[test]
+fn a_pool_is_not_cleared_while_a_refused_machine_may_be_its_own() {
+    for (provisioner, refused_in, label, is_cleared) in [
+        (Provisioner::Kops, None, None, false),
+        (Provisioner::Kops, Some("other"), None, true),
+        (Provisioner::Eks, None, None, true),
+        (Provisioner::Eks, Some("other"), Some("team"), false),
+    ] {
+        let mut plane = control_plane(&[33]);
+        plane.policy.pool_label = label.map(str::to_owned);
+        let refusals = [Refusal { pool: refused_in.map(str::to_owned), ..refusal(&plane) }];
+        let nodes = in_pool("web", [Node { provisioner: Some(provisioner), ..worker(33) }]);
+        let page = page("web", &refusals, survey(plane, nodes, Vec::new()));
+        assert_eq!([page.contains("No skew found"), !page.contains("explain pool/")], [is_cleared; 2], "{page}");
     }
 }

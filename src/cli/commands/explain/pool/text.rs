@@ -8,7 +8,7 @@ use crate::{
         output::{BOLD, Cell, GOOD, Page},
         survey::ControlPlane,
     },
-    policy::{settings::Mode, version::Minor},
+    policy::{holds::Standing, settings::Mode, version::Minor},
     text::{age, count},
 };
 
@@ -16,30 +16,31 @@ use crate::{
 const MACHINES_SHOWN: usize = 10;
 
 pub(super) fn render(report: &PoolExplanation, plane: &ControlPlane, wide: bool) -> Page {
-    let kubelets: Vec<String> = report.kubelets.iter().map(Minor::to_string).collect();
+    let pool = &report.pool;
+    let kubelets: Vec<String> = pool.kubelets().iter().map(Minor::to_string).collect();
     let kubelets = if kubelets.is_empty() { "unknown".to_owned() } else { kubelets.join(", ") };
-    let provisioner = report.provisioner.map(|provisioner| format!("{}, ", provisioner.name())).unwrap_or_default();
-    let title = report.name.as_ref().map_or("workers in no named pool".to_owned(), |name| format!("pool {name}"));
+    let provisioner = pool.provisioner.map(|provisioner| format!("{}, ", provisioner.name())).unwrap_or_default();
+    let title = pool.name.as_ref().map_or("workers in no named pool".to_owned(), |name| format!("pool {name}"));
     let mut page = Page::of(Cell::styled(BOLD, format!("{title} ({provisioner}kubelets {kubelets})")));
-    let PoolExplanation { nodes, usable, held, refused, would_hold, would_lose, .. } = *report;
-    page.line(match report.last_seen {
-        Some(time) => format!("It has been empty for {}.", age(plane.since(time))),
-        None => {
-            format!("{usable} of {} usable, {held} held, {} refused.", count(nodes, "node"), count(refused, "machine"))
-        }
+    page.line(match &pool.memory {
+        Some(memory) if pool.is_empty() => format!("It has been empty for {}.", age(plane.since(memory.last_seen))),
+        _ => format!(
+            "{} of {} usable, {} held, {} refused.",
+            pool.usable,
+            count(pool.size(), "node"),
+            pool.with_standing(Standing::Held),
+            count(pool.refused_machines(), "machine")
+        ),
     });
-    if would_hold > 0 {
-        page.line(format!(
-            "Enforcing would hold {}, and leave {} usable.",
-            count(would_hold, "node"),
-            usable - would_lose
-        ));
+    if pool.would_hold > 0 {
+        let (held, left) = (count(pool.would_hold, "node"), pool.usable - pool.would_lose);
+        page.line(format!("Enforcing would hold {held}, and leave {left} usable."));
     }
-    if let Some(next) = &report.on_wrong_image {
+    if let Some(next) = pool.on_wrong_image {
         let condition = if plane.policy.mode == Mode::Audit { ", if it were enforced" } else { "" };
         page.line(format!("New machines on a wrong image{condition}: {next}."));
     }
-    if report.can_tell && !report.skew_is_the_cause && report.last_seen.is_none() {
+    if report.can_tell && !report.skew_is_the_cause && !pool.is_empty() {
         page.line(Cell::styled(
             GOOD,
             "No skew found in its machines. The image that it would launch now was not looked at.",
@@ -57,10 +58,12 @@ pub(super) fn render(report: &PoolExplanation, plane: &ControlPlane, wide: bool)
 fn show_machines(page: &mut Page, machines: &[Member], limit: usize) {
     let row = |machine: &Member| {
         let standing = match machine.standing {
-            None => "refused".to_owned(),
-            Some(standing) if machine.ready => standing.as_str().to_owned(),
-            Some(standing) => format!("{}, not Ready", standing.as_str()),
+            None => "refused",
+            Some(_) if machine.held_at_join => "held at join",
+            Some(standing) => standing.as_str(),
         };
+        let is_unready = machine.standing.is_some() && !machine.ready;
+        let standing = format!("{standing}{}", if is_unready { ", not Ready" } else { "" });
         [&machine.name, &machine.kubelet_version, &standing].map(Cell::from)
     };
     page.table(Some(["MACHINE", "KUBELET", "STANDING"]), machines.iter().take(limit).map(row));
