@@ -3,7 +3,8 @@
 # Node for a good one and removes an old machine. With 0, a rollout to a wrong image stops with every
 # old machine in place. A MachineHealthCheck replaces a machine that has no Node after 10 minutes.
 #
-# If cluster-autoscaler should fall back to another pool, leave this line out: held nodes make it do so.
+# cluster-autoscaler may never try another pool if every machine is refused. If you rely on that, leave
+# this line out.
 maxJoinHolds: 0
 
 # No label is needed. Workers that do register with this one are refused, as they always were, also in

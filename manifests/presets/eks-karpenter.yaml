@@ -4,7 +4,8 @@
 # the first few of a group, though, and an update takes a held Node for a good one and drains an old one.
 # With 0, an update to a wrong image fails with every old node in place.
 #
-# If cluster-autoscaler should fall back to another group, leave this line out: held nodes make it do so.
+# cluster-autoscaler may never try another group if every machine is refused. If you rely on that, leave
+# this line out.
 maxJoinHolds: 0
 
 # Keeps Karpenter's machines refused in `mode: taint` too.

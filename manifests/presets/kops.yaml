@@ -2,8 +2,8 @@
 # default mode would give up a few working nodes that way before it starts to refuse. With 0, the first
 # wrong node fails validation, and the roll stops with every old node in place.
 #
-# The control plane is safe: kops registers those nodes with their role taint, and such a node is
-# never refused. If you override the taints of a control-plane instance group, keep that one.
+# The control plane is safe: kops always registers those nodes with their role taint, beside any of the
+# instance group's own, and such a node is never refused.
 #
 # Workers are known by their cloud provider's marks. With no cloud provider, set `mode: reject`.
 mode: auto

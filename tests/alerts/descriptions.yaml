@@ -185,3 +185,18 @@ tests:
               description: >-
                 Run `kube-skew-guard status`.
               runbook: docs/runbook.md#kubeskewguardnogoodworkers
+
+  - name: a name that a shell would act on stays out of the command
+    interval: 1m
+    input_series:
+      - series: kube_skew_guard_pool_refused_machines{pool="a'; true; '", minor="1.35"}
+        values: 1x5
+    alert_rule_test:
+      - alertname: KubeSkewGuardJoinsRejected
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, pool: "a'; true; '", minor: "1.35"}
+            exp_annotations:
+              summary: Machines are being refused for their kubelet version.
+              description: 1 refused in pool a'; true; ' (kubelet 1.35). Run `kube-skew-guard status`.
+              runbook: docs/runbook.md#kubeskewguardjoinsrejected

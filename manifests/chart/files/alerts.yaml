@@ -18,7 +18,8 @@ groups:
           #   3 held in pool gpu (kubelet 1.35), 4 refused in pool gpu (kubelet 1.35). The apiservers run 1.34.
           #   Run `kube-skew-guard explain 'pool/gpu'`.
           # It covers the alert's `pool` and `standing`, or else all that is held or refused. It looks these up
-          # because, as labels, each change in them would start `for` again. "(other)" stands for many pools.
+          # because, as labels, each change in them would start `for` again. "(other)" stands for many pools,
+          # and a refused machine chooses its own pool's name, so only a plain one goes into the command.
           description: &machines >-
             {{- $cluster := printf "cluster=%q" $labels.cluster }}
             {{- $scope := $cluster }}
@@ -39,7 +40,7 @@ groups:
             {{- with printf "group by (minor) (kube_skew_guard_apiservers{%s})" $cluster | query | sortByLabel "minor" -}}
               The apiservers run {{ range $index, $_ := . }}{{ if $index }} and {{ end }}{{ .Labels.minor }}{{ end }}. {{ end }}
             {{- $pools := printf "group by (pool) (%s)" $machines | query }}
-            {{- if and (eq (len $pools) 1) (ne (first $pools | label "pool") "(other)") -}}
+            {{- if and (eq (len $pools) 1) (match `^([-_.A-Za-z0-9]+|\(none\))$` (first $pools | label "pool")) -}}
               Run `kube-skew-guard explain 'pool/{{ first $pools | label "pool" }}'`.
             {{- else -}}
               Run `kube-skew-guard status`.

@@ -13,6 +13,11 @@
 {{- $names = append $names . }}
 {{- $change = get $changes . | default dict }}
 {{- $_ := set $rule "labels" (mergeOverwrite (dict) ($rule.labels | default dict) ($values.alertLabels | default dict) ($change.labels | default dict)) }}
+{{- range $label, $value := $rule.labels }}
+{{- if regexMatch `\{\{([^}]|\}[^}])*\}?$` (toString $value) }}
+{{- fail (printf "Prometheus reads the alert label %s as a template, and its braces are not closed." $label) }}
+{{- end }}
+{{- end }}
 {{- if hasKey $change "for" }}
 {{- $_ := set $rule "for" (toString $change.for) }}
 {{- end }}

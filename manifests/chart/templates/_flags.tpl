@@ -32,7 +32,7 @@ A duration has `leastSeconds`. A test holds this table to the binary.
 {{- $name := `[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?` }}
 {{- $domain := `[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*` }}
 {{- $key := printf `(%s/)?%s` $domain $name }}
-{{- $term := printf `(!\s*)?%s|%s\s*(=|==|!=)\s*(%s)?|%s\s+(?i:in|notin)\s*\(\s*%s(\s*,\s*(%s)?)*\s*\)` $key $key $name $key $name $name }}
+{{- $term := printf `(!\s*)?%s|%s\s*(=|==|!=)\s*(%s)?|%s\s+(?i:in|notin)\s*\((\s*,)*\s*%s(\s*,\s*(%s)?)*\s*\)` $key $key $name $key $name $name }}
 {{- $port := `([1-9]\d{0,3}|[1-5]\d{4}|6[0-4]\d{3}|65[0-4]\d\d|655[0-2]\d|6553[0-5])` }}
 {{- $server := printf `(?i:(https://)?(\[[0-9a-f:.]+\]|[-_.a-z0-9]+)(:%s)?/?)` $port }}
 {{- $time := `(\d+(\.\d{1,9})? ?(h|hrs?|hours?) ?)?(\d+(\.\d{1,9})? ?(m|mins?|minutes?) ?)?(\d+(\.\d{1,9})? ?(s|secs?|seconds?) ?)?(\d+ms)?` }}
@@ -82,10 +82,24 @@ tls-cert: &file
   exact: true
   means: an absolute path
 tls-key: *file
-as: &account
+kubeconfig: *file
+certificate-authority: *file
+client-certificate: *file
+client-key: *file
+as: &name
   pattern: '[^-\s].*'
   means: a name
-as-group: *account
+as-group: *name
+context: *name
+cluster: *name
+user: *name
+server: *name
+tls-server-name: *name
+token: *name
+insecure-skip-tls-verify:
+  pattern: true|false
+  exact: true
+  means: true or false
 {{- /* The chart always sets these, so they can only be set twice. */}}
 namespace: &own {pattern: .+}
 listen: *own
@@ -150,8 +164,9 @@ admin-listen: *own
 {{- if not (regexMatch `^[A-Z_]+$` .name) }}
 {{- fail (printf "%s in extraEnv would be ignored: the guard's variables are in capitals, with underscores." .name) }}
 {{- end }}
+{{- $isNamespace := eq (dig "valueFrom" "fieldRef" "fieldPath" "" .) "metadata.namespace" }}
 - flag: {{ trimPrefix "SKEW_GUARD_" .name | lower | replace "_" "-" | quote }}
-  value: {{ .value | default "" | quote }}
+  value: {{ ternary $.Release.Namespace (.value | default "") $isNamespace | quote }}
   source: {{ .name }} in extraEnv
   variable: true
   unseen: {{ hasKey . "valueFrom" }}
@@ -187,7 +202,9 @@ admin-listen: *own
 {{- end }}
 {{- with get $given .flag }}
 {{- $repeatable := and (has .flag (list "apiserver" "as-group")) (not $setting.variable) }}
-{{- $agrees := and $setting.variable (eq (trim .value) (trim $setting.value)) }}
+{{- $values := list (trim .value) (trim $setting.value) }}
+{{- $isSameMode := and (hasSuffix "mode" .flag) (eq (lower (first $values)) (lower (last $values))) }}
+{{- $agrees := and $setting.variable (or $isSameMode (eq (first $values) (last $values))) }}
 {{- if not (or $repeatable $agrees) }}
 {{- fail (printf "%s would not take effect: --%s is already %q, from %s. Set it there." $setting.source .flag .value .source) }}
 {{- end }}

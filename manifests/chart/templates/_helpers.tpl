@@ -199,3 +199,10 @@ annotations:
   helm.sh/hook-weight: {{ quote . }}
   helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 {{- end }}
+
+{{/* Takes a quantity, such as 64Mi or 1.5G. */}}
+{{- define "guard.bytes" -}}
+{{- $unit := regexFind `[A-Za-z]*$` . }}
+{{- $sizes := dict "" 1 "m" 0.001 "k" 1e3 "M" 1e6 "G" 1e9 "T" 1e12 "Ki" 1024 "Mi" 1048576 "Gi" 1073741824 "Ti" 1099511627776 }}
+{{- mulf (trimSuffix $unit .) (get $sizes $unit | required (printf "%s is no amount of memory. Write it like 64Mi." .)) }}
+{{- end }}

@@ -17,6 +17,10 @@
 {{- if regexMatch `^\d{1,6}$|m$` $memory }}
 {{- fail (printf "resources.limits.memory of %s is under a megabyte. Write it like 64Mi." $memory) }}
 {{- end }}
+{{- $request := dig "requests" "memory" "" (.Values.resources | default dict) | toString }}
+{{- if and $memory $request (gt (include "guard.bytes" $request | float64) (include "guard.bytes" $memory | float64)) }}
+{{- fail (printf "resources.requests.memory of %s is over the limit of %s. Raise resources.limits.memory too." $request $memory) }}
+{{- end }}
 {{- range $key, $_ := include "guard.selector" . | fromYaml }}
 {{- if hasKey ($.Values.podLabels | default dict) $key }}
 {{- fail (printf "podLabels may not set %s, by which the Services find the pods." $key) }}

@@ -1,10 +1,12 @@
 {{- /*
 Helm 4 applies server-side, and fails on a caBundle that another manager owns, after it has rolled
-the pods. cert-manager's injector is such a manager, and so is a guard up to 0.2.0. Only then does
-this render: an empty hook under a configuration's name, so that Helm deletes the configuration
-first, and the upgrade creates it again.
+the pods. cert-manager's injector is such a manager, and so is a guard up to 0.2.0. So this renders
+an empty hook under each configuration's name: Helm deletes the configuration first, and then
+creates it again. An upgrade needs that only if it finds such a manager. A rollback renders nothing
+and cannot look, so it always does. With no cluster to look at, nothing would run the hook.
 */ -}}
-{{- if and .Release.IsUpgrade .Values.tls.caBundle }}
+{{- $isHelm4 := not (hasPrefix "v3." .Capabilities.HelmVersion.Version) }}
+{{- if and .Values.tls.caBundle $isHelm4 (lookup "v1" "Namespace" "" "default") }}
 {{- range $kind := list "MutatingWebhookConfiguration" "ValidatingWebhookConfiguration" }}
 {{- $appliedServerSide := false }}
 {{- $ownedByAnother := false }}
@@ -16,15 +18,13 @@ first, and the upgrade creates it again.
 {{- $ownedByAnother = true }}
 {{- end }}
 {{- end }}
-{{- if and $appliedServerSide $ownedByAnother }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: {{ $kind }}
 metadata:
   name: kube-skew-guard
   annotations:
-    helm.sh/hook: pre-upgrade
+    helm.sh/hook: pre-rollback{{ if and $appliedServerSide $ownedByAnother }},pre-upgrade{{ end }}
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
-{{- end }}
 {{- end }}
 {{- end }}

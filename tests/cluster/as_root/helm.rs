@@ -169,10 +169,16 @@ fn helm_4_goes_through_ordinary_mistakes_and_ends_with_a_working_guard() {
 
         // The test stands in for cert-manager's injector, which stays the manager of what it writes.
         let bundle = "/webhooks/0/clientConfig/caBundle";
-        for webhook in WEBHOOKS {
-            lab.api.patch(webhook, &json!([{ "op": "add", "path": bundle, "value": "Y2E=" }])).assert_ok();
-        }
-        upgrade(&own).expect(0, &[]);
+        let inject = || {
+            for webhook in WEBHOOKS {
+                lab.api.patch(webhook, &json!([{ "op": "add", "path": bundle, "value": "Y2E=" }])).assert_ok();
+            }
+        };
+        inject();
+        upgrade(&own).expect(0, &["REVISION: 6"]);
+        only_the_new_pod_is_called();
+        inject();
+        helm("rollback guard 6 --wait").expect(0, &[]);
         only_the_new_pod_is_called();
         let decode = "--template={{range .webhooks}}{{base64decode .clientConfig.caBundle}}{{end}}";
         let trusted = lab.kubectl(&["get", "validatingwebhookconfiguration/kube-skew-guard", "-o=go-template", decode]);

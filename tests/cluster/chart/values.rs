@@ -34,7 +34,12 @@ const STARTS: &[(&str, &str)] = &[
     ("extraArgs: [--cert-lifetime=15s, --ca-lifetime=30s]", "{}"),
     ("extraEnv: [{name: SKEW_GUARD_MAX_LAG, value: '1'}, {name: TZ, value: UTC}]", "maxLag: 1"),
     ("{mode: '', extraEnv: [{name: SKEW_GUARD_MODE, value: audit}]}", "mode: audit"),
-    ("{mode: audit, extraEnv: [{name: SKEW_GUARD_MODE, value: audit}]}", "mode: audit"),
+    ("{mode: audit, extraEnv: [{name: SKEW_GUARD_MODE, value: Audit}]}", "mode: audit"),
+    ("rejectSelector: 'pool in (,a)'", "rejectSelector: 'pool in (,a)'"),
+    ("extraArgs: [--kubeconfig=/run/lab/nowhere.kubeconfig, --context=lab]", "{}"),
+    ("extraEnv: [{name: SKEW_GUARD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}]", "{}"),
+    ("resources: {requests: {memory: 0.5Gi}, limits: {memory: 600M}}", "{}"),
+    ("prometheusRule: {enabled: true, alertLabels: {team: '{{ $labels.pool }}'}}", "{}"),
 ];
 
 /// Values, and a part of the error.
@@ -88,6 +93,9 @@ const REFUSED: &[(&str, &str)] = &[
     ("webhook: {url: 'https://example.com:99999'}", "webhook.url must be"),
     ("webhook: {timeout: 2}", "timeout"),
     ("resources: {limits: {memory: 64m}}", "Write it like 64Mi"),
+    ("resources: {requests: {memory: 128Mi}}", "is over the limit of 64Mi"),
+    ("resources: {limits: {memory: 64MB}}", "64MB is no amount of memory"),
+    ("prometheusRule: {enabled: true, alertLabels: {team: '{{ x'}}", "braces are not closed"),
     ("podLabels: {app.kubernetes.io/name: mine}", "podLabels may not set"),
     ("tls: {mode: secret, secretName: a, caBundle: '-----BEGIN CERTIFICATE----- AA -----END CERTIFICATE-----'}", "PEM"),
     ("tls: {mode: cert-manager, issuerRef: {kind: ClusterIssuer}}", "needs a name"),
@@ -107,7 +115,10 @@ fn policy_of(container: &Value, log: &str) -> Value {
     let text = |value: &Value| value.as_str().unwrap().to_owned();
     let mut command = Command::new(binary());
     command.args(container["args"].as_array().unwrap().iter().map(text));
-    command.envs(container["env"].as_array().into_iter().flatten().map(|v| (text(&v["name"]), text(&v["value"]))));
+    for variable in container["env"].as_array().into_iter().flatten() {
+        // The only one that Kubernetes fills in here is the namespace.
+        command.env(text(&variable["name"]), variable["value"].as_str().unwrap_or("kube-skew-guard"));
+    }
     let mut guard = Process::start(log, command.env("KUBECONFIG", lab::path("nowhere.kubeconfig")));
     until("the guard is live", || {
         assert_eq!(guard.ended(), None, "{container}\n{}", guard.log());
@@ -158,11 +169,11 @@ fn the_chart_knows_every_flag_of_serve() {
         let error = with_values("extraArgs: [--unknown=1]").expect(1, &[]).stderr;
         let known: Vec<_> = error.split([' ', ',', '.']).collect();
         let help = output_of(Command::new(binary()).args(["serve", "--help"]));
-        let own_options = help.split_once("\nCluster:").unwrap().0;
-        let flags = own_options.lines().filter(|line| line.starts_with("      --"));
-        let flags: Vec<_> = flags.filter_map(|line| line.split_whitespace().next()).collect();
-        assert!(flags.contains(&"--mode"), "{help}");
-        for flag in flags {
+        let flags = help.lines().filter(|line| line.starts_with("      --"));
+        let flags: Vec<_> = flags.filter_map(|line| line.trim().split([' ', '[']).next()).collect();
+        assert!(flags.contains(&"--mode") && flags.contains(&"--kubeconfig"), "{help}");
+        // Every command lists that one, and `serve` refuses it.
+        for flag in flags.into_iter().filter(|flag| *flag != "--request-timeout") {
             assert!(known.contains(&flag), "add {flag} to manifests/chart/templates/_flags.tpl");
         }
     });
