@@ -46,7 +46,12 @@ fn the_reference_lists_exactly_the_metrics_that_a_guard_serves() {
     isolated(|| {
         let lab = Lab::new();
         let _apiserver = lab.apiserver(1, OLD);
-        let scrape = lab.guard(&[]).admin.get("/metrics").text;
+        let guard = lab.guard(&["--mode=reject"]);
+        // A family is served only once it has a series.
+        lab.api.join("good", OLD);
+        assert_eq!(lab.api.register(&node("early", NEW)).status, 400);
+        guard.wait_for_metric("nodes{standing=\"ok\"}", 1);
+        let scrape = guard.admin.get("/metrics").text;
         let served: BTreeSet<_> =
             scrape.lines().filter_map(|line| line.strip_prefix("# TYPE kube_skew_guard_")?.split(' ').next()).collect();
         let reference = include_str!("../../docs/reference.md").lines();

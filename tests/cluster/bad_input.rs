@@ -48,7 +48,7 @@ fn what_is_not_a_review_is_refused_and_an_unexpected_object_passes_with_a_warnin
             true
         );
         until_equal(|| lab.events("named", "JoinRefused").len(), 1);
-        lab.cli("status").expect(1, &["named", "1 ok, 1 held, 1 refused"]);
+        lab.cli("status").expect(1, &["named", "is being refused", "It has 1 working node"]);
         assert!(lab.api.is_untouched(&held));
         assert!(!guard.admin.get("/metrics").text.contains("secrets?x"));
         assert!(
@@ -84,5 +84,22 @@ fn reviews_that_wait_for_a_frozen_apiserver_keep_little_more_than_their_bodies()
         assert!(guard.metric("lookups_skipped_total") > 0.0, "no review waited");
         let growth = guard.peak_memory() - before;
         assert!(growth < 20.0, "the guard grew by {growth:.1} MiB");
+    });
+}
+
+#[test]
+fn failed_tls_handshakes_are_logged_at_a_bounded_rate() {
+    const TRIES: usize = 300;
+    isolated(|| {
+        let lab = Lab::new();
+        let _apiserver = lab.apiserver(1, OLD);
+        let guard = lab.guard(&[]);
+        let (plain, started) =
+            (crate::lab::api::Api::plain(&crate::lab::guard::webhook_address(1)), std::time::Instant::now());
+        (0..TRIES).for_each(|_| assert!(!plain.get("/").is_ok()));
+        let logged = || guard.log().matches("TLS handshake failed").count();
+        until("the first ten are logged", || logged() >= 10);
+        let (logged, allowed) = (logged(), 11 + started.elapsed().as_secs() as usize);
+        assert!(logged <= allowed && allowed < TRIES, "{logged} were logged, and {allowed} are allowed");
     });
 }

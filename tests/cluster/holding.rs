@@ -64,7 +64,9 @@ fn a_control_plane_rollback_opens_the_breaker() {
         assert!(lab.api.bind("p", "w0").is_ok());
         assert_eq!(taints(&lab.api.join("joins", NEW)), [JOIN_TAINT]);
 
-        lab.api.change_kubelet("w0", OLD);
+        ["w0", "w1"].iter().for_each(|name| lab.api.change_kubelet(name, OLD));
+        guard.wait_for_metric("breaker_open", 0);
+        lab.api.change_kubelet("w1", NEW);
         lab.api.wait_until_held("w1");
     });
 }

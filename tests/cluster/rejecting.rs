@@ -53,15 +53,16 @@ fn a_refused_machine_has_one_event_series_across_replicas_and_restarts() {
             assert_eq!(response["auditAnnotations"]["decision"], "denied", "{response}");
         }
         until_equal(counts, [6]);
-        let total = |series| guards.iter().map(|guard| guard.metric(series)).sum::<f64>();
-        until_equal(|| (total("rejected_joins_total"), total("rejected_machines_total")), (6.0, 1.0));
+        for guard in &guards {
+            assert_eq!((guard.metric("rejected_joins_total"), guard.metric("rejected_machines_total")), (3.0, 1.0));
+        }
         let first_seen = series()[0]["firstTimestamp"].clone();
 
         guards.iter_mut().for_each(|guard| guard.kill());
         let guard = lab.first_replica(&["--mode=reject"]);
         lab.api.register(&machine).assert_refused(400, &refusal());
         until_equal(counts, [7]);
-        assert_eq!((guard.metric("refused_machines"), guard.metric("rejected_machines_total")), (1.0, 0.0));
+        assert_eq!((guard.metric("refused_machines"), guard.metric("rejected_machines_total")), (1.0, 1.0));
 
         let refusal = &lab.cli("status -o json").expect(1, &[]).json()["refusedJoins"][0];
         let expected = json!({

@@ -28,18 +28,21 @@ fn the_commands_keep_kubectls_habits_and_the_reader_role_is_enough_for_them() {
         lab.cli("status --as bob --as-group system:masters").expect(0, &[]);
 
         let watch = lab.cli_in_background("watch", "status --watch --as ann");
-        until("the watch has begun", || watch.log().contains("2 ok\n"));
+        until("the watch has begun", || watch.log().contains("2 of 2 are usable"));
         throughout(GRACE * 2, "it prints only what differs in more than its times", || {
             let without_times = |status: &str| status.lines().skip(1).filter(|line| !line.contains(" ago")).collect();
             let printed: Vec<String> = watch.log().split("===").map(without_times).collect();
             printed.windows(2).all(|pair| pair[0] != pair[1])
         });
         lab.api.register(&labelled(node("early", NEW), "team", "b")).assert_ok();
-        until("the watch shows the hold", || watch.log().contains("2 ok, 1 held"));
+        until("the watch shows the hold", || watch.log().contains("has 1 node held"));
 
-        lab.cli("status -l team=b -o wide").expect(1, &["Nodes:    1 held\n", "PROVIDER ID", &format!("v{NEW}.0")]);
+        lab.cli("status -l team=b -o wide")
+            .expect(1, &["has 1 node held", "No worker is usable", "PROVIDER ID", &format!("v{NEW}.0")]);
         lab.cli("status -l team!=b")
-            .expect(0, &["Nodes:    2 ok\n", &format!("Cluster: lab (https://{BALANCER}:6443)")]);
+            .expect(0, &["2 of 2 are usable", &format!("Cluster: lab (https://{BALANCER}:6443)")]);
+        lab.cli("status --pool-label team").expect(1, &["Pool b has 1 node held", "explain pool/b --pool-label team"]);
+        lab.cli("explain pool/b --pool-label team").expect(1, &["held at join"]);
         lab.cli("status -l team=c").expect(2, &["no node matches team=c"]);
         let yaml: Value =
             serde_saphyr::from_str(&lab.cli(&format!("check --to {NEW_PLUS_1} -o yaml")).expect(1, &[]).stdout)

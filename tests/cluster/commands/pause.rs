@@ -18,7 +18,7 @@ fn a_pause_reaches_every_replica_survives_a_restart_and_ends_by_resume_or_by_its
             assert_eq!(guard.review("/nodes", &node("later", NEW))["patch"], Value::Null);
         }
         lab.api.wait_until_released("early");
-        lab.cli("status").expect(1, &["(capacity)", "1 audited"]);
+        lab.cli("status").expect(1, &["(capacity)", "would have 1 node held, were the guard not paused"]);
         guards[1].kill();
         guards[1] = lab.replica(2, &[]);
         assert_eq!(guards[1].metric("paused"), 1.0);
@@ -43,7 +43,7 @@ fn a_pause_reaches_every_replica_survives_a_restart_and_ends_by_resume_or_by_its
         lab.api.wait_until_released("early");
         lab.api.wait_until_held("early");
         annotate("tomorrow");
-        lab.cli("status").expect(1, &["paused-until is \"tomorrow\", which is not a time", "1 held"]);
+        lab.cli("status").expect(1, &["paused-until is \"tomorrow\", which is not a time", "has 1 node held"]);
     });
 }
 

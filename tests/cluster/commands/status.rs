@@ -42,7 +42,12 @@ fn status_sees_the_same_cluster_with_and_without_a_guard() {
         expect("published", "held");
         lab.cli("status").expect(
             1,
-            &["1 ok, 1 held", &format!("kubelet v{NEW}.0 is newer than"), "(pod manager, not scheduled) is newer"],
+            &[
+                "has 1 node held",
+                "It has 1 working node",
+                &format!("kubelet v{NEW}.0 is newer than"),
+                "(pod manager, not scheduled) is newer",
+            ],
         );
 
         guard.kill();
@@ -77,7 +82,7 @@ fn status_keeps_audit_modes_record_follows_an_upgrade_in_place_and_fails_with_th
         lab.wait_until_called(&guard);
         lab.api.join("early", NEW);
         until_equal(|| lab.cli("status -o json").json()["joinHolds"].take(), json!({ "used": 1, "limit": 1 }));
-        lab.cli("status").expect(1, &["1 held at join; the limit is 1", "does not know the taint prefix example.com"]);
+        lab.cli("status").expect(1, &["has 1 node held", "does not know the taint prefix example.com"]);
 
         apiserver.restart_as(NEW);
         let states = json!([[OLD_RELEASE, "no longer seen, and still counted"], [NEW_RELEASE, "answering"]]);
@@ -105,7 +110,7 @@ fn from_a_laptop_it_samples_and_with_few_rights_it_says_what_it_could_not_see() 
         lab.cli("status")
             .expect(0, &["by sampling", &format!("kubelets {OLD_MINUS_2} to {OLD}"), "unproven: 2 apiservers"]);
         lab.cli(&format!("check --to {NEW_PLUS_1}")).expect(1, &["unfinished", "by sampling"]);
-        lab.cli("explain good-1").expect(0, &["Nothing is wrong", "by sampling"]);
+        lab.cli("explain good-1").expect(0, &["No skew found", "by sampling"]);
         lab.cli(&format!("status --apiserver {}", address(1)))
             .expect(2, &["cannot tell: the apiserver at 192.0.2.21:6443 has never answered"]);
 

@@ -131,7 +131,9 @@ fn a_listed_address_that_hangs_delays_no_admission_and_an_impostor_gets_no_token
         // Not an address that the balancer checks, since it verifies nothing.
         let impostor = TcpListener::bind(address(50)).unwrap();
         let endpoints = [1, 9, 50].map(|number| json!({ "addresses": [format!("192.0.2.{number}")] }));
-        let slice = json!({ "metadata": { "name": "kubernetes" }, "addressType": "IPv4", "endpoints": endpoints, "ports": [{ "port": 6443 }] });
+        let metadata = json!({ "name": "kubernetes", "labels": { "kubernetes.io/service-name": "kubernetes" } });
+        let slice =
+            json!({ "metadata": metadata, "addressType": "IPv4", "endpoints": endpoints, "ports": [{ "port": 6443 }] });
         lab.api.post("/apis/discovery.k8s.io/v1/namespaces/default/endpointslices", &slice).assert_ok();
         lab.install();
         let guard = lab.replica(1, &["--silent-limit=20s"]);
