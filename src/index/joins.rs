@@ -73,14 +73,12 @@ impl Index {
 
         if decision.standing == Standing::Held && can_be_recorded {
             let is_cache_sound = self.nodes.freshness.is_trusted(now) && !self.after_restore;
-            let is_known_absent = is_cache_sound || self.machines.was_lately_absent(node, now);
+            let is_known_absent = is_cache_sound || self.machines.is_still_absent(node, now);
             match (self.ground_to_refuse(node, reason, now), lookup) {
                 (Some(_), Lookup::NotTried) => return Admission::LookUp { is_known_absent },
                 (Some(ground), _) if is_known_absent || lookup == Lookup::NotFound => {
                     let refusal = self.refuse(registration, reason, ground, now);
-                    if lookup == Lookup::NotFound {
-                        self.machines.note_absent(node, now);
-                    }
+                    self.machines.note_absence(node, is_cache_sound || lookup == Lookup::NotFound, now);
                     return refusal;
                 }
                 _ => {}

@@ -39,8 +39,8 @@ pub(super) struct Machine {
     trying_since: Instant,
     last_seen: Instant,
     attempts: i32,
-    /// When a live read last found that it has no Node.
-    found_absent: Option<Instant>,
+    /// Since when it has been refused with nothing new to show that it has no Node.
+    unconfirmed_since: Option<Instant>,
     /// How many of them have gone to its Event, and when.
     reported: Option<(i32, Instant)>,
 }
@@ -76,7 +76,7 @@ impl Machines {
             trying_since: now,
             last_seen: now,
             attempts: 0,
-            found_absent: None,
+            unconfirmed_since: None,
             reported: None,
         });
         if !machine.is_trying(now) {
@@ -103,16 +103,18 @@ impl Machines {
         }
     }
 
-    pub fn note_absent(&mut self, node: &Node, now: Instant) {
+    /// After each refusal: whether the cache or a read has shown that the machine has no Node.
+    pub fn note_absence(&mut self, node: &Node, is_confirmed: bool, now: Instant) {
         if let Some(machine) = self.0.get_mut(&Refusal::event_name_for(EventKind::Refused, node)) {
-            machine.found_absent = Some(now);
+            machine.unconfirmed_since = if is_confirmed { None } else { machine.unconfirmed_since.or(Some(now)) };
         }
     }
 
-    /// Such a read is as good as a cache that was in contact then. Thousands could not be read at every try.
-    pub fn was_lately_absent(&self, node: &Node, now: Instant) -> bool {
+    /// A refused machine stays so for a while. An apiserver that is starting takes registrations before it answers the
+    /// guard, and thousands of machines could not be read at every try.
+    pub fn is_still_absent(&self, node: &Node, now: Instant) -> bool {
         let machine = self.0.get(&Refusal::event_name_for(EventKind::Refused, node));
-        machine.and_then(|machine| machine.found_absent).is_some_and(|at| now < at + RECENT_CONTACT)
+        machine.is_some_and(|machine| machine.unconfirmed_since.is_none_or(|since| now < since + RECENT_CONTACT))
     }
 
     /// Since when this machine has been refused without a break.

@@ -32,7 +32,10 @@ async fn with_an_old_cache_machines_are_still_refused_or_held_and_binds_denied()
     }
     assert_eq!(answers, ["held", "held", "held", "denied"], "the cache cannot show that they got their Nodes");
     server.always(&format!("GET {NODES}/"), Answer::status(429));
-    assert_eq!(guard.join(&of_karpenter("new")).await, "held");
+    assert_eq!(guard.join(&of_karpenter("unknown")).await, "held");
+    assert_eq!(guard.join(&of_karpenter("new")).await, "denied", "it was refused before");
+    sleep(seconds(30)).await;
+    assert_eq!(guard.join(&of_karpenter("new")).await, "held", "it may have a Node by now");
 }
 
 #[tokio::test(start_paused = true)]

@@ -14,11 +14,11 @@ use crate::{
     prelude::*,
 };
 
-/// Past the minute for which the Node cache is trusted, and within `--silent-limit`.
+/// Past the time for which the Node cache is trusted, and within `--silent-limit`.
 const OUTAGE: Duration = Duration::from_secs(65);
 
 #[test]
-fn refused_machines_do_not_get_in_unmarked_after_an_outage_of_over_a_minute() {
+fn refused_machines_do_not_get_in_after_an_outage_of_over_a_minute() {
     const MACHINES: usize = 60;
     isolated(|| {
         let lab = Lab::new();
@@ -39,14 +39,11 @@ fn refused_machines_do_not_get_in_unmarked_after_an_outage_of_over_a_minute() {
         until("the outage has lasted", || killed.elapsed() > OUTAGE);
         let retry = |number| _ = direct.register(&machine(number));
         meanwhile(Duration::from_millis(50), retry, || apiserver.restart_as(OLD));
-        let statuses = all_try();
 
-        // A machine is held instead if the guard's read of its Node fails, as it may while the apiserver starts.
-        let unmarked = lab.api.items("/api/v1/nodes").into_iter().filter(|node| marks(node) == 0);
-        assert_eq!(unmarked.map(|node| name_of(&node).to_owned()).collect::<Vec<_>>(), ["good-1", "good-2"]);
-        assert!(statuses.contains(&400), "no machine was refused: {statuses:?}");
+        assert_eq!(all_try(), [400].into());
+        let nodes = lab.api.items("/api/v1/nodes");
+        assert_eq!(nodes.iter().map(name_of).collect::<Vec<_>>(), ["good-1", "good-2"]);
         assert_eq!(direct.register(&Karpenter.registration("good-1", "default", NEW)).status, 409);
-        println!("{} machines were held", lab.api.marked_nodes().len());
 
         let_the_guard(&lab, &["get", "list", "watch", "patch"]);
         guard.wait_until_settled();
