@@ -1,7 +1,11 @@
 //! What is installed, what it may do, and taking it out again.
 
 use crate::{
-    lab::guard::{LEASE, NAMESPACE, WEBHOOKS},
+    lab::{
+        cli::Run,
+        guard::{LEASE, NAMESPACE, WEBHOOKS},
+        process::tool,
+    },
     prelude::*,
 };
 
@@ -145,5 +149,22 @@ fn uninstall_finds_an_install_in_another_namespace() {
         let deleted = "deleted deployments/kube-skew-guard in namespace other";
         lab.cli("uninstall").expect(0, &[deleted, "the guard is installed in namespace other"]);
         assert_eq!(installed(&lab), [""; 0]);
+    });
+}
+
+#[test]
+fn helm_3_installs_again_after_an_atomic_install_with_a_mistyped_image() {
+    isolated(|| {
+        let lab = Lab::new();
+        let _apiserver = lab.apiserver(1, OLD);
+        let install = |options: &str| {
+            let line =
+                format!("upgrade --install guard manifests/chart -n kube-skew-guard --create-namespace {options}");
+            let mut helm = lab.command(tool("bin/helm"));
+            Run::of(helm.args(line.split(' ')).current_dir(env!("CARGO_MANIFEST_DIR")))
+        };
+        // There is no node, so no pod starts, the hook's included.
+        install("--set=image.repository=example.com/gaurd --atomic --timeout=3s").expect(1, &["uninstall"]);
+        install("--set=image.repository=example.com/guard").expect(0, &["STATUS: deployed"]);
     });
 }

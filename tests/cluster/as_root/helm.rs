@@ -141,7 +141,7 @@ fn helm_4_goes_through_ordinary_mistakes_and_ends_with_a_working_guard() {
             kubectl("get pods -l app.kubernetes.io/component=uninstall -o jsonpath={..image}").contains(":test")
         });
         hanging.stop();
-        helm("uninstall guard --no-hooks").expect(0, &[]);
+        helm("uninstall guard --no-hooks --ignore-not-found").expect(0, &[]);
         upgrade("").expect(0, &["STATUS: deployed"]);
         let objects = installed(&lab);
         machine.import(&image);
