@@ -35,6 +35,7 @@ pub enum Lookup {
 }
 
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "the large one is the usual answer, and none is kept")]
 pub enum Admission {
     /// With the marks that the decision gives it, if any. The attempt is audit mode's record of a new machine.
     Admit { decision: Decision, attempt: Option<Box<Attempt>> },

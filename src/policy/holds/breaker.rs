@@ -105,7 +105,7 @@ mod tests {
     #[test]
     fn a_fleet_that_has_all_gone_silent_is_spared() {
         assert!(breaker(&[silent(34), silent(34)]).spares(&silent(34)).is_some());
-        assert!(!breaker(&[silent(34), worker(33)]).spares(&silent(34)).is_some());
+        assert!(breaker(&[silent(34), worker(33)]).spares(&silent(34)).is_none());
     }
 
     #[test]
@@ -138,6 +138,6 @@ mod tests {
     #[test]
     fn a_node_that_is_drained_for_its_upgrade_can_still_be_held() {
         let drained = Node { cordoned: true, ..worker(34) };
-        assert!(!breaker(&[drained.clone(), worker(33)]).spares(&drained).is_some());
+        assert!(breaker(&[drained.clone(), worker(33)]).spares(&drained).is_none());
     }
 }

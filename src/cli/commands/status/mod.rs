@@ -27,7 +27,8 @@ use report::StatusReport;
 /// Show how things stand: each pool, the apiservers, and the nodes and machines outside the window
 #[derive(clap::Args)]
 #[command(after_help = "\
-Exits 1 if a node is held, spared, audited or refused, or if a guard is installed and is down, blind or not being called.
+Exits 1 if a node is held, spared, audited or refused, or if an installed guard is down or not being called.
+Exits 2 if it cannot tell, as when the guard is blind.
 
 Examples:
   kube-skew-guard status
