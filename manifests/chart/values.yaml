@@ -1,4 +1,5 @@
-# For a parent chart's `condition: kube-skew-guard.enabled`.
+# For a parent chart's `condition: kube-skew-guard.enabled`. Switching it off runs no hook, so held
+# nodes stay held until you run `kube-skew-guard uninstall`.
 enabled: true
 
 image:

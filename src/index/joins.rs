@@ -121,7 +121,7 @@ impl Index {
 
     pub(super) fn treatment(&self, node: &Node, reason: &Reason, context: Context<'_>, now: Instant) -> Treatment {
         let was_given_up_by = |appeared: Instant| {
-            self.machines.refused_since(node, now).is_some_and(|since| since + KUBEADM_PATIENCE < appeared)
+            self.machines.refused_since(node, appeared).is_some_and(|since| since + KUBEADM_PATIENCE < appeared)
         };
         let may_run_new_apiserver = self.new_apiserver_since.is_some_and(|appeared| !was_given_up_by(appeared));
         treatment(node, reason.skew, context, may_run_new_apiserver)
@@ -192,7 +192,7 @@ impl Index {
     }
 
     fn note_attempt(&mut self, kind: EntryKind, node: &Node, record: Refusal, now: Instant) -> Attempt {
-        let attempt = self.machines.note(record, now);
+        let attempt = self.machines.note(record, self.new_apiserver_since.unwrap_or(now), now);
         if attempt.is_first {
             self.journal.count(kind, node, self.cluster_time(now));
         }

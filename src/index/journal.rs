@@ -100,7 +100,7 @@ impl Index {
         if self.purpose == Purpose::Command || self.awaited().is_some() {
             return;
         }
-        let facts = self.facts();
+        let facts = self.facts(now);
         if self.journal.facts.as_ref() == Some(&facts) {
             return;
         }
@@ -113,7 +113,7 @@ impl Index {
         journal.last_change = time;
     }
 
-    fn facts(&self) -> Facts {
+    fn facts(&self, now: Instant) -> Facts {
         let current = |address: &Address| -> Vec<ServerVersion> {
             // A silent address counts every version that it has had of late, which is no news.
             let known = self.journal.facts.as_ref().and_then(|facts| facts.apiservers.get(&address.address));
@@ -132,7 +132,7 @@ impl Index {
                 View::Settling(window) | View::Settled(window) => Ok((window.min, window.max, minors.collect())),
             },
             breaker_is_open: self.breaker_is_open(),
-            pause: self.pause_in_force().cloned(),
+            pause: self.pause_in_force(now).cloned(),
         }
     }
 

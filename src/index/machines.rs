@@ -63,7 +63,8 @@ impl Machine {
 }
 
 impl Machines {
-    pub fn note(&mut self, record: Refusal, now: Instant) -> Attempt {
+    /// A break in its tries counts only up to `watched_until`, since an outage makes one too.
+    pub fn note(&mut self, record: Refusal, watched_until: Instant, now: Instant) -> Attempt {
         if self.0.len() >= MAX_MACHINES {
             self.make_room(now);
         }
@@ -79,7 +80,7 @@ impl Machines {
             unconfirmed_since: None,
             reported: None,
         });
-        if !machine.is_trying(now) {
+        if !machine.is_trying(watched_until) {
             machine.trying_since = now;
         }
         machine.pool.clone_from(&record.pool);
@@ -105,7 +106,7 @@ impl Machines {
 
     /// After each refusal: whether the cache or a read has shown that the machine has no Node.
     pub fn note_absence(&mut self, node: &Node, is_confirmed: bool, now: Instant) {
-        if let Some(machine) = self.0.get_mut(&Refusal::event_name_for(EventKind::Refused, node)) {
+        if let Some(machine) = self.0.get_mut(&Refusal::refusal_event_name(node)) {
             machine.unconfirmed_since = if is_confirmed { None } else { machine.unconfirmed_since.or(Some(now)) };
         }
     }
@@ -113,14 +114,14 @@ impl Machines {
     /// A refused machine stays so for a while. An apiserver that is starting takes registrations before it answers the
     /// guard, and thousands of machines could not be read at every try.
     pub fn is_still_absent(&self, node: &Node, now: Instant) -> bool {
-        let machine = self.0.get(&Refusal::event_name_for(EventKind::Refused, node));
+        let machine = self.0.get(&Refusal::refusal_event_name(node));
         machine.is_some_and(|machine| machine.unconfirmed_since.is_none_or(|since| now < since + RECENT_CONTACT))
     }
 
-    /// Since when this machine has been refused without a break.
-    pub fn refused_since(&self, node: &Node, now: Instant) -> Option<Instant> {
-        let machine = self.0.get(&Refusal::event_name_for(EventKind::Refused, node))?;
-        machine.is_trying(now).then_some(machine.trying_since)
+    /// Since when this machine had been refused without a break, at that time.
+    pub fn refused_since(&self, node: &Node, at: Instant) -> Option<Instant> {
+        let machine = self.0.get(&Refusal::refusal_event_name(node))?;
+        machine.is_trying(at).then_some(machine.trying_since)
     }
 
     /// Those that are being refused, each as far as it is remembered.
@@ -167,19 +168,19 @@ mod tests {
     fn a_flood_of_names_is_capped_and_does_not_push_out_a_machine_that_keeps_trying() {
         let (mut machines, now) = (Machines::default(), Instant::now());
         for n in 0..MAX_MACHINES + 50 {
-            machines.note(if n < 2 { refusal("real") } else { refusal(n) }, now);
+            machines.note(if n < 2 { refusal("real") } else { refusal(n) }, now, now);
         }
         assert!(machines.0.len() < MAX_MACHINES);
-        assert_eq!(machines.note(refusal("real"), now).record.attempts, 3);
+        assert_eq!(machines.note(refusal("real"), now, now).record.attempts, 3);
     }
 
     #[test]
     fn a_machine_stops_counting_as_refused_after_a_minute_and_is_not_new_when_it_returns() {
         let (mut machines, start) = (Machines::default(), Instant::now());
         let after = |seconds| start + Duration::from_secs(seconds);
-        assert!(machines.note(refusal("a"), start).is_first);
+        assert!(machines.note(refusal("a"), start, start).is_first);
         assert_eq!([59, 60].map(|seconds| machines.refused(after(seconds)).count()), [1, 0]);
         machines.forget_old(after(300));
-        assert!(!machines.note(refusal("a"), after(300)).is_first);
+        assert!(!machines.note(refusal("a"), after(300), after(300)).is_first);
     }
 }

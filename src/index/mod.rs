@@ -60,8 +60,6 @@ pub struct Index {
     clock: (Timestamp, Instant),
     after_restore: bool,
     pause: Option<Pause>,
-    /// Apiservers' clocks differ, and a pause that has run out by one must not begin again by another.
-    pause_has_run_out: bool,
     resumed: Option<Resumed>,
     admitted: Vec<AdmittedMachine>,
     machines: Machines,
@@ -124,7 +122,6 @@ impl Index {
             clock: (cluster_time, now),
             after_restore: false,
             pause: None,
-            pause_has_run_out: false,
             resumed: None,
             admitted: Vec::new(),
             machines: Machines::default(),
@@ -194,23 +191,20 @@ impl Index {
         if let Some(Pause { until: Err(error), .. }) = pause.as_ref().filter(|_| pause != self.pause) {
             tracing::warn!(%error, "not paused");
         }
-        self.pause_has_run_out &= pause == self.pause;
         self.pause = pause;
         self.resumed = resumed;
     }
 
     /// Works out again what every decision rests on.
     fn refresh(&mut self, now: Instant) -> Option<Update> {
-        self.pause_has_run_out |=
-            self.pause.as_ref().is_some_and(|pause| pause.in_force(self.cluster_time(now)).is_none());
         let is_command = self.purpose == Purpose::Command;
         let trusts_cache = is_command || self.nodes.freshness.is_trusted(now);
         let has_nodes = is_command || self.nodes.freshness.has_listed();
         let own_view = self.apiservers.look(has_nodes, self.basis.policy.max_lag, now);
         let (view, enforcement) = match (&self.adopted, own_view) {
             (Some(adopted), _) => (adopted.view.clone(), adopted.enforcement),
-            (None, View::Settled(window)) if !trusts_cache => (View::Settling(window), self.own_enforcement()),
-            (None, view) => (view, self.own_enforcement()),
+            (None, View::Settled(window)) if !trusts_cache => (View::Settling(window), self.own_enforcement(now)),
+            (None, view) => (view, self.own_enforcement(now)),
         };
         let hosts = Hosts::of(self.addresses(), self.nodes.control_plane());
         let may_have_new_apiserver = !hosts.all_have_joined() || self.apiservers.listing_fails;
@@ -232,12 +226,12 @@ impl Index {
         update
     }
 
-    fn own_enforcement(&self) -> Enforcement {
-        if self.pause_in_force().is_some() { Enforcement::Paused } else { Enforcement::On }
+    fn own_enforcement(&self, now: Instant) -> Enforcement {
+        if self.pause_in_force(now).is_some() { Enforcement::Paused } else { Enforcement::On }
     }
 
-    fn pause_in_force(&self) -> Option<&Pause> {
-        self.pause.as_ref().filter(|_| !self.pause_has_run_out)
+    fn pause_in_force(&self, now: Instant) -> Option<&Pause> {
+        self.pause.as_ref().filter(|pause| pause.in_force(self.cluster_time(now)).is_some())
     }
 
     fn rest_if_calm(&mut self, now: Instant) {

@@ -140,14 +140,15 @@ fn uninstall_leaves_nothing_when_the_guard_is_dead_or_still_running_and_can_be_r
 }
 
 #[test]
-fn uninstall_finds_an_install_in_another_namespace() {
+fn uninstall_says_where_the_guard_is_and_removes_it_only_from_a_namespace_that_was_named() {
     isolated(|| {
         let lab = Lab::new();
         let _apiserver = lab.apiserver(1, OLD);
         let image = "--set=image.repository=example.com/guard";
         lab.helm(&["install", "guard", "manifests/chart", "-n", "other", "--create-namespace", image]);
         let deleted = "deleted deployments/kube-skew-guard in namespace other";
-        lab.cli("uninstall").expect(0, &[deleted, "the guard is installed in namespace other"]);
+        lab.cli("uninstall").expect_one_error_line("pass --namespace other");
+        lab.cli("uninstall -n other").expect(0, &[deleted]);
         assert_eq!(installed(&lab), [""; 0]);
     });
 }

@@ -226,6 +226,17 @@ admin-listen: *own
 {{- fail (printf "%s needs --%s." (get $given $flag).source $needed) }}
 {{- end }}
 {{- end }}
+{{- /* These replace the pod's own way to the apiserver. */}}
+{{- $hasKubeconfig := hasKey $given "kubeconfig" }}
+{{- range .Values.extraEnv }}
+{{- $hasKubeconfig = or $hasKubeconfig (eq .name "KUBECONFIG") }}
+{{- end }}
+{{- $hasOwnServer := and (hasKey $given "server") (or (hasKey $given "token") (hasKey $given "client-certificate")) }}
+{{- range $flag := list "context" "cluster" "user" "server" "certificate-authority" "tls-server-name" "insecure-skip-tls-verify" }}
+{{- if and (hasKey $given $flag) (not $hasKubeconfig) (or (not $hasOwnServer) (has $flag (list "context" "cluster" "user"))) }}
+{{- fail (printf "%s needs --kubeconfig, or --server with credentials. The pod's own account needs neither." (get $given $flag).source) }}
+{{- end }}
+{{- end }}
 {{- $certificate := get $given "cert-lifetime" | default (dict "value" "90d") }}
 {{- $ca := get $given "ca-lifetime" | default (dict "value" "3650d") }}
 {{- if not (or (hasKey $given "tls-cert") $certificate.unseen $ca.unseen) }}

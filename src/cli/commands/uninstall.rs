@@ -165,11 +165,14 @@ struct Uninstall<'a> {
 }
 
 pub async fn run(cluster: &Cluster, Flags { dry_run, leftovers_only, format }: Flags) -> Result<Answer> {
-    let (cluster, note) = if leftovers_only { (cluster.clone(), None) } else { at_the_install(cluster).await? };
-    let cluster = &cluster;
-    let removed = Removed { dry_run, notes: note.into_iter().collect(), ..Removed::default() };
+    let removed = Removed { dry_run, ..Removed::default() };
     let mut uninstall = Uninstall { cluster, format, leftovers_only, removed };
-    let result = if leftovers_only { uninstall.remove_leftovers().await } else { uninstall.remove_all().await };
+    let result = if leftovers_only {
+        uninstall.remove_leftovers().await
+    } else {
+        ensure_right_namespace(cluster).await?;
+        uninstall.remove_all().await
+    };
     let (ending, answer) = match result {
         Err(error) if error.is::<Installed>() => {
             uninstall.removed.notes.push(error.to_string());
@@ -286,21 +289,16 @@ impl Uninstall<'_> {
     }
 }
 
-/// With a note if that is not the default. In the wrong namespace, this would revoke the guard's rights and leave it
-/// running. The Helm hook of an earlier release, which cannot be wrong, has no right to look.
-async fn at_the_install(cluster: &Cluster) -> Result<(Cluster, Option<String>)> {
-    let named = &cluster.namespace;
-    match Home::find(&cluster.client, named).await.installed_in {
+/// In the wrong one, this would revoke the guard's rights and leave it running. It does not just follow the install:
+/// the first deletions remove the way there, so a second run would leave the rest behind. The Helm hook of an earlier
+/// release, which cannot be wrong, has no right to look.
+async fn ensure_right_namespace(cluster: &Cluster) -> Result<()> {
+    match Home::find(&cluster.client, &cluster.namespace).await.installed_in {
         Err(error) if !error.is(StatusCode::FORBIDDEN) => Err(error.into()),
-        Ok(Some(namespace)) if namespace != *named => {
-            let note = format!("the guard is installed in namespace {namespace}");
-            // Someone who names another may have the wrong cluster.
-            if named != GUARD {
-                bail!("{note}, not {named}; pass --namespace {namespace}");
-            }
-            Ok((Cluster { namespace, ..cluster.clone() }, Some(note)))
+        Ok(Some(home)) if home != cluster.namespace => {
+            bail!("the guard is installed in namespace {home}, not {}; pass --namespace {home}", cluster.namespace)
         }
-        _ => Ok((cluster.clone(), None)),
+        _ => Ok(()),
     }
 }
 

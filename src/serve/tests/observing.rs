@@ -227,9 +227,22 @@ async fn a_pause_goes_by_the_apiservers_clock() {
     assert_eq!(hold(&server, "early"), "");
     sleep(seconds(10)).await;
     assert_eq!(hold(&server, "early"), "running");
-    server.put_clock_back(seconds(30));
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_apiserver_with_a_fast_clock_neither_ends_a_pause_nor_makes_it_flap() {
+    let server = cluster(2);
+    list_apiservers(&server, &[1, 2]);
+    let clock = server.clone();
+    server.on("192.0.2.2:6443 /version", move |_| {
+        version(33).header("date", &(clock.now() + seconds(3 * 3600)).strftime("%a, %d %b %Y %T GMT").to_string())
+    });
+    put(&server, &node("early", 34));
+    let _guard = Guard::start(&server).await;
     sleep(seconds(5)).await;
-    assert_eq!(hold(&server, "early"), "running", "a slower apiserver does not bring the pause back");
+    pause(&server, Pause::until(server.now() + seconds(2 * 3600)));
+    sleep(seconds(200)).await;
+    assert_eq!((hold(&server, "early").as_str(), server.requests("PATCH /nodes").len()), ("", 2));
 }
 
 #[tokio::test(start_paused = true)]

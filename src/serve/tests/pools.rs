@@ -145,10 +145,16 @@ async fn on_kubeadm_no_new_machine_is_refused_while_a_new_apiserver_could_not_be
     control_plane["status"]["addresses"] = json!([{ "address": "192.0.2.1" }]);
     put(&server, &control_plane);
     let guard = Guard::start(&server).await;
-    assert_eq!(guard.join(&node("a", 34)).await, "denied");
+    for _ in 0..10 {
+        assert_eq!(guard.join(&node("a", 34)).await, "denied");
+        sleep(seconds(7)).await;
+    }
     server.always("endpointslices", Answer::status(429));
     server.interrupt("endpointslices", Fault::Break);
-    sleep(seconds(5)).await;
+    sleep(seconds(65)).await;
+    for _ in 0..2 {
+        assert_eq!(guard.join(&node("a", 34)).await, "denied", "kubeadm had given up on it before the outage");
+    }
     assert_eq!(guard.join(&node("b", 34)).await, "held");
     server.forget("endpointslices");
     sleep(seconds(5)).await;

@@ -22,13 +22,11 @@ impl History {
                 EntryKind::Window => in_cluster = &entry.minors,
                 EntryKind::Apiserver => {
                     let earlier = by_address.insert(&entry.address, &entry.minors);
+                    // Several minors behind one address do not show which way they are going.
+                    let [to] = entry.minors[..] else { continue };
                     // An apiserver at a new address replaces one of the others.
-                    let before = earlier.unwrap_or(in_cluster);
-                    let new = entry.minors.iter().find(|minor| !before.contains(minor));
-                    // Where apiservers share an address, the minor that is left shows which way they went.
-                    let left =
-                        entry.minors.first().filter(|_| earlier.is_some_and(|all| all.len() > entry.minors.len()));
-                    if let Some((&from, &to)) = before.iter().max().zip(new.or(left)) {
+                    let has_moved = earlier.map_or(!in_cluster.contains(&to), |earlier| earlier != [to]);
+                    if let Some(&from) = earlier.unwrap_or(in_cluster).iter().max().filter(|_| has_moved) {
                         rollback = (to < from).then_some(Rollback { from, to });
                     }
                 }

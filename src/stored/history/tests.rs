@@ -113,6 +113,8 @@ fn only_an_apiserver_that_takes_an_older_minor_is_a_rollback() {
     assert_eq!(then(&[("a", &[35]), ("a", &[34])]), Some((35, 34)));
     assert_eq!(then(&[("a", &[33]), ("a", &[34])]), None);
     assert_eq!(then(&[("a", &[35]), ("a", &[34, 35]), ("a", &[35])]), None, "an old one was seen once more");
+    assert_eq!(then(&[("a", &[35]), ("a", &[34, 35])]), None, "in mid upgrade behind a balancer");
+    assert_eq!(then(&[("a", &[33]), ("a", &[33, 34])]), Some((34, 33)));
     assert_eq!(then(&[("a", &[34, 35]), ("a", &[34])]), Some((35, 34)), "an upgrade was given up");
     assert_eq!(then(&[("a", &[35]), ("b", &[]), ("", &[35]), ("b", &[34])]), None, "back from a long reboot");
 }

@@ -81,6 +81,8 @@ const REFUSED: &[(&str, &str)] = &[
     ("extraArgs: [--log-level=verbose]", "must be error, warn, info or debug"),
     ("extraArgs: [--loglevel=debug]", "--loglevel in extraArgs is no setting"),
     ("extraArgs: [--request-timeout=5s]", "is no setting"),
+    ("extraArgs: [--insecure-skip-tls-verify=true]", "needs --kubeconfig"),
+    ("extraArgs: [--server=https://127.0.0.1]", "needs --kubeconfig, or --server with credentials"),
     ("extraArgs: [--tls-cert=/a]", "needs --tls-key"),
     ("extraArgs: [--ca-lifetime=30d]", "must not be longer than --ca-lifetime"),
     ("extraEnv: [{name: SKEW_GUARD_MODE, value: audit}]", "SKEW_GUARD_MODE in extraEnv would not take effect"),
