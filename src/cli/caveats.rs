@@ -11,7 +11,7 @@ use crate::{
         survey::Survey,
     },
     policy::{
-        components::{Compliance, ComponentPod, Judged, Program, spread},
+        components::{Compliance, ComponentPod, Judged, Program},
         nodes::{Node, Role},
     },
     text::count,
@@ -73,7 +73,7 @@ impl Caveats {
             (!unknown.is_empty()).then(|| format!("could not read the kubelet version of {}", some_of(&unknown)));
         caveats.add(ConcernKind::Unread, unknown);
 
-        let apart = spread(&plane.serving_now()).filter(|(oldest, newest)| *newest > oldest.next());
+        let apart = plane.too_far_apart();
         let apart =
             apart.map(|(oldest, newest)| format!("apiservers of {oldest} and {newest} are more than one minor apart"));
         caveats.add(ConcernKind::ComponentSkew, apart);

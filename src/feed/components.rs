@@ -14,7 +14,7 @@ use crate::{
         follow::{Followed, Query},
         names,
     },
-    policy::components::{ComponentKind, ComponentPod, Container, Identity, identify},
+    policy::components::{ComponentKind, ComponentPod, Container, Identified, identify},
     text::printable,
 };
 
@@ -141,7 +141,7 @@ impl PodObject {
         }
         let containers: Vec<Container<'_>> = spec.containers.iter().map(ContainerSpec::trim).collect();
         let Labels { component, k8s_app, name, app } = &metadata.labels;
-        let Identity { program, container, tag, minor } = identify(&containers, &[component, k8s_app, name, app])?;
+        let Identified { program, container, tag, minor } = identify(&containers, &[component, k8s_app, name, app])?;
         let state = status.container_statuses.iter().find(|status| status.name == container);
         Some(ComponentPod {
             name: metadata.name.as_str().into(),

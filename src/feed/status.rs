@@ -6,7 +6,11 @@ use k8s_openapi::api::core::v1::ConfigMap;
 
 use super::SharedIndex;
 use crate::{
-    api::{Client, Error, OrAbsent, follow::follow_one, names::STATUS_CONFIG_MAP},
+    api::{
+        Client, Error, OrAbsent,
+        follow::{Query, follow_one},
+        names::STATUS_CONFIG_MAP,
+    },
     failure::LastingFailure,
     index::Input,
     stored::{
@@ -36,7 +40,8 @@ pub async fn follow(index: SharedIndex, client: Client, namespace: String) {
     };
     index.apply(Input::Stored(stored.map(Box::new)));
     index.tick(&client);
-    follow_one(client, Some(&namespace), STATUS_CONFIG_MAP, |status: Result<Option<ConfigMap>, Error>| {
+    let query = Query::all::<ConfigMap>(Some(&namespace)).named(STATUS_CONFIG_MAP);
+    follow_one(client, query, |status: Result<Option<ConfigMap>, Error>| {
         let Ok(status) = status else { return };
         index.apply(Input::Pause(status.as_ref().and_then(Pause::read), status.as_ref().and_then(Resumed::read)));
     })

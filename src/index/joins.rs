@@ -110,7 +110,7 @@ impl Index {
     }
 
     fn ground_to_refuse(&self, node: &Node, reason: &Reason, now: Instant) -> Option<Ground> {
-        match self.treatment(node, reason, self.context(), now) {
+        match self.treatment(node, reason, self.context()) {
             Treatment::Hold => None,
             Treatment::Refuse => Some(Ground::Mode),
             Treatment::HoldWithinLimit => {
@@ -119,7 +119,7 @@ impl Index {
         }
     }
 
-    pub(super) fn treatment(&self, node: &Node, reason: &Reason, context: Context<'_>, now: Instant) -> Treatment {
+    pub(super) fn treatment(&self, node: &Node, reason: &Reason, context: Context<'_>) -> Treatment {
         let was_given_up_by = |appeared: Instant| {
             self.machines.refused_since(node, appeared).is_some_and(|since| since + KUBEADM_PATIENCE < appeared)
         };
@@ -177,7 +177,7 @@ impl Index {
         let outcome = match (decision.standing, phase) {
             (Standing::Spared, _) => "left in service, because too many workers are outside to hold them",
             (Standing::Held, Phase::Running) => "held",
-            (Standing::Held, Phase::Registering) => match self.treatment(node, &reason, context, now) {
+            (Standing::Held, Phase::Registering) => match self.treatment(node, &reason, context) {
                 Treatment::Hold => "held at join",
                 Treatment::HoldWithinLimit if self.limit_for(node, true, now).room() > 0 => {
                     "held at join, or refused once the limit on such holds is reached"

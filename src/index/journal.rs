@@ -41,6 +41,8 @@ pub(super) struct Journal {
     spells: BTreeMap<(EntryKind, Option<String>), Entry>,
     /// The pools that have Nodes, and those that have emptied since the last write.
     pools: BTreeMap<String, RememberedPool>,
+    /// No Node has changed since the pools were last found stored as they are.
+    pub has_current_pools: bool,
     /// What was last stored, and when.
     stored: Option<(Additions, Instant)>,
 }
@@ -76,6 +78,12 @@ impl Journal {
         let spell = self.spells.entry(key).or_insert(Entry { time, kind, pool: pool.clone(), ..Entry::default() });
         spell.last = Some(time);
         Some(spell)
+    }
+
+    /// Then it need not look at every Node, which would be much of what a guard at rest spends.
+    fn has_nothing_new(&self, now: Instant) -> bool {
+        let is_recent = self.stored.as_ref().is_some_and(|(_, at)| now < *at + POOL_INTERVAL);
+        is_recent && self.has_current_pools && self.unstored.is_empty() && self.spells.is_empty()
     }
 
     fn is_due(&self, additions: &Additions, now: Instant) -> bool {
@@ -191,7 +199,12 @@ impl Index {
         if self.awaited().is_some() {
             return None;
         }
-        let (time, pools) = (self.cluster_time(now), self.pools(self.refused_machines(now), &[], now));
+        let time = self.cluster_time(now);
+        if self.is_resting() && self.journal.has_nothing_new(now) {
+            self.journal.pools.values_mut().for_each(|pool| pool.last_seen = time);
+            return None;
+        }
+        let pools = self.pools(self.refused_machines(now), &[], now);
         let journal = &mut self.journal;
         let is_over =
             |spell: &Entry| spell.last.is_some_and(|last| time.duration_since(last).unsigned_abs() > SPELL_GAP);
@@ -225,7 +238,9 @@ impl Index {
             pools: journal.pools.values().cloned().collect(),
             present,
         };
-        journal.is_due(&additions, now).then_some(additions)
+        let is_due = journal.is_due(&additions, now);
+        journal.has_current_pools = !is_due;
+        is_due.then_some(additions)
     }
 
     /// `additions` is what `due_for_history` last gave.

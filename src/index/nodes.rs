@@ -23,7 +23,7 @@ use crate::{
 
 #[derive(Clone, Default)]
 pub(super) struct Nodes {
-    pub entries: HashMap<String, Entry>,
+    pub entries: HashMap<String, IndexedNode>,
     pub freshness: Freshness,
     /// Those whose own labels or taints give them that role.
     control_plane: BTreeMap<String, Arc<NodeRecord>>,
@@ -36,7 +36,7 @@ pub(super) struct Nodes {
 }
 
 #[derive(Clone)]
-pub struct Entry {
+pub struct IndexedNode {
     pub record: Arc<NodeRecord>,
     pub taint: TaintHistory,
     pub(super) arrival: Arrival,
@@ -71,7 +71,7 @@ impl Nodes {
 
     /// For the next guard: since when Nodes may have got in that this one has not dealt with.
     pub fn unguarded_since(&self) -> Option<Timestamp> {
-        let is_pending = |entry: &Entry| entry.arrival != Arrival::InService;
+        let is_pending = |entry: &IndexedNode| entry.arrival != Arrival::InService;
         self.gap_began.filter(|_| !self.has_sight || self.entries.values().any(is_pending))
     }
 
@@ -83,7 +83,7 @@ impl Nodes {
     }
 }
 
-impl Entry {
+impl IndexedNode {
     fn phase(&self) -> Phase {
         if self.arrival == Arrival::LateJoin { Phase::Registering } else { Phase::Running }
     }
@@ -141,6 +141,7 @@ impl Index {
     fn take_node(&mut self, name: String, record: Option<Arc<NodeRecord>>, now: Instant) -> Option<Update> {
         let was_control_plane = self.nodes.control_plane.contains_key(&name);
         let is_news = self.store(&name, record, now);
+        self.journal.has_current_pools &= !is_news;
         let is_control_plane = was_control_plane || self.nodes.control_plane.contains_key(&name);
         // A list ends with a refresh anyway.
         let moves_hosts = is_news && is_control_plane && self.nodes.freshness.is_whole();
@@ -182,8 +183,8 @@ impl Index {
         }
         let arrival = if self.nodes.freshness.has_listed() { Arrival::SinceFirstList } else { Arrival::InFirstList };
         let entry = match previous {
-            Some(previous) => Entry { record, listed: true, ..previous },
-            None => Entry { record, taint: TaintHistory::default(), arrival, listed: true },
+            Some(previous) => IndexedNode { record, listed: true, ..previous },
+            None => IndexedNode { record, taint: TaintHistory::default(), arrival, listed: true },
         };
         self.nodes.entries.insert(name.to_owned(), entry);
         is_news
@@ -202,6 +203,7 @@ impl Index {
     pub(super) fn recount(&mut self, now: Instant) -> Update {
         let nodes = self.nodes.entries.values().map(|entry| &entry.record.node);
         self.basis.tally = Tally::of(nodes, &self.basis.hosts, self.basis.view.window());
+        self.journal.has_current_pools = false;
         self.update_breaker();
         self.judge_all(now)
     }
@@ -240,23 +242,23 @@ impl Index {
         }
     }
 
-    pub fn node(&self, name: &str) -> Option<&Entry> {
+    pub fn node(&self, name: &str) -> Option<&IndexedNode> {
         self.nodes.entries.get(name)
     }
 
     /// In no particular order.
-    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
+    pub fn entries(&self) -> impl Iterator<Item = &IndexedNode> {
         self.nodes.entries.values()
     }
 
     /// What becomes of this version of a stored Node.
     pub fn decide(&self, record: &NodeRecord) -> Decision {
-        let phase = self.node(&record.node.name).map_or(Phase::Running, Entry::phase);
+        let phase = self.node(&record.node.name).map_or(Phase::Running, IndexedNode::phase);
         decide(&record.node, phase, self.context())
     }
 
     /// In no particular order.
-    pub fn decisions(&self) -> impl Iterator<Item = (&Entry, Decision)> {
+    pub fn decisions(&self) -> impl Iterator<Item = (&IndexedNode, Decision)> {
         self.entries().map(|entry| (entry, entry.decide(self.context())))
     }
 

@@ -162,15 +162,17 @@ impl Index {
         // The image that it is known to have, or else the likeliest mistake.
         let minor = pool.outside.last().copied().unwrap_or(window.max.next());
         let is_being_refused = pool.refused.keys().any(|minor| pool.outside.contains(minor));
-        pool.on_wrong_image = match &pool.memory {
-            _ if is_being_refused && self.basis.enforcement == Enforcement::On => Some(NextMachine::Refused),
-            memory => self.next_machine(&self.as_it_registers(&pool, memory.as_ref(), minor), now),
+        pool.on_wrong_image = if is_being_refused && self.basis.enforcement == Enforcement::On {
+            Some(NextMachine::Refused)
+        } else {
+            self.next_machine(&self.as_it_registers(&pool, minor), now)
         };
         pool
     }
 
     /// A Node loses some signs once it has joined, and gains others.
-    fn as_it_registers(&self, pool: &Pool, memory: Option<&RememberedPool>, minor: Minor) -> Node {
+    fn as_it_registers(&self, pool: &Pool, minor: Minor) -> Node {
+        let memory = pool.memory.as_ref();
         // Of Cluster API's bootstrap providers, only the one for kubeadm gives new workers a taint.
         let has_taint = pool.provisioner == Some(Provisioner::ClusterApi) && self.basis.tally.is_kubeadms();
         let evidence = memory.map(|memory| memory.worker_evidence).unwrap_or_default();
@@ -195,7 +197,7 @@ impl Index {
             Some(Unheld::Audit) => (self.basis.if_enforcing(), true),
             Some(why) => return Some(NextMachine::LetIn(why)),
         };
-        Some(match self.treatment(node, &decision.reason?, context, now) {
+        Some(match self.treatment(node, &decision.reason?, context) {
             Treatment::Refuse => NextMachine::Refused,
             Treatment::Hold => NextMachine::HeldWithoutLimit,
             Treatment::HoldWithinLimit => match self.limit_for(node, is_audited, now).room() {

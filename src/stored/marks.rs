@@ -1,7 +1,6 @@
 //! Between a Node's JSON and the guard's marks: the one patch builder for the webhook, the controller and `uninstall`.
 
 use json_patch::{AddOperation, Patch, PatchOperation, RemoveOperation, ReplaceOperation, jsonptr::PointerBuf};
-use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::policy::nodes::{HoldKind, Marks, Taint};
@@ -10,14 +9,6 @@ pub const HELD_LABEL: &str = "kube-skew-guard/held";
 pub const REASON_ANNOTATION: &str = "kube-skew-guard/reason";
 /// A key, a value and an effect, each at its longest.
 const MAX_TAINT: usize = 317 + 63 + 16;
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct AnyTaint {
-    pub key: String,
-    pub value: String,
-    pub effect: String,
-}
 
 /// Where the marks are in one version of a Node, and which of their parents exist.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -36,14 +27,13 @@ pub fn read(taint: Option<Taint>, label: Option<&str>, reason: Option<String>) -
 }
 
 /// The guard's taint that does the most, and the positions of them all.
-pub fn find_taint(taints: &[AnyTaint]) -> (Option<Taint>, Vec<usize>) {
+pub fn find_taint(taints: &[Taint]) -> (Option<Taint>, Vec<usize>) {
     // Anything longer is invalid, so it can only come from a forged review, and must not be echoed in a patch.
-    let is_ours = |AnyTaint { key, value, effect }: &AnyTaint| {
+    let is_ours = |Taint { key, value, effect }: &Taint| {
         key.len() + value.len() + effect.len() <= MAX_TAINT && Taint::is_ours(key)
     };
     let mut ours: Vec<(usize, Taint)> = (taints.iter().enumerate().filter(|(_, taint)| is_ours(taint)))
         .map(|(position, taint)| (position, taint.clone()))
-        .map(|(position, AnyTaint { key, value, effect })| (position, Taint { key, value, effect }))
         .collect();
     ours.sort_by_key(|(_, taint)| !taint.keeps_pods_off());
     let positions = ours.iter().map(|(position, _)| *position).collect();
@@ -111,6 +101,7 @@ mod tests {
         policy::{fixtures::marked, settings::Policy},
         stored::node::{NodeObject, NodeRecord},
     };
+    use serde::Deserialize;
 
     fn read(node: &Value) -> NodeRecord {
         NodeObject::deserialize(node).unwrap().trim(&Policy::default())
@@ -138,10 +129,8 @@ mod tests {
 
     #[test]
     fn an_impossibly_long_taint_is_not_ours() {
-        let taint = |prefix: usize| AnyTaint {
-            key: format!("{}/kubelet-version-skew", "a".repeat(prefix)),
-            ..AnyTaint::default()
-        };
+        let taint =
+            |prefix: usize| Taint { key: format!("{}/kubelet-version-skew", "a".repeat(prefix)), ..Taint::default() };
         assert_eq!(find_taint(&[taint(1000), taint(253)]).1, [1]);
     }
 

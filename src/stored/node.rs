@@ -10,13 +10,13 @@ use crate::{
         follow::Followed,
     },
     policy::{
-        nodes::{Health, Marks, Node, Provisioner, Role, WorkerEvidence},
+        nodes::{Health, Marks, Node, Provisioner, Role, Taint, WorkerEvidence},
         settings::{Policy, Selector},
         version::Minor,
     },
     stored::{
         marks,
-        marks::{AnyTaint, HELD_LABEL, Layout},
+        marks::{HELD_LABEL, Layout},
     },
     text::{into_printable, printable},
 };
@@ -78,7 +78,7 @@ struct Annotations {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 struct Spec {
-    taints: Option<List<AnyTaint>>,
+    taints: Option<List<Taint>>,
     unschedulable: bool,
     #[serde(rename = "providerID")]
     provider_id: Option<String>,

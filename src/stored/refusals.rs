@@ -102,8 +102,8 @@ impl Refusal {
         event_name(self.kind, &self.name, self.provider_id.as_deref())
     }
 
-    pub fn event_name_for(kind: EventKind, node: &Node) -> String {
-        event_name(kind, &node.name, node.provider_id.as_deref())
+    pub fn refusal_event_name(node: &Node) -> String {
+        event_name(EventKind::Refused, &node.name, node.provider_id.as_deref())
     }
 
     /// Adds an earlier part of the same series.

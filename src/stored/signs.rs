@@ -3,7 +3,6 @@
 use crate::{
     api::capped::Labels,
     policy::nodes::{Meaning, Provisioner, Role, Taint, WorkerEvidence, meaning_of_label, meaning_of_taint},
-    stored::marks::AnyTaint,
 };
 
 #[derive(Default)]
@@ -21,12 +20,12 @@ pub struct NodeSigns<'a> {
 }
 
 impl<'a> NodeSigns<'a> {
-    pub fn read(labels: &'a Labels, taints: &[AnyTaint]) -> Self {
+    pub fn read(labels: &'a Labels, taints: &[Taint]) -> Self {
         let mut signs = Self::default();
         for (key, value) in labels.iter() {
             meaning_of_label(key, value).into_iter().for_each(|meaning| signs.note(meaning, Some(value)));
         }
-        for AnyTaint { key, effect, .. } in taints.iter().filter(|taint| !Taint::is_ours(&taint.key)) {
+        for Taint { key, effect, .. } in taints.iter().filter(|taint| !Taint::is_ours(&taint.key)) {
             let meaning = meaning_of_taint(key);
             meaning.into_iter().for_each(|meaning| signs.note(meaning, None));
             // The taints that the table knows go once the Node is ready, or stay only while it is not.

@@ -63,7 +63,7 @@ mod policy {
 
     #[derive(Serialize, Deserialize)]
     #[serde(rename_all = "camelCase")]
-    struct StoredStatus {
+    struct StoredPolicy {
         #[serde(flatten)]
         policy: Policy,
         #[serde(default)]
@@ -77,11 +77,11 @@ mod policy {
         let (auto, too_old_auto) = (policy.mode == Mode::Auto, policy.too_old_mode == Some(Mode::Auto));
         let policy =
             Policy { mode: known(policy.mode), too_old_mode: policy.too_old_mode.map(known), ..policy.clone() };
-        StoredStatus { policy, auto, too_old_auto }.serialize(serializer)
+        StoredPolicy { policy, auto, too_old_auto }.serialize(serializer)
     }
 
     pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Policy, D::Error> {
-        let StoredStatus { policy, auto, too_old_auto } = StoredStatus::deserialize(deserializer)?;
+        let StoredPolicy { policy, auto, too_old_auto } = StoredPolicy::deserialize(deserializer)?;
         let mode = if auto { Mode::Auto } else { policy.mode };
         Ok(Policy { mode, too_old_mode: too_old_auto.then_some(Mode::Auto).or(policy.too_old_mode), ..policy })
     }

@@ -164,18 +164,8 @@ pub async fn list_once<T: DeserializeOwned, U>(
     sink(listed.map_or_else(Change::Failed, |_| Change::ListEnded));
 }
 
-/// Follows one object. The sink gets `None` while it does not exist.
-pub async fn follow_one<K: Resource<DynamicType = ()> + Followed>(
-    client: Client,
-    namespace: Option<&str>,
-    name: &str,
-    sink: impl FnMut(Result<Option<K>, Error>),
-) {
-    follow_only(client, Query::all::<K>(namespace).named(name), sink).await;
-}
-
-/// The same, for a query that selects at most one.
-pub async fn follow_only<K: Followed>(client: Client, query: Query, mut sink: impl FnMut(Result<Option<K>, Error>)) {
+/// For a query that selects at most one object. The sink gets `None` while it does not exist.
+pub async fn follow_one<K: Followed>(client: Client, query: Query, mut sink: impl FnMut(Result<Option<K>, Error>)) {
     let mut listed = None;
     follow(client, query, std::convert::identity::<K>, |change| match change {
         Change::ListBegun => listed = None,

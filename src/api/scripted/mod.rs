@@ -360,7 +360,10 @@ mod tests {
     use k8s_openapi::api::core::v1::ConfigMap;
 
     use super::*;
-    use crate::api::{Error, follow::follow_one};
+    use crate::api::{
+        Error,
+        follow::{Query, follow_one},
+    };
 
     const PATH: &str = "/api/v1/namespaces/n/configmaps/c";
 
@@ -380,9 +383,13 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn the_store_feeds_watches_and_refuses_a_stale_write() {
         let (server, (sender, mut versions)) = (Scripted::new(), tokio::sync::mpsc::unbounded_channel());
-        tokio::spawn(follow_one::<ConfigMap>(server.client(), Some("n"), "c", move |map| {
-            _ = sender.send(map.map(|map| map.and_then(|map| map.metadata.resource_version)).ok());
-        }));
+        tokio::spawn(follow_one::<ConfigMap>(
+            server.client(),
+            Query::all::<ConfigMap>(Some("n")).named("c"),
+            move |map| {
+                _ = sender.send(map.map(|map| map.and_then(|map| map.metadata.resource_version)).ok());
+            },
+        ));
         assert_eq!(versions.recv().await.unwrap(), Some(None));
         server.put(PATH, json!({}));
         assert_eq!(versions.recv().await.unwrap(), Some(Some("1".into())));

@@ -14,7 +14,7 @@ use serde::{Serialize, Serializer, ser::SerializeMap};
 use super::{
     remedy::{Adviser, Remedy},
     suggest::Suggest,
-    survey::GuardState,
+    survey::{GuardState, Survey},
 };
 use crate::policy::{
     apiservers::View,
@@ -32,6 +32,17 @@ pub struct ClusterFacts<'a> {
     pub guard: GuardState,
     pub adviser: Adviser<'a>,
     pub suggest: &'a Suggest,
+}
+
+impl<'a> ClusterFacts<'a> {
+    pub fn of(survey: &'a Survey, suggest: &'a Suggest) -> Self {
+        Self {
+            view: &survey.plane.view,
+            guard: survey.plane.guard_state,
+            adviser: Adviser::new(survey, suggest),
+            suggest,
+        }
+    }
 }
 
 /// What is known of one machine.

@@ -31,7 +31,7 @@ impl OwnApiserver {
     pub fn of(node: &Node, ApiserverSigns { nodes, addresses, pods, renewing }: ApiserverSigns<'_>) -> Self {
         let apiservers: Vec<&ComponentPod> = pods.iter().filter(|pod| pod.program == Program::Apiserver).collect();
         let pod_on = |node: &Node| apiservers.iter().copied().find(|pod| *pod.node == node.name);
-        let is_at = |node: &Node, address: &Address| node.is_at_any([&address.address]);
+        let is_at = |node: &Node, address: &Address| node.is_at(&address.address);
         let direct = || addresses.iter().filter(|address| address.is_direct());
         let answering = || addresses.iter().filter(|address| address.is_answering());
         // kubeadm gives a node its role only once its apiserver is up, so until then it takes other signs.

@@ -19,7 +19,7 @@ pub fn weigh<'n>(plane: &mut ControlPlane, pods: &[ComponentPod], node: impl Fn(
     // An apiserver's own answer is better evidence: a mirror pod lags behind an upgrade.
     let is_at = |pod: &ComponentPod, address: &str| node(&pod.node).is_some_and(|node| node.is_at(address));
     // A Node may show no address, or another interface than its apiserver's.
-    let mut unclaimed = Address::current(&plane.addresses);
+    let mut unclaimed = Address::serving_now(&plane.addresses);
     unclaimed
         .retain(|server| answering.contains(&server.address) && !running.iter().any(|pod| is_at(pod, &server.address)));
     for pod in running.iter().filter(|pod| !answering.iter().any(|address| is_at(pod, address))) {

@@ -15,9 +15,9 @@ pub fn state(home: &Home, plane: &mut ControlPlane) -> GuardState {
     match (&home.status, &home.has_webhook) {
         _ if home.is_running() => return GuardState::Running,
         (_, Ok(false)) => return GuardState::NotInstalled,
-        (Err(error), _) => plane.or_note(Err(error.clone()), "the status that says whether a guard is running"),
+        (Err(error), _) => plane.needed(Err(error.clone()), "the status that says whether a guard is running"),
         (Ok(status), Err(error)) if status.is_none() || !error.is(StatusCode::FORBIDDEN) => {
-            plane.or_note(Err(error.clone()), "the webhook that says whether a guard is installed")
+            plane.needed(Err(error.clone()), "the webhook that says whether a guard is installed")
         }
         (Ok(Some(status)), _) if status.published.is_none() && status.age < LATELY => {
             plane.note_unread("could not see what the guard publishes: it may be of a later release".to_owned());

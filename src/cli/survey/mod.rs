@@ -45,21 +45,21 @@ impl Survey {
     fn new(mut plane: ControlPlane, mut index: Index, history: History) -> Self {
         let unseen_nodes = index.nodes_outcome().and_then(Result::err);
         if let Some(error) = &unseen_nodes {
-            plane.or_note::<()>(Err(error.clone()), "the Nodes");
+            plane.needed::<()>(Err(error.clone()), "the Nodes");
             // A part of a list, or an old one, could pass a gate.
             index.apply_all([Change::ListBegun, Change::ListEnded].map(Input::Nodes), now());
         }
         let pods = match (index.pods_outcome(), index.pods()) {
             // Someone who may list but not watch keeps the last list, which is repeated. It may show an old apiserver.
             (Some(Err(error)), Some(pods)) if error.is_denied() => pods.to_vec(),
-            (Some(Err(error)), _) => plane.or_note(Err(error), "the other components"),
+            (Some(Err(error)), _) => plane.needed(Err(error), "the other components"),
             (_, pods) => pods.unwrap_or_default().to_vec(),
         };
         let mut records: Vec<NodeRecord> = index.entries().map(|entry| (*entry.record).clone()).collect();
         records.sort_by(|a, b| a.node.name.cmp(&b.node.name));
         // A Node that cannot be read may well be alive.
         let unread = unseen_nodes.as_ref().map(|_| Node { health: Health::Ready, ..Node::default() });
-        evidence::weigh(&mut plane, &pods, |name| find(&records, name).or(unread.as_ref()));
+        evidence::weigh(&mut plane, &pods, |name| index.node(name).map(|entry| &entry.record.node).or(unread.as_ref()));
 
         let adopted = Adopted {
             addresses: plane.addresses.clone(),
@@ -99,12 +99,20 @@ impl Survey {
         self.plane.guard.as_ref().is_none_or(|guard| guard.policy.pool_label == self.plane.policy.pool_label)
     }
 
+    /// Fails if the survey is no ground for an answer. Someone with few rights gets the answer that those allow, but
+    /// an outage must not turn a no into a yes.
+    pub fn ensure_can_tell(&self) -> Result<(), CannotTell> {
+        self.plane.trusted_window()?;
+        self.ensure_nodes()?;
+        self.plane.ensure_no_read_failed()
+    }
+
     pub fn ensure_nodes(&self) -> Result<(), CannotTell> {
         self.unseen_nodes.clone().map_or(Ok(()), |error| Err(CannotTell::Without("the Nodes", error)))
     }
 
     pub fn node(&self, name: &str) -> Option<&Node> {
-        find(&self.records, name)
+        self.index.node(name).map(|entry| &entry.record.node)
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = &Node> {
@@ -129,9 +137,4 @@ impl Survey {
         let on_record = refusals.iter().filter(|refusal| self.plane.is_still_trying(refusal)).count();
         self.plane.guard.as_ref().map_or(0, |guard| guard.refused_machines).saturating_sub(on_record)
     }
-}
-
-fn find<'a>(records: &'a [NodeRecord], name: &str) -> Option<&'a Node> {
-    let index = records.binary_search_by(|record| record.node.name.as_str().cmp(name)).ok()?;
-    Some(&records[index].node)
 }

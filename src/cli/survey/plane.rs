@@ -10,9 +10,11 @@ use crate::{
     api::Error,
     policy::{
         apiservers::{Address, Apiserver, View, Window},
+        components::spread,
         holds::Reason,
         nodes::Node,
         settings::Policy,
+        version::Minor,
     },
     stored::{
         pause::Pause,
@@ -138,7 +140,12 @@ impl ControlPlane {
 
     /// Without the version that an upgraded apiserver keeps for a while.
     pub fn serving_now(&self) -> Vec<Apiserver> {
-        [Address::current(&self.addresses), self.known_from_pods.clone()].concat()
+        [Address::serving_now(&self.addresses), self.known_from_pods.clone()].concat()
+    }
+
+    /// The oldest and the newest, if the skew policy forbids them to serve together.
+    pub fn too_far_apart(&self) -> Option<(Minor, Minor)> {
+        spread(&self.serving_now()).filter(|(oldest, newest)| *newest > oldest.next())
     }
 
     /// What the apiservers that could not be asked allow. A running guard's `view` may be wider.
@@ -164,16 +171,16 @@ impl ControlPlane {
         self.since(refusal.last_seen) < RECENT
     }
 
-    /// What could be read, or a note of what could not.
-    pub fn or_note<T: Default>(&mut self, read: Result<T, Error>, what: &'static str) -> T {
+    /// For a read that the answer rests on: what could be read, or else a note of what could not.
+    pub fn needed<T: Default>(&mut self, read: Result<T, Error>, what: &'static str) -> T {
         if let Some(error) = read.as_ref().err().filter(|error| !error.is(StatusCode::FORBIDDEN)) {
             self.failed_read = Some(CannotTell::Without(what, error.clone()));
         }
-        self.only_for_a_note(read, what)
+        self.optional(read, what)
     }
 
     /// The same for a read that the answer does not rest on. However it fails, only `--strict` minds.
-    pub fn only_for_a_note<T: Default>(&mut self, read: Result<T, Error>, what: &'static str) -> T {
+    pub fn optional<T: Default>(&mut self, read: Result<T, Error>, what: &'static str) -> T {
         read.unwrap_or_else(|error| {
             self.note_unread(format!("could not see {what}: {error}"));
             T::default()
@@ -185,7 +192,6 @@ impl ControlPlane {
         self.notes.push(note);
     }
 
-    /// Someone with few rights gets the answer that those allow. An outage must not turn a no into a yes.
     pub fn ensure_no_read_failed(&self) -> Result<(), CannotTell> {
         self.failed_read.clone().map_or(Ok(()), Err)
     }
@@ -209,7 +215,7 @@ mod tests {
     fn a_missing_right_is_a_note_and_any_other_failure_means_no_telling() {
         for (code, can_tell) in [(403, true), (429, false), (500, false)] {
             let mut plane = control_plane(&[33]);
-            plane.or_note::<()>(Err(Error::Refused { code, message: "no".into() }), "refused joins");
+            plane.needed::<()>(Err(Error::Refused { code, message: "no".into() }), "refused joins");
             assert_eq!(plane.notes, ["could not see refused joins: no"]);
             assert_eq!(plane.ensure_no_read_failed().is_ok(), can_tell, "{code}");
         }

@@ -168,7 +168,7 @@ impl<'a> Surveyor<'a> {
             (None, Some(error)) => {
                 plane.note_unread(format!("the guard cannot see the apiservers' addresses: {error}"))
             }
-            (Some(Err(error)), _) => plane.or_note(Err(error.clone()), "the apiservers' addresses"),
+            (Some(Err(error)), _) => plane.needed(Err(error.clone()), "the apiservers' addresses"),
             _ => {}
         }
         self.count_apiservers(&mut plane, slice).await;

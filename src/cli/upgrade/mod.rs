@@ -58,7 +58,7 @@ pub struct KubeletGroup {
 
 type KubeletGroups = BTreeMap<(String, Minor), Vec<String>>;
 
-/// `None` when there is no apiserver to start from.
+/// `None` when there is no apiserver to start from, or no kubelet would suit the target.
 pub fn check<'a>(
     target: Minor,
     apiservers: &[Apiserver],

@@ -69,7 +69,7 @@ impl Address {
     }
 
     /// `live`, without the versions that have just been replaced.
-    pub fn current(addresses: &[Self]) -> Vec<Apiserver> {
+    pub fn serving_now(addresses: &[Self]) -> Vec<Apiserver> {
         let mut live = Self::live(addresses);
         live.retain(|server| !addresses.iter().any(|at| at.address == server.address && at.is_fading(&server.version)));
         live

@@ -54,7 +54,7 @@ impl Window {
     pub fn seen(addresses: &[Address], max_lag: Option<u16>) -> Option<Self> {
         let grace = addresses.iter().flat_map(|address| &address.fading).map(|fading| fading.grace_seconds).max();
         let next = grace.and_then(|seconds| {
-            Some((Box::new(Self::of(&Address::current(addresses), max_lag)?), Duration::from_secs(seconds)))
+            Some((Box::new(Self::of(&Address::serving_now(addresses), max_lag)?), Duration::from_secs(seconds)))
         });
         Some(Self { next, ..Self::of(&Address::live(addresses), max_lag)? })
     }

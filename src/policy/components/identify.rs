@@ -27,7 +27,7 @@ pub struct Container<'a> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Identity<'a> {
+pub struct Identified<'a> {
     pub program: Program,
     pub container: &'a str,
     /// Empty for an image that is named by its digest alone.
@@ -56,7 +56,7 @@ impl Program {
 }
 
 /// By an image's name, else a container's name, else one of `labels`: the values of the labels that name an application.
-pub fn identify<'a>(containers: &[Container<'a>], labels: &[&str]) -> Option<Identity<'a>> {
+pub fn identify<'a>(containers: &[Container<'a>], labels: &[&str]) -> Option<Identified<'a>> {
     let by = |name: fn(&Container<'a>) -> &'a str| {
         containers.iter().find_map(|container| Some(container.running(Program::named(name(container))?)))
     };
@@ -75,7 +75,7 @@ impl<'a> Container<'a> {
         (ARCHITECTURES.iter().find_map(|suffix| name.strip_suffix(suffix)).unwrap_or(name), tag)
     }
 
-    fn running(&self, program: Program) -> Identity<'a> {
+    fn running(&self, program: Program) -> Identified<'a> {
         let (image, tag) = self.name_and_tag();
         // A tag cannot hold a plus sign, so builders write an underscore.
         let tagged = Minor::parse(tag).filter(|minor| minor.major == 1);
@@ -84,7 +84,7 @@ impl<'a> Container<'a> {
             Program::Component(ComponentKind::CloudControllerManager) => CLOUD_IMAGES.contains(&image),
             _ => Program::named(image) == Some(program) || (tag.starts_with('v') && *minor >= OLDEST_LIKELY),
         };
-        Identity { program, container: self.name, tag, minor: self.emulated().or(tagged.filter(is_the_release)) }
+        Identified { program, container: self.name, tag, minor: self.emulated().or(tagged.filter(is_the_release)) }
     }
 
     /// The flag reads `1.33`, or `kube=1.33` among other components.

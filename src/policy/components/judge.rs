@@ -123,7 +123,7 @@ pub fn judge<'a, 'n>(
 
 /// An address keeps its old version for a while after an upgrade, so the newest there is the one that runs.
 fn apiserver_on<'a>(node: &Node, probed: &'a [Apiserver], mirrored: &'a [Apiserver]) -> Option<&'a Apiserver> {
-    let at_its_address = probed.iter().filter(|server| node.is_at_any([&server.address]));
+    let at_its_address = probed.iter().filter(|server| node.is_at(&server.address));
     at_its_address
         .max_by_key(|server| server.version.serves)
         .or_else(|| mirrored.iter().find(|server| server.address == node.name))

@@ -5,7 +5,7 @@ mod judge;
 
 use serde::Serialize;
 
-pub use identify::{Container, Identity, Program, identify};
+pub use identify::{Container, Identified, Program, identify};
 pub use judge::{Breach, Compliance, ComponentPod, Judged, apiserver_pods, has_host_name, judge};
 
 use super::{

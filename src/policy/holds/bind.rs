@@ -31,8 +31,8 @@ pub enum Gate {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PodToPlace {
-    pub mirror: bool,
-    pub daemon_set: bool,
+    /// A mirror pod or a DaemonSet's. Installers such as kops wait for those before they go on upgrading.
+    pub belongs_on_any_node: bool,
     pub tolerations: Vec<Toleration>,
 }
 
@@ -72,13 +72,8 @@ pub fn gate(node: &Node, decision: &Decision, view: &View, due_for: Duration) ->
 }
 
 impl PodToPlace {
-    /// DaemonSet pods pass because installers such as kops wait for them before they go on upgrading.
-    pub fn belongs_on_any_node(&self) -> bool {
-        self.mirror || self.daemon_set
-    }
-
     pub fn may_pass(&self, taint: &Taint) -> bool {
-        self.belongs_on_any_node() || self.tolerations.iter().any(|toleration| toleration.tolerates(taint))
+        self.belongs_on_any_node || self.tolerations.iter().any(|toleration| toleration.tolerates(taint))
     }
 }
 

@@ -58,7 +58,7 @@ pub fn treatment(node: &Node, skew: Skew, context: Context<'_>, may_run_new_apis
 
 impl JoinHolds {
     pub fn in_cluster(tally: &Tally, policy: &Policy) -> Self {
-        Self::among(tally.cluster, None, policy.max_join_holds.among(tally.cluster.good))
+        Self::among(tally.cluster, None, policy.max_join_holds.among(tally.cluster.usable))
     }
 
     /// Of the cluster's limit and the pool's, the one with less room. `admitted` has the pool of each machine that was
@@ -71,11 +71,11 @@ impl JoinHolds {
     ) -> Self {
         let lose_outside = as_if_enforcing && !context.breaker.is_open();
         let left = |workers: Workers| Workers {
-            good: workers.good - if lose_outside { workers.good_but_outside } else { 0 },
+            usable: workers.usable - if lose_outside { workers.usable_but_outside } else { 0 },
             ..workers
         };
         let workers = left(context.tally.cluster);
-        let mut in_cluster = Self::among(workers, None, context.policy.max_join_holds.among(workers.good));
+        let mut in_cluster = Self::among(workers, None, context.policy.max_join_holds.among(workers.usable));
         let mut in_pool = pool.map(|name| Self::among(left(context.tally.pool(name)), pool, in_cluster.limit));
         for its_pool in admitted {
             in_cluster.used += 1;
@@ -100,8 +100,8 @@ impl JoinHolds {
     }
 
     fn among(workers: Workers, pool: Option<&str>, most: usize) -> Self {
-        // Where there is no good worker, a rollout has nothing to trade.
-        let limit = if workers.good == 0 { most } else { most.min(workers.good / 2) };
+        // Where there is no usable worker, a rollout has nothing to trade.
+        let limit = if workers.usable == 0 { most } else { most.min(workers.usable / 2) };
         Self { used: workers.held_at_join, limit, pool: pool.map(str::to_owned) }
     }
 }
@@ -189,13 +189,13 @@ mod tests {
 
     #[test]
     fn the_limit_is_never_more_than_half_of_the_good_workers_if_there_are_any() {
-        for (setting, good, limit) in
+        for (setting, usable, limit) in
             [("3", 10, 3), ("3", 5, 2), ("3", 1, 0), ("3", 0, 3), ("0", 0, 0), ("25%", 10, 2), ("100%", 10, 5)]
         {
             let policy = Policy { max_join_holds: setting.parse().unwrap(), ..Policy::default() };
             let idle = [Node { cordoned: true, ..worker(33) }, marked(34, HoldKind::Running)];
-            let nodes = [&vec![worker(33); good][..], &idle].concat();
-            assert_eq!(JoinHolds::in_cluster(&world(&nodes).tally, &policy).limit, limit, "{setting} of {good}");
+            let nodes = [&vec![worker(33); usable][..], &idle].concat();
+            assert_eq!(JoinHolds::in_cluster(&world(&nodes).tally, &policy).limit, limit, "{setting} of {usable}");
         }
     }
 

@@ -20,7 +20,7 @@ pub enum Risk {
 pub fn risks<'a>(nodes: impl Iterator<Item = &'a Node>, tally: &Tally, policy: &Policy) -> Vec<Risk> {
     let holds = JoinHolds::in_cluster(tally, policy);
     // The limit falls as a stalled rollout removes good workers, and that alone is no danger.
-    let harmless = holds.limit.max(policy.max_join_holds.among(tally.cluster.good).min(UNREADY_TOLERATED));
+    let harmless = holds.limit.max(policy.max_join_holds.among(tally.cluster.usable).min(UNREADY_TOLERATED));
     let past_limit = (holds.used > harmless).then_some(Risk::HoldsPastLimit(holds));
 
     let pools: Vec<&Option<String>> = nodes.filter(|node| is_taken_for_good(node)).map(|node| &node.pool).collect();

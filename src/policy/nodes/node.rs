@@ -74,7 +74,8 @@ pub struct Marks {
     pub reason_says_join: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Deserialize)]
+#[serde(default)]
 pub struct Taint {
     pub key: String,
     pub value: String,
@@ -169,10 +170,6 @@ impl Node {
         let host = authority.rsplit_once(':').map_or(authority, |(host, _)| host);
         self.addresses.iter().any(|address| same_host(address, host))
     }
-
-    pub fn is_at_any<'a>(&self, authorities: impl IntoIterator<Item = &'a String>) -> bool {
-        authorities.into_iter().any(|authority| self.is_at(authority))
-    }
 }
 
 /// One IPv6 address has many spellings.
@@ -188,8 +185,8 @@ mod tests {
     #[test]
     fn a_node_is_found_at_an_address_however_it_is_spelled() {
         let node = Node { addresses: vec!["2001:DB8:0::1".into(), "192.0.2.1".into()], ..Node::default() };
-        assert!(node.is_at_any(&["[2001:db8::1]:6443".to_owned()]));
-        assert!(node.is_at_any(&["192.0.2.1:443".to_owned()]));
-        assert!(!node.is_at_any(&["192.0.2.10:443".to_owned()]));
+        assert!(node.is_at("[2001:db8::1]:6443"));
+        assert!(node.is_at("192.0.2.1:443"));
+        assert!(!node.is_at("192.0.2.10:443"));
     }
 }

@@ -33,9 +33,9 @@ pub struct WorkerClass {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Workers {
     /// Ready, uncordoned and not held.
-    pub good: usize,
+    pub usable: usize,
     /// Those of them that are outside the window.
-    pub good_but_outside: usize,
+    pub usable_but_outside: usize,
     pub held_at_join: usize,
 }
 
@@ -86,13 +86,13 @@ impl Tally {
         count_if(&mut self.control_plane_by_kubeadm, role == Role::ControlPlane && node.by_kubeadm);
         count_if(&mut self.of_kops, node.provisioner == Some(Provisioner::Kops));
 
-        let good = role.takes_ordinary_pods() && node.is_usable();
+        let usable = role.takes_ordinary_pods() && node.is_usable();
         let outside = window.zip(node.minor).is_some_and(|(window, minor)| window.skew(minor).is_some());
         let held_at_join = node.is_held_at_join();
         let pool = node.pool.as_ref().map(|pool| self.pools.entry(pool.clone()).or_default());
         for workers in pool.into_iter().chain([&mut self.cluster]) {
-            count_if(&mut workers.good, good);
-            count_if(&mut workers.good_but_outside, good && outside && role == Role::Worker);
+            count_if(&mut workers.usable, usable);
+            count_if(&mut workers.usable_but_outside, usable && outside && role == Role::Worker);
             count_if(&mut workers.held_at_join, held_at_join);
         }
         if let Some(pool) = node.pool.as_ref().filter(|pool| self.pool(pool) == Workers::default()) {
@@ -138,16 +138,16 @@ mod tests {
         let gone =
             [in_pool(worker(33)), in_pool(marked(34, HoldKind::Join)), Node { role: Role::ControlPlane, ..worker(33) }];
         let World { mut tally, hosts, view, .. } = world().with_nodes(&[&gone[..], &[worker(34)]].concat());
-        assert_eq!(tally.pool("a"), Workers { good: 1, good_but_outside: 0, held_at_join: 1 });
+        assert_eq!(tally.pool("a"), Workers { usable: 1, usable_but_outside: 0, held_at_join: 1 });
         gone.iter().for_each(|node| tally.remove(node, &hosts, view.window()));
         assert_eq!(tally, world().with_nodes(&[worker(34)]).tally);
     }
 
     #[test]
     fn only_a_machine_that_takes_ordinary_pods_is_a_good_worker() {
-        for (role, good) in [(Role::Worker, 1), (Role::Exempted, 1), (Role::ControlPlane, 0), (Role::Virtual, 0)] {
+        for (role, usable) in [(Role::Worker, 1), (Role::Exempted, 1), (Role::ControlPlane, 0), (Role::Virtual, 0)] {
             let world = World::settled(&[33]).with_nodes(&[Node { role, ..worker(33) }]);
-            assert_eq!(world.tally.cluster.good, good, "{role:?}");
+            assert_eq!(world.tally.cluster.usable, usable, "{role:?}");
         }
     }
 }

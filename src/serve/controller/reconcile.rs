@@ -34,7 +34,7 @@ pub struct Reconciler {
 
 /// What this term has done for one Node.
 #[derive(Default)]
-struct Progress {
+struct NodeWrites {
     uid: String,
     join_announced: bool,
     audit_recorded: bool,
@@ -64,7 +64,7 @@ struct Term {
     retries: Queue,
     /// The Nodes that are being written, and whether each has come up again meanwhile.
     busy: HashMap<String, bool>,
-    progress: HashMap<String, Progress>,
+    progress: HashMap<String, NodeWrites>,
 }
 
 impl Reconciler {
@@ -110,7 +110,7 @@ impl Reconciler {
             return None;
         }
         let earlier = earlier.filter(|earlier| earlier.uid == record.uid);
-        let progress = earlier.unwrap_or_else(|| Progress { uid: record.uid.clone(), ..Progress::default() });
+        let progress = earlier.unwrap_or_else(|| NodeWrites { uid: record.uid.clone(), ..NodeWrites::default() });
         let progress = term.progress.entry(name.clone()).or_insert(progress);
 
         // Here rather than in the webhook, which cannot know whether the Node was stored.

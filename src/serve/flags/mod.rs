@@ -111,7 +111,7 @@ pub struct DiscoveryFlags {
 
     /// How long an old version still counts after its apiserver is upgraded, and how long the view takes to settle
     #[arg(long, env = "SKEW_GUARD_GRACE", value_name = "DURATION", default_value = "30s", value_parser = values::at_least::<1>)]
-    grace: Duration,
+    pub grace: Duration,
 
     /// How long an apiserver that has stopped answering still counts
     #[arg(long, env = "SKEW_GUARD_SILENT_LIMIT", value_name = "DURATION", default_value = "2m", value_parser = values::at_least::<1>)]

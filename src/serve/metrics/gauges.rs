@@ -72,7 +72,7 @@ pub fn gather(index: &Index, state: &Replica) -> Result<Vec<MetricFamily>> {
     let gauges = Gauges(Registry::new_custom(Some(PREFIX.to_owned()), None)?);
     let census = census(index);
     pool_gauges(&gauges, index, &census)?;
-    node_gauges(&gauges, census, index.context().tally.cluster.good)?;
+    node_gauges(&gauges, census, index.context().tally.cluster.usable)?;
     risk_gauges(&gauges, index)?;
     let help = "Since the Node watch last heard from an apiserver; -1 until the Nodes are listed.";
     gauges.one("node_cache_age_seconds", help, index.cache_age(now()).map_or(-1, |age| i128::from(age.as_secs())))?;
@@ -114,17 +114,15 @@ fn census(index: &Index) -> Census {
     census
 }
 
-impl Census {
-    /// The label of each minor.
-    fn minor_labels(&self) -> impl Fn(Option<Minor>) -> String + use<> {
-        let mut minors: Vec<_> = self.minors.iter().collect();
-        minors.sort_by_key(|(_, count)| Reverse(**count));
-        let commonest: Vec<Minor> = minors.into_iter().filter_map(|(minor, _)| *minor).take(MAX_MINORS).collect();
-        move |minor| match minor {
-            None => "unknown".to_owned(),
-            Some(minor) if commonest.contains(&minor) => minor.to_string(),
-            Some(_) => "other".to_owned(),
-        }
+/// The label of each minor, given how many machines have it.
+fn minor_labels(counts: &BTreeMap<Option<Minor>, usize>) -> impl Fn(Option<Minor>) -> String + use<> {
+    let mut minors: Vec<_> = counts.iter().collect();
+    minors.sort_by_key(|(_, count)| Reverse(**count));
+    let commonest: Vec<Minor> = minors.into_iter().filter_map(|(minor, _)| *minor).take(MAX_MINORS).collect();
+    move |minor| match minor {
+        None => "unknown".to_owned(),
+        Some(minor) if commonest.contains(&minor) => minor.to_string(),
+        Some(_) => "other".to_owned(),
     }
 }
 
@@ -135,11 +133,11 @@ fn pool_gauges(gauges: &Gauges, index: &Index, census: &Census) -> Result<()> {
     let help = "Machines that this replica refused in the last minute and that still have no Node, by pool.";
     let refused = gauges.family("pool_refused_machines", help, &["pool", "minor"])?;
     let pools = index.pools(index.refused_machines(now()), &[], now());
-    let mut refused_minors = Census::default();
+    let mut refused_minors = BTreeMap::new();
     for (minor, machines) in pools.iter().flat_map(|pool| &pool.refused) {
-        *refused_minors.minors.entry(Some(*minor)).or_default() += machines;
+        *refused_minors.entry(Some(*minor)).or_default() += machines;
     }
-    let (of_node, of_refused) = (census.minor_labels(), refused_minors.minor_labels());
+    let (of_node, of_refused) = (minor_labels(&census.minors), minor_labels(&refused_minors));
     let amount = |count: &usize| i64::try_from(*count).unwrap_or(i64::MAX);
     for (rank, pool) in pools.iter().enumerate() {
         let name = if rank < MAX_POOLS { pool.label() } else { OTHER_POOLS };
@@ -153,11 +151,11 @@ fn pool_gauges(gauges: &Gauges, index: &Index, census: &Census) -> Result<()> {
     Ok(())
 }
 
-fn node_gauges(gauges: &Gauges, census: Census, good_workers: usize) -> Result<()> {
-    let label = census.minor_labels();
+fn node_gauges(gauges: &Gauges, census: Census, usable_workers: usize) -> Result<()> {
+    let label = minor_labels(&census.minors);
     let standings = census.standings.into_iter().map(|(standing, count)| (standing.as_str(), count));
     gauges.by("nodes", "standing", "Nodes by standing.", standings)?;
-    let workers = [("good", good_workers), ("held", census.held_workers)];
+    let workers = [("good", usable_workers), ("held", census.held_workers)];
     gauges.by(
         "workers",
         "state",

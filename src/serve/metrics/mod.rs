@@ -2,7 +2,11 @@
 
 pub mod gauges;
 
-use prometheus::{Histogram, HistogramOpts, IntCounter, IntGauge, Opts, Registry, Result, core::Collector};
+use prometheus::{
+    Histogram, HistogramOpts, IntCounter, IntGauge, IntGaugeVec, Opts, Registry, Result, core::Collector,
+};
+
+use crate::policy::components::ComponentKind;
 
 pub const PREFIX: &str = "kube_skew_guard";
 const LATENCY_BUCKETS: [f64; 10] = [0.00005, 0.0001, 0.00025, 0.001, 0.005, 0.025, 0.1, 0.25, 1.0, 2.0];
@@ -20,6 +24,8 @@ pub struct Metrics {
     pub write_conflicts: IntCounter,
     pub write_errors: IntCounter,
     pub queue_depth: IntGauge,
+    components_outside: IntGaugeVec,
+    components_watched: IntGauge,
 }
 
 pub struct Webhook {
@@ -47,7 +53,9 @@ impl Metrics {
             let latency = latency.const_label("webhook", name).buckets(LATENCY_BUCKETS.into());
             Ok(Webhook { would_deny, duration: registered(&registry, Histogram::with_opts(latency)?)? })
         };
-        Ok(Self {
+        let gauge = |name: &str, help: &str| registered(&registry, IntGauge::new(name, help)?);
+        let outside = Opts::new("components_outside", "Pods outside their range of the skew policy. 0 on a follower.");
+        let metrics = Self {
             rejected_joins: plain("rejected_joins_total", "Registrations refused. A kubelet retries every 7 s.")?,
             rejected_machines: plain(
                 "rejected_machines_total",
@@ -64,11 +72,20 @@ impl Metrics {
             writes_ok: writes("ok")?,
             write_conflicts: writes("conflict")?,
             write_errors: writes("error")?,
-            queue_depth: registered(
-                &registry,
-                IntGauge::new("queue_depth", "Nodes that await a write or a retry; 0 on a follower.")?,
-            )?,
+            queue_depth: gauge("queue_depth", "Nodes that await a write or a retry; 0 on a follower.")?,
+            components_outside: registered(&registry, IntGaugeVec::new(outside, &["component"])?)?,
+            components_watched: gauge("components_watched", "1 on a leader that has listed the pods in kube-system.")?,
             registry,
-        })
+        };
+        metrics.set_components(None);
+        Ok(metrics)
+    }
+
+    /// How many of each of `ComponentKind::ALL` are outside. `None` while they are not watched.
+    pub fn set_components(&self, outside: Option<[usize; 4]>) {
+        self.components_watched.set(outside.is_some().into());
+        for (kind, count) in ComponentKind::ALL.into_iter().zip(outside.unwrap_or_default()) {
+            self.components_outside.with_label_values(&[kind.as_str()]).set(count.try_into().unwrap_or(i64::MAX));
+        }
     }
 }

@@ -80,6 +80,9 @@ async fn a_pool_is_remembered_with_its_last_kubelet_and_at_rest_nothing_is_writt
     sleep(seconds(10)).await;
     let pools = stored(&server)["pools"].take();
     assert_eq!([&pools[0]["name"], &pools[0]["kubelet"], &pools[0]["provisioner"]], ["a", "1.31", "eks"]);
+    put(&server, &labelled(node("next", 33), EKS_POOL));
+    sleep(seconds(10)).await;
+    assert_eq!(stored(&server)["pools"][0]["kubelet"], "1.33");
 }
 
 #[tokio::test(start_paused = true)]

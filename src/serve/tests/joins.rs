@@ -144,7 +144,7 @@ async fn a_kubelet_whose_node_exists_is_not_refused_whatever_the_cache_knows() {
     assert_eq!(guard.join(&node("new", 34)).await, "denied");
     server.always("WATCH /nodes", Answer::status(429));
     sleep(seconds(40)).await;
-    assert_eq!(guard.join(&node("new", 34)).await, "held");
+    assert_eq!(guard.join(&node("newer", 34)).await, "held");
 }
 
 #[tokio::test(start_paused = true)]

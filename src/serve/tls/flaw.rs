@@ -28,7 +28,7 @@ pub enum Flaw {
 }
 
 impl Pair {
-    /// Whoever calls.
+    /// What would make any client refuse it.
     pub fn check(&self, now: Timestamp) -> Result<(), Flaw> {
         if now < self.start {
             return Err(Flaw::NotYetValid(self.start));

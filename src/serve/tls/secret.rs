@@ -25,7 +25,7 @@ use crate::{
     api,
     api::{
         Client, OrAbsent,
-        follow::{Query, follow_only},
+        follow::{Query, follow_one},
         names,
         names::{GUARD, TLS_SECRET},
     },
@@ -95,7 +95,7 @@ impl SelfIssued {
         };
         let watch = |query: Query, name| {
             let query = query.named(name).lasting(WATCH_LENGTH);
-            follow_only::<DynamicObject>(watcher.clone(), query, |_| changed.notify_one())
+            follow_one::<DynamicObject>(watcher.clone(), query, |_| changed.notify_one())
         };
         tokio::join!(
             keep,

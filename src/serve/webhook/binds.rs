@@ -17,7 +17,7 @@ pub async fn review(webhook: &Webhook, request: &Request<'_>, object: &Placement
         ("Binding", "CREATE") if !object.target.name.is_empty() => (&*object.target.name, None),
         ("Pod", "CREATE") if object.spec.node_name.is_empty() => return Answer::allow(),
         ("Pod", "CREATE") => match object.pod() {
-            Ok(pod) if pod.belongs_on_any_node() => return Answer::allow(),
+            Ok(pod) if pod.belongs_on_any_node => return Answer::allow(),
             // Parsed again if the gate is closed, so that its lists are not kept during a live read.
             Ok(_) => (object.spec.node_name.as_str(), Some(object)),
             Err(_) => return Answer::unexpected(),

@@ -62,9 +62,10 @@ pub struct Spec<'a> {
 impl Placement<'_> {
     pub fn pod(&self) -> serde_json::Result<PodToPlace> {
         let Metadata { annotations, owner_references } = &self.metadata;
+        let is_mirror = annotations.as_ref().is_some_and(|annotations| annotations.mirror.is_some());
+        let is_of_daemon_set = items::<Owner>(*owner_references)?.iter().any(|owner| owner.kind == "DaemonSet");
         Ok(PodToPlace {
-            mirror: annotations.as_ref().is_some_and(|annotations| annotations.mirror.is_some()),
-            daemon_set: items::<Owner>(*owner_references)?.iter().any(|owner| owner.kind == "DaemonSet"),
+            belongs_on_any_node: is_mirror || is_of_daemon_set,
             tolerations: items(self.spec.tolerations)?,
         })
     }

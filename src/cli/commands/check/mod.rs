@@ -108,7 +108,7 @@ pub async fn examine(cluster: &Cluster, flags: &Flags) -> Result<(Check, Result<
     let mut survey = surveyor.survey().await?;
     let refusals = match survey.plane.guard_state {
         GuardState::NotInstalled => Vec::new(),
-        _ => survey.plane.only_for_a_note(inventory::refusals(&cluster.client).await, "refused joins"),
+        _ => survey.plane.optional(inventory::refusals(&cluster.client).await, "refused joins"),
     };
     let check = Check::new(&survey, &refusals, flags.to, flags.max_lag, flags.strict, &cluster.suggest)?;
     let answer = Answer::yes_if(check.safe);
@@ -116,12 +116,9 @@ pub async fn examine(cluster: &Cluster, flags: &Flags) -> Result<(Check, Result<
 }
 
 impl NextStep {
-    /// Fails if the survey is no ground for an answer.
     pub fn of(survey: &Survey, to: Option<Minor>, max_lag: Option<u16>) -> Result<Self> {
         let plane = &survey.plane;
-        plane.trusted_window()?;
-        survey.ensure_nodes()?;
-        plane.ensure_no_read_failed()?;
+        survey.ensure_can_tell()?;
         let live = plane.live();
         let (from, _) = spread(&live).context("cannot tell: no apiserver has told its version")?;
         let (to, max_lag) = (to.unwrap_or(from.next()), max_lag.into_iter().chain(plane.policy.max_lag).min());

@@ -15,10 +15,8 @@ use crate::{
         Answer, Cluster,
         caveats::{Caveats, Strict},
         cluster::PoolFlags,
-        diagnose::{ClusterFacts, Finding},
+        diagnose::Finding,
         output::{BAD, Cell, Format, Page},
-        remedy::Adviser,
-        suggest::Suggest,
         survey::Survey,
     },
     serve::flags::DiscoveryFlags,
@@ -104,22 +102,8 @@ impl Subject {
     }
 }
 
-fn diagnose_in(
-    survey: &Survey,
-    suggest: &Suggest,
-    diagnose: impl FnOnce(ClusterFacts<'_>) -> Vec<Finding>,
-) -> Vec<Finding> {
-    diagnose(ClusterFacts {
-        view: &survey.plane.view,
-        guard: survey.plane.guard_state,
-        adviser: Adviser::new(survey, suggest),
-        suggest,
-    })
-}
-
 fn answer(survey: &Survey, findings: &[Finding], caveats: &Caveats) -> Result<Answer> {
-    survey.plane.trusted_window()?;
-    survey.plane.ensure_no_read_failed()?;
+    survey.ensure_can_tell()?;
     Ok(Answer::yes_if(findings.is_empty() && caveats.failures().is_empty()))
 }
 

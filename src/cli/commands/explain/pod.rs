@@ -8,7 +8,7 @@ use kube::ResourceExt;
 use serde::Serialize;
 
 use super::{
-    answer, diagnose_in,
+    answer,
     fit::{Fit, fit, wanted_values},
     reads::{leader, why_waiting},
     show_findings,
@@ -23,7 +23,7 @@ use crate::{
         Answer, Cluster,
         caveats::{Caveats, Strict},
         diagnose::{
-            Finding, Suspect,
+            ClusterFacts, Finding, Suspect,
             pod::{Halt, PodState, Unbound, diagnose, guard_is_the_cause},
         },
         output::{BOLD, Cell, Format, GOOD, Page},
@@ -79,7 +79,7 @@ pub async fn explain(
         (Some(_), None) if !gates.is_empty() => PodState::Gated(gates),
         (Some(_), None) => PodState::Unbound(Box::new(unbound(&cluster.client, &pod, &spec, &mut survey).await?)),
     };
-    let findings = diagnose_in(&survey, &cluster.suggest, |around| diagnose(namespace, name, &state, around));
+    let findings = diagnose(namespace, name, &state, ClusterFacts::of(&survey, &cluster.suggest));
     let Unbound { verdict, held, .. } =
         if let PodState::Unbound(unbound) = state { *unbound } else { Unbound::default() };
     let report = PodExplanation {
@@ -106,7 +106,7 @@ async fn unbound(client: &Client, pod: &core::Pod, spec: &core::PodSpec, survey:
     let fits = list(client, &Query::all::<core::Node>(None), |node: core::Node| (node.name_any(), fit(spec, &node)))
         .await
         .context("cannot tell without the Nodes")?;
-    let refusals = survey.plane.or_note(inventory::refusals(client).await, "refused joins");
+    let refusals = survey.plane.needed(inventory::refusals(client).await, "refused joins");
     let awaits_kube_scheduler =
         verdict.is_none() && spec.scheduler_name.as_deref().is_none_or(|name| name == "default-scheduler");
     let mut scheduler = None;

@@ -93,7 +93,7 @@ pub async fn runs_a_pod_on_its_network(client: &Client, node: &str) -> Result<bo
 }
 
 pub async fn leader(client: &Client, kind: ComponentKind, plane: &mut ControlPlane) -> Option<String> {
-    plane.or_note(lease_holder(client, kind).await, "which component leads")
+    plane.needed(lease_holder(client, kind).await, "which component leads")
 }
 
 /// Those that are not running come first. Mirror pods and those of DaemonSets belong on the node, and are left out.

@@ -214,7 +214,7 @@ async fn marked(client: &Client, by_label: bool) -> Result<BTreeSet<String>, api
 
 /// The Nodes that are still held when none has been released for `patience`.
 async fn await_releases(client: &Client, patience: Duration) -> Result<BTreeSet<String>, api::Error> {
-    let mut progress = Progress::new(patience);
+    let mut progress = Patience::new(patience);
     loop {
         let held = match marked(client, true).await {
             Ok(labelled) if labelled.is_empty() => marked(client, false).await,
@@ -228,13 +228,13 @@ async fn await_releases(client: &Client, patience: Duration) -> Result<BTreeSet<
 }
 
 /// Waits for as long as the work that is left keeps shrinking.
-struct Progress {
+struct Patience {
     patience: Duration,
     least_left: usize,
     since: Instant,
 }
 
-impl Progress {
+impl Patience {
     fn new(patience: Duration) -> Self {
         Self { patience, least_left: usize::MAX, since: Instant::now() }
     }
@@ -258,7 +258,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn the_wait_goes_on_while_there_is_progress_and_no_longer() {
-        let (mut progress, started) = (Progress::new(PATIENCE), Instant::now());
+        let (mut progress, started) = (Patience::new(PATIENCE), Instant::now());
         for left in (1..=100).rev() {
             assert!(progress.wait(left).await);
         }

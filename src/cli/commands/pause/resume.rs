@@ -6,7 +6,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{EarlierPause, PATIENCE, Progress, failed_writes, quickly, store, user_name, why_writes_fail};
+use super::{EarlierPause, PATIENCE, Patience, failed_writes, quickly, store, user_name, why_writes_fail};
 use crate::{
     api::OrAbsent,
     cli::{
@@ -78,7 +78,7 @@ async fn await_holds(cluster: &Cluster, report: &mut ResumeResult) -> Result<()>
     // Probes are needed only with no guard, and then for one round, in which no limit can run out.
     let discovery = Discovery { timing: Timing { grace: PATIENCE, silent_limit: PATIENCE }, named: Vec::new() };
     let mut surveyor = Surveyor::new(&cluster.client, &cluster.namespace, discovery);
-    let mut progress = Progress::new(PATIENCE);
+    let mut progress = Patience::new(PATIENCE);
     loop {
         let survey = surveyor.survey_again().await?;
         survey.ensure_nodes()?;

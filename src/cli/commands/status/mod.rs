@@ -92,8 +92,8 @@ impl Flags {
     async fn examine(&self, cluster: &Cluster, mut survey: Survey) -> (StatusReport, Result<Answer>) {
         let (refusals, audited) =
             tokio::join!(inventory::refusals(&cluster.client), inventory::audited(&cluster.client));
-        let refusals = survey.plane.or_note(refusals, "refused joins");
-        let audited = survey.plane.only_for_a_note(audited, "audit mode's record");
+        let refusals = survey.plane.needed(refusals, "refused joins");
+        let audited = survey.plane.optional(audited, "audit mode's record");
         if self.selector.is_some() && refusals.iter().any(|refusal| survey.is_still_refused(refusal)) {
             survey.plane.notes.push("a refused machine has no labels to select by, so all of them count".to_owned());
         }
@@ -104,9 +104,7 @@ impl Flags {
     }
 
     fn ensure_seen(&self, survey: &Survey) -> Result<()> {
-        survey.plane.trusted_window()?;
-        survey.plane.ensure_no_read_failed()?;
-        survey.ensure_nodes()?;
+        survey.ensure_can_tell()?;
         match &self.selector {
             Some(selector) if survey.selected().next().is_none() => bail!("cannot tell: no node matches {selector}"),
             _ => Ok(()),

@@ -19,7 +19,7 @@ use crate::{
     index::{Index, Pool},
     policy::{
         apiservers::{Address, Apiserver},
-        components::{ComponentKind, spread},
+        components::ComponentKind,
         holds::{JoinHolds, Standing, awaited_taint},
         settings::{Mode, Policy},
         version::{Minor, ServerVersion},
@@ -155,7 +155,7 @@ impl StatusReport {
             unproven: plane.unproven.is_some(),
             window: plane.view.window().map(|window| Range { min: window.min, max: window.max }),
             apiservers: apiserver_rows(plane),
-            apiservers_too_far_apart: spread(&plane.live()).is_some_and(|(oldest, newest)| newest > oldest.next()),
+            apiservers_too_far_apart: plane.too_far_apart().is_some(),
             guard_state: plane.guard_state,
             guard: plane.guard.clone().map(|guard| GuardRow {
                 version: guard.guard_version,

@@ -32,8 +32,7 @@ impl Verdict {
             let pods = suggest.kubectl(&["get", "pods", "-A", "-l", &format!("{NAME_LABEL}={GUARD}")]);
             return Self::new(sentence(fault.describe()), Some(pods));
         }
-        let unseen = [plane.trusted_window().err(), survey.ensure_nodes().err(), plane.ensure_no_read_failed().err()];
-        if let Some(why) = unseen.into_iter().flatten().next() {
+        if let Err(why) = survey.ensure_can_tell() {
             return Self::new(sentence(&why.to_string()), None);
         }
         if let Some(pool) = report.pools.first().filter(|pool| pool.in_trouble() > 0) {

@@ -330,7 +330,7 @@ mod tests {
     fn a_missing_right_fails_only_strict_and_no_gate_opens_without_a_read_that_it_needs() {
         for (code, strict, expected) in [(403, false, "Reached"), (403, true, "Failed"), (500, false, "CannotSee")] {
             let mut plane = control_plane(&[33]);
-            plane.or_note::<()>(Err(crate::api::Error::Refused { code, message: "no".into() }), "the pods");
+            plane.needed::<()>(Err(crate::api::Error::Refused { code, message: "no".into() }), "the pods");
             assert_says(&state(&Goal::default(), &survey(plane, [], vec![]), &[], strict), expected, "the pods");
         }
     }

@@ -1,7 +1,7 @@
 //! `wait`: the gates between the control-plane roll, the node roll and whatever follows.
 
-mod gate;
 mod goal;
+mod waiter;
 
 use std::time::Duration;
 
@@ -18,8 +18,8 @@ use crate::{
     serve::flags::{DiscoveryFlags, values},
     text::age,
 };
-use gate::Gate;
 use goal::{Goal, WaitState};
+use waiter::Waiter;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -77,12 +77,12 @@ pub async fn until_done(
     flags: Flags,
     mut show: impl FnMut(&str) -> Result<()>,
 ) -> Result<WaitResult> {
-    let (limit, mut gate) = (flags.timeout, Gate::new(cluster, flags));
+    let (limit, mut waiter) = (flags.timeout, Waiter::new(cluster, flags));
     let mut state = WaitState::CannotSee("the cluster has not answered".to_owned());
     let poll = async {
         loop {
             let is_final;
-            (state, is_final) = gate.look().await?;
+            (state, is_final) = waiter.look().await?;
             match &state {
                 _ if is_final => return anyhow::Ok(()),
                 WaitState::Awaiting(what) => show(&format!("waiting for {what}"))?,
@@ -105,5 +105,5 @@ pub async fn until_done(
         WaitState::CannotSee(why) => bail!("{timed_out}: {why}"),
         WaitState::Denied(why) => bail!(why),
     };
-    Ok(WaitResult { done, message, caveats: gate.caveats })
+    Ok(WaitResult { done, message, caveats: waiter.caveats })
 }

@@ -5,7 +5,6 @@ mod announce;
 use std::time::Duration;
 
 use http::StatusCode;
-use prometheus::{IntGauge, IntGaugeVec, Opts};
 use tokio::time::{Instant, sleep};
 
 use crate::{
@@ -30,12 +29,6 @@ const RIGHTS_RETRY: Duration = Duration::from_secs(60);
 pub struct ComponentWatch {
     client: Client,
     parts: Parts,
-    gauges: Gauges,
-}
-
-struct Gauges {
-    outside: IntGaugeVec,
-    watched: IntGauge,
 }
 
 /// A term ends by dropping its future, and a follower must report nothing.
@@ -43,16 +36,7 @@ struct ForgetOnDrop<'a>(&'a ComponentWatch);
 
 impl ComponentWatch {
     pub fn new(parts: &Parts) -> Result<Self, Error> {
-        let registry = &parts.metrics.registry;
-        let outside = Opts::new("components_outside", "Pods outside their range of the skew policy. 0 on a follower.");
-        let gauges = Gauges {
-            outside: IntGaugeVec::new(outside, &["component"])?,
-            watched: IntGauge::new("components_watched", "1 on a leader that has listed the pods in kube-system.")?,
-        };
-        gauges.zero();
-        registry.register(Box::new(gauges.outside.clone()))?;
-        registry.register(Box::new(gauges.watched.clone()))?;
-        Ok(Self { client: parts.client.unpooled()?, parts: parts.clone(), gauges })
+        Ok(Self { client: parts.client.unpooled()?, parts: parts.clone() })
     }
 
     /// For one term as leader. Never returns.
@@ -87,24 +71,21 @@ impl ComponentWatch {
     }
 
     async fn keep_judging(&self) {
-        let Parts { index, outbox, .. } = &self.parts;
+        let Parts { index, outbox, metrics, .. } = &self.parts;
         let mut announcers = ComponentKind::ALL.map(|kind| Announcer::new(kind, &self.client, outbox));
         let (mut judged_at, mut judged) = (Instant::now(), None);
         loop {
             sleep(TICK).await;
             let (revision, apiservers) = {
                 let index = index.read();
-                (index.pods_revision(), Address::current(index.addresses()))
+                (index.pods_revision(), Address::serving_now(index.addresses()))
             };
             if judged == Some((revision, apiservers.clone())) && judged_at.elapsed() < REFRESH {
                 continue;
             }
             let Some(outside) = find_outside(&index.read(), &apiservers) else { continue };
             (judged_at, judged) = (Instant::now(), Some((revision, apiservers)));
-            self.gauges.watched.set(1);
-            for (kind, outside) in ComponentKind::ALL.into_iter().zip(&outside) {
-                self.gauges.set(kind, outside.count);
-            }
+            metrics.set_components(Some(outside.each_ref().map(|outside| outside.count)));
             for (announcer, outside) in announcers.iter_mut().zip(outside) {
                 announcer.update(outside).await;
             }
@@ -126,20 +107,9 @@ fn find_outside(index: &Index, apiservers: &[Apiserver]) -> Option<[Outside; 4]>
     Some(outside)
 }
 
-impl Gauges {
-    fn set(&self, kind: ComponentKind, count: usize) {
-        self.outside.with_label_values(&[kind.as_str()]).set(count.try_into().unwrap_or(i64::MAX));
-    }
-
-    fn zero(&self) {
-        self.watched.set(0);
-        ComponentKind::ALL.into_iter().for_each(|kind| self.set(kind, 0));
-    }
-}
-
 impl Drop for ForgetOnDrop<'_> {
     fn drop(&mut self) {
-        self.0.gauges.zero();
+        self.0.parts.metrics.set_components(None);
         self.0.parts.index.apply(Input::Pods(Change::ListBegun));
     }
 }

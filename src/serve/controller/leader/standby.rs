@@ -15,7 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::RENEW_INTERVAL;
 use crate::api::{
     Client,
-    follow::{Query, follow_only},
+    follow::{Query, follow_one},
     names::GUARD,
 };
 
@@ -23,7 +23,7 @@ const WATCH_LENGTH: Duration = Duration::from_secs(60);
 const LONGEST_SILENCE: Duration = RENEW_INTERVAL.saturating_add(Duration::from_millis(500));
 
 pub struct Standby {
-    /// With the time at which the watch brought it.
+    /// The latest Lease, and when it arrived.
     latest: watch::Receiver<Option<(Lease, Instant)>>,
     _watch: AbortOnDropHandle<()>,
 }
@@ -32,7 +32,7 @@ impl Standby {
     pub fn start(client: Client, namespace: &str) -> Self {
         let (sender, latest) = watch::channel(None::<(Lease, Instant)>);
         let query = Query::all::<Lease>(Some(namespace)).named(GUARD).lasting(WATCH_LENGTH);
-        let watch = tokio::spawn(follow_only(client, query, move |lease: Result<Option<Lease>, _>| {
+        let watch = tokio::spawn(follow_one(client, query, move |lease: Result<Option<Lease>, _>| {
             let Ok(lease) = lease else { return };
             // A new list of the same version is no sign that the watch works.
             let known = sender.borrow().as_ref().and_then(|(lease, _)| lease.resource_version());

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use serde::Serialize;
 
 use super::{
-    answer, diagnose_in,
+    answer,
     find::{find, similar_names},
     reads,
     reads::StrandedPod,
@@ -17,8 +17,8 @@ use crate::{
         Answer, Cluster,
         caveats::{Caveats, Strict},
         diagnose::{
-            ApiserverSigns, Evidence, Finding, OwnApiserver, Refused, Registered, Suspect, certificates, diagnose,
-            skew_is_the_cause, taints,
+            ApiserverSigns, ClusterFacts, Evidence, Finding, OwnApiserver, Refused, Registered, Suspect, certificates,
+            diagnose, skew_is_the_cause, taints,
         },
         output::Format,
         remedy::{Adviser, NamedRisk},
@@ -77,7 +77,7 @@ async fn gather(cluster: &Cluster, wanted: &str, survey: &mut Survey, strict: St
     let (client, index) = (&cluster.client, &survey.index);
     let (plane, records, pods) = (&mut survey.plane, &survey.records, &survey.pods);
     let (refusals, audits) = tokio::join!(inventory::refusals(client), inventory::audited(client));
-    let mut events = [plane.or_note(refusals, "refused joins"), plane.or_note(audits, "audit mode's record")].concat();
+    let mut events = [plane.needed(refusals, "refused joins"), plane.needed(audits, "audit mode's record")].concat();
     events.sort_by_key(|event| std::cmp::Reverse(event.last_seen));
     let (record, event) = find(wanted, records, &events, plane)?;
 
@@ -95,20 +95,20 @@ async fn gather(cluster: &Cluster, wanted: &str, survey: &mut Survey, strict: St
     });
     let standing = decision.as_ref().map(|decision| decision.standing);
 
-    let csrs = plane.or_note(reads::csrs(client, name).await, "certificate requests");
+    let csrs = plane.needed(reads::csrs(client, name).await, "certificate requests");
     let details = match record {
-        Some(_) => plane.or_note(reads::node_details(client, name).await, "the Node's taints and conditions"),
+        Some(_) => plane.needed(reads::node_details(client, name).await, "the Node's taints and conditions"),
         None => Default::default(),
     };
     plane.notes.extend(taints::notes(&details.taints, details.unschedulable));
     let mut lacks_pod_cidr =
         record.is_some_and(|own| !own.has_pod_cidr) && records.iter().any(|other| other.has_pod_cidr);
     if lacks_pod_cidr && node.is_some_and(|node| node.health == Health::Ready) {
-        lacks_pod_cidr = !plane.or_note(reads::runs_a_pod_on_its_network(client, name).await, "the pods on it");
+        lacks_pod_cidr = !plane.needed(reads::runs_a_pod_on_its_network(client, name).await, "the pods on it");
     }
     let stranded_pods = match standing {
         Some(Standing::Held | Standing::Spared | Standing::Unenforced) => {
-            plane.only_for_a_note(reads::stranded_pods(client, name).await, "the pods on it")
+            plane.optional(reads::stranded_pods(client, name).await, "the pods on it")
         }
         _ => Vec::new(),
     };
@@ -149,7 +149,7 @@ async fn gather(cluster: &Cluster, wanted: &str, survey: &mut Survey, strict: St
         let holder = reads::leader(client, kind, plane).await;
         evidence.controller_manager = Suspect::find(kind, holder.as_deref(), survey);
     }
-    let findings = diagnose_in(survey, &cluster.suggest, |around| diagnose(&evidence, around));
+    let findings = diagnose(&evidence, ClusterFacts::of(survey, &cluster.suggest));
     Ok(Explanation {
         name: name.to_owned(),
         kubelet_version: node.map(|node| node.kubelet_version.clone()),

@@ -7,13 +7,13 @@ mod text;
 use anyhow::{Result, bail};
 use serde::Serialize;
 
-use super::{answer, diagnose_in, find::find_pool, risks};
+use super::{answer, find::find_pool, risks};
 use crate::{
     cli::{
         Answer, Cluster,
         caveats::{Caveats, Strict},
         diagnose::{
-            Finding,
+            ClusterFacts, Finding,
             pool::{Member, diagnose},
             skew_is_the_cause,
         },
@@ -56,7 +56,7 @@ pub async fn explain(
     strict: Strict,
     format: Format,
 ) -> Result<Answer> {
-    let refusals = survey.plane.or_note(inventory::refusals(&cluster.client).await, "refused joins");
+    let refusals = survey.plane.needed(inventory::refusals(&cluster.client).await, "refused joins");
     let report = gather(wanted, &refusals, &mut survey, strict, &cluster.suggest)?;
     let answer = answer(&survey, &report.findings, &report.caveats).and_then(|answer| {
         if report.findings.is_empty() && !report.can_tell {
@@ -89,7 +89,7 @@ fn gather(
     let refused = own.iter().map(|machine| refused_member(machine, survey));
     let members = refused.chain(records.iter().map(|record| member(record, survey)));
     let machines: Vec<Member> = members.filter(|member| !member.is_in_order()).collect();
-    let findings = diagnose_in(survey, suggest, |around| diagnose(pool, &machines, unplaced, around));
+    let findings = diagnose(pool, &machines, unplaced, ClusterFacts::of(survey, suggest));
 
     let its_risks =
         survey.index.risks().into_iter().filter(|risk| records.iter().any(|record| risk.concerns(&record.node)));

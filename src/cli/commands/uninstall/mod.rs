@@ -1,5 +1,7 @@
 //! `uninstall`. The order matters: first nothing may mark a Node any more, then the marks go, then the rest.
 
+mod objects;
+
 use std::{
     collections::BTreeSet,
     fmt,
@@ -35,65 +37,12 @@ use crate::{
     stored::node::NodeRecord,
     text::count,
 };
+use objects::{ADDED_LATER, HELM_HOOK, HISTORY, MEANS_TO_MARK, THE_REST, WRITTEN_BY_THE_GUARD};
 
 const STOP_DEADLINE: Duration = Duration::from_secs(30);
 const STRIP_PASSES: usize = 20;
 /// For every apiserver to stop calling the webhooks and honouring the guard's rights.
 const PROPAGATION: Duration = Duration::from_secs(1);
-
-/// Paths, with `{}` for the guard's namespace.
-const MEANS_TO_MARK: [&str; 6] = [
-    "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/kube-skew-guard",
-    "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/kube-skew-guard",
-    "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/kube-skew-guard",
-    "/apis/rbac.authorization.k8s.io/v1/namespaces/{}/rolebindings/kube-skew-guard",
-    "/apis/rbac.authorization.k8s.io/v1/namespaces/default/rolebindings/kube-skew-guard-default",
-    "/apis/apps/v1/namespaces/{}/deployments/kube-skew-guard",
-];
-/// No manifest has these, so Helm leaves them.
-const WRITTEN_BY_THE_GUARD: [&str; 3] = [
-    "/apis/coordination.k8s.io/v1/namespaces/{}/leases/kube-skew-guard",
-    "/api/v1/namespaces/{}/configmaps/kube-skew-guard-status",
-    "/api/v1/namespaces/{}/secrets/kube-skew-guard-tls",
-];
-const HISTORY: &str = "/api/v1/namespaces/{}/configmaps/kube-skew-guard-history";
-const THE_REST: [&str; 17] = [
-    "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings/kube-skew-guard-nodes",
-    "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings/kube-skew-guard-webhooks",
-    "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies/kube-skew-guard-nodes",
-    "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies/kube-skew-guard-webhooks",
-    "/apis/rbac.authorization.k8s.io/v1/clusterroles/kube-skew-guard",
-    "/apis/rbac.authorization.k8s.io/v1/namespaces/{}/roles/kube-skew-guard",
-    "/apis/rbac.authorization.k8s.io/v1/namespaces/default/roles/kube-skew-guard-default",
-    "/apis/policy/v1/namespaces/{}/poddisruptionbudgets/kube-skew-guard",
-    "/apis/networking.k8s.io/v1/namespaces/{}/networkpolicies/kube-skew-guard",
-    "/apis/monitoring.coreos.com/v1/namespaces/{}/servicemonitors/kube-skew-guard",
-    "/apis/monitoring.coreos.com/v1/namespaces/{}/prometheusrules/kube-skew-guard",
-    "/apis/cert-manager.io/v1/namespaces/{}/certificates/kube-skew-guard",
-    "/apis/cert-manager.io/v1/namespaces/{}/issuers/kube-skew-guard",
-    "/api/v1/namespaces/{}/services/kube-skew-guard",
-    "/api/v1/namespaces/{}/services/kube-skew-guard-metrics",
-    "/api/v1/namespaces/{}/configmaps/kube-skew-guard-dashboard",
-    "/api/v1/namespaces/{}/serviceaccounts/kube-skew-guard",
-];
-/// The Helm hook of an earlier release has no right to delete these.
-const ADDED_LATER: [&str; 5] = [
-    HISTORY,
-    "/apis/rbac.authorization.k8s.io/v1/namespaces/kube-system/rolebindings/kube-skew-guard-components",
-    "/apis/rbac.authorization.k8s.io/v1/namespaces/kube-system/roles/kube-skew-guard-components",
-    "/apis/rbac.authorization.k8s.io/v1/clusterroles/kube-skew-guard-reader",
-    "/apis/flowcontrol.apiserver.k8s.io/v1/flowschemas/kube-skew-guard",
-];
-/// Helm leaves these when its hook fails or is interrupted. No hook has the right to delete them.
-const HELM_HOOK: [&str; 7] = [
-    "/apis/batch/v1/namespaces/{}/jobs/kube-skew-guard-uninstall",
-    "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/kube-skew-guard-uninstall",
-    "/apis/rbac.authorization.k8s.io/v1/clusterroles/kube-skew-guard-uninstall",
-    "/apis/rbac.authorization.k8s.io/v1/namespaces/{}/rolebindings/kube-skew-guard-uninstall",
-    "/apis/rbac.authorization.k8s.io/v1/namespaces/{}/roles/kube-skew-guard-uninstall",
-    "/apis/networking.k8s.io/v1/namespaces/{}/networkpolicies/kube-skew-guard-uninstall",
-    "/api/v1/namespaces/{}/serviceaccounts/kube-skew-guard-uninstall",
-];
 
 /// Remove the guard and every mark that it made. Safe to repeat
 #[derive(clap::Args)]

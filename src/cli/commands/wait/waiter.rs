@@ -13,16 +13,13 @@ use super::{
     Flags,
     goal::{Goal, WaitState},
 };
-use crate::{
-    cli::{
-        Cluster,
-        caveats::{Caveats, Strict},
-        survey::{Survey, Surveyor, inventory},
-    },
-    index::Discovery,
+use crate::cli::{
+    Cluster,
+    caveats::{Caveats, Strict},
+    survey::{Survey, Surveyor, inventory},
 };
 
-pub struct Gate<'a> {
+pub struct Waiter<'a> {
     cluster: &'a Cluster,
     surveyor: Surveyor<'a>,
     goal: Goal,
@@ -31,13 +28,13 @@ pub struct Gate<'a> {
     /// How many things the best look so far could not read.
     fewest_unread: usize,
     in_doubt_since: Option<Instant>,
-    /// Those of the last look.
+    /// What the last look could not cover.
     pub caveats: Caveats,
 }
 
-impl<'a> Gate<'a> {
+impl<'a> Waiter<'a> {
     pub fn new(cluster: &'a Cluster, Flags { goal, strict, discovery, .. }: Flags) -> Self {
-        let grace = Discovery::from(discovery.clone()).timing.grace;
+        let grace = discovery.grace;
         let mut surveyor = cluster.surveyor(discovery);
         surveyor.selector.clone_from(&goal.selector);
         let caveats = Caveats::default();
@@ -80,7 +77,7 @@ impl<'a> Gate<'a> {
         }
         let refusals =
             if self.goal.released { inventory::refusals(&self.cluster.client).await } else { Ok(Vec::new()) };
-        let refusals = survey.plane.only_for_a_note(refusals, "refused joins");
+        let refusals = survey.plane.optional(refusals, "refused joins");
         self.caveats = Caveats::of(&survey, self.strict);
         self.goal.conclude(&survey, &refusals, &mut self.caveats)
     }
