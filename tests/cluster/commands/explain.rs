@@ -396,7 +396,10 @@ fn explain_speaks_of_a_pool_and_sees_a_rollback_through() {
         // A policy stands in for another webhook that will not let the taint go.
         lab.apply(KEEP_TAINTS);
         let lift = json!({ "spec": { "taints": null } });
-        until("it is in force", || !lab.api.patch(&format!("{}?dryRun=All", node_path("web-1")), &lift).is_ok());
+        for apiserver in [&first, &second] {
+            let dry_run = || apiserver.api.patch(&format!("{}?dryRun=All", node_path("web-1")), &lift);
+            until("it is in force", || dry_run().text.contains("taints are not yours"));
+        }
         lab.api.change_kubelet("web-1", OLD);
         until("it quotes the refusal", || lab.cli("explain web-1").stdout.contains("taints are not yours"));
         assert_eq!(causes(&lab, "pool/Web_A"), ["awaiting-release"]);
