@@ -17,10 +17,10 @@ use crate::{
         version::{Minor, ServerVersion},
     },
     stored::{
-        history::{Additions, Entry, EntryKind, MINORS_IN_A_SPELL, NAMES_IN_A_SPELL, RememberedPool, SPELL_GAP},
+        history::{Additions, Entry, EntryKind, RememberedPool, SPELL_GAP},
         pause::Pause,
     },
-    text::printable,
+    text::{join, printable},
 };
 
 const MAX_UNSTORED: usize = 200;
@@ -61,12 +61,7 @@ impl Journal {
     pub fn count(&mut self, kind: EntryKind, node: &Node, time: Timestamp) {
         let Some(spell) = self.spell(kind, &node.pool, time) else { return };
         *spell.count.get_or_insert(0) += 1;
-        if spell.machines.len() < NAMES_IN_A_SPELL && !spell.machines.contains(&node.name) {
-            spell.machines.push(node.name.clone());
-        }
-        if spell.minors.len() < MINORS_IN_A_SPELL {
-            spell.minors.extend(node.minor.filter(|minor| !spell.minors.contains(minor)));
-        }
+        spell.add_to_spell(std::slice::from_ref(&node.name), node.minor.as_slice());
     }
 
     /// The spell that is under way, made to last until `time`.
@@ -152,9 +147,8 @@ impl Index {
         }
         let known = |address: &String| before.and_then(|before| before.apiservers.get(address));
         for (address, versions) in now.apiservers.iter().filter(|(address, now)| known(address) != Some(now)) {
-            let list: Vec<String> = versions.iter().map(ToString::to_string).collect();
             let entry =
-                begins(EntryKind::Apiserver, &format!("the apiserver at {address} runs {}", list.join(" and ")));
+                begins(EntryKind::Apiserver, &format!("the apiserver at {address} runs {}", join(versions, " and ")));
             let minors = versions.iter().map(|version| version.serves).collect();
             changes.push(Entry { address: Some(address.clone()), minors, ..entry });
         }
@@ -264,8 +258,7 @@ fn window_changes(facts: &Facts) -> Vec<Entry> {
     match &facts.window {
         Err(why) => vec![begins(EntryKind::Blindness, &format!("the guard is blind: {why}"))],
         Ok((min, max, minors)) => {
-            let list: Vec<String> = minors.iter().map(ToString::to_string).collect();
-            let message = format!("apiservers of {} allow kubelets {min} to {max}", list.join(" and "));
+            let message = format!("apiservers of {} allow kubelets {min} to {max}", join(minors, " and "));
             let window = Entry { minors: minors.iter().copied().collect(), ..begins(EntryKind::Window, &message) };
             vec![ends(EntryKind::Blindness, "the guard sees the apiservers again"), window]
         }

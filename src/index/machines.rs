@@ -39,10 +39,10 @@ pub(super) struct Machine {
     trying_since: Instant,
     last_seen: Instant,
     attempts: i32,
-    /// Since when it has been refused with nothing new to show that it has no Node.
-    unconfirmed_since: Option<Instant>,
     /// How many of them have gone to its Event, and when.
     reported: Option<(i32, Instant)>,
+    /// Since when it has been refused with nothing new to show that it has no Node.
+    unconfirmed_since: Option<Instant>,
 }
 
 /// One attempt of a machine that was refused or audited.

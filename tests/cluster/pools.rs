@@ -41,8 +41,7 @@ fn status_foretells_what_a_wrong_image_does_to_a_pool_and_then_reports_it() {
         guard.wait_for_metric(&format!("pool_refused_machines{{minor=\"{NEW}\",pool=\"gpu\"}}"), 2);
         guard.wait_for_metric(&format!("pool_nodes{{minor=\"{NEW}\",pool=\"gpu\",standing=\"held\"}}"), 1);
 
-        let history = format!("{}/configmaps/kube-skew-guard-history", crate::lab::guard::NAMESPACE);
-        until("the guard remembers the pool", || lab.api.get(&history).text.contains("batch"));
+        until("the guard remembers the pool", || lab.api.get(crate::lab::guard::HISTORY).text.contains("batch"));
         cloud.terminate(|machine| machine.pool == "batch");
         assert_eq!(row(&lab, "batch", &["nodes", "kubelets"]), json!([0, [OLD_MINUS_3]]));
     });

@@ -22,6 +22,7 @@ use super::{
 };
 
 pub const NAMESPACE: &str = "/api/v1/namespaces/kube-skew-guard";
+pub const HISTORY: &str = "/api/v1/namespaces/kube-skew-guard/configmaps/kube-skew-guard-history";
 pub const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-skew-guard/leases/kube-skew-guard";
 pub const WEBHOOKS: [&str; 2] = [
     "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/kube-skew-guard",

@@ -12,6 +12,7 @@ use crate::{
     stored::{
         events::EventKind,
         history::{self, History},
+        marks::HELD_LABEL,
         node::{NodeObject, NodeRecord},
         refusals::Refusal,
     },
@@ -20,6 +21,14 @@ use crate::{
 /// In order of name.
 pub async fn nodes(client: &Client, policy: &Policy) -> Result<Vec<NodeRecord>, Error> {
     list(client, &Query::all::<core::Node>(None), |node: NodeObject| node.trim(policy)).await
+}
+
+/// The Nodes that carry a mark. Asking for those with the label is quick, but misses a taint that stands alone.
+pub async fn marked(client: &Client, by_label: bool) -> Result<Vec<NodeRecord>, Error> {
+    let (all, policy) = (Query::all::<core::Node>(None), Policy::default());
+    let if_marked = |object: NodeObject| Some(object.trim(&policy)).filter(|record| !record.node.marks.is_empty());
+    let nodes = list(client, &if by_label { all.labelled(HELD_LABEL) } else { all }, if_marked).await?;
+    Ok(nodes.into_iter().flatten().collect())
 }
 
 /// Empty if no guard has written one.

@@ -4,9 +4,7 @@ use std::{cmp::Reverse, collections::BTreeSet, time::Duration};
 
 use jiff::Timestamp;
 
-use super::{
-    Entry, EntryKind, FORMAT, History, MINORS_IN_A_SPELL, NAMES_IN_A_SPELL, POOL_MEMORY, RememberedPool, SPELL_GAP,
-};
+use super::{Entry, EntryKind, FORMAT, History, POOL_MEMORY, RememberedPool, SPELL_GAP};
 
 const MAX_ENTRIES: usize = 500;
 const MAX_ENTRY_BYTES: usize = 200 << 10;
@@ -59,8 +57,7 @@ impl History {
         let Some(known) = self.entries.iter_mut().rfind(is_the_same) else { return self.entries.push(spell.clone()) };
         known.time = known.time.min(spell.time);
         known.last = known.last.max(spell.last);
-        unite(&mut known.machines, &spell.machines, NAMES_IN_A_SPELL);
-        unite(&mut known.minors, &spell.minors, MINORS_IN_A_SPELL);
+        known.add_to_spell(&spell.machines, &spell.minors);
         // A machine retries through both replicas, so their counts cannot be added up.
         known.count = known.count.max(spell.count).max(Some(known.machines.len()));
         known.describe_spell();
@@ -98,12 +95,4 @@ impl History {
 
 fn is_older(time: Timestamp, than: Timestamp, by: Duration) -> bool {
     time.checked_add(by).is_ok_and(|later| later < than)
-}
-
-fn unite<T: Clone + PartialEq>(known: &mut Vec<T>, more: &[T], most: usize) {
-    for item in more {
-        if known.len() < most && !known.contains(item) {
-            known.push(item.clone());
-        }
-    }
 }

@@ -18,7 +18,7 @@ use crate::{
         nodes::{Provisioner, WorkerEvidence},
         version::Minor,
     },
-    text::{count, first_line},
+    text::{count, first_line, join},
 };
 pub use direction::Rollback;
 pub use merge::Additions;
@@ -29,8 +29,8 @@ const FORMAT: u32 = 1;
 /// Holds or refusals in one pool are one spell until there has been none for this long.
 pub const SPELL_GAP: Duration = Duration::from_secs(600);
 pub const POOL_MEMORY: Duration = Duration::from_secs(30 * 86_400);
-pub const NAMES_IN_A_SPELL: usize = 5;
-pub const MINORS_IN_A_SPELL: usize = 5;
+const NAMES_IN_A_SPELL: usize = 5;
+const MINORS_IN_A_SPELL: usize = 5;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -143,6 +143,12 @@ impl EntryKind {
 }
 
 impl Entry {
+    /// A spell names only its first few machines and minors.
+    pub fn add_to_spell(&mut self, machines: &[String], minors: &[Minor]) {
+        unite(&mut self.machines, machines, NAMES_IN_A_SPELL);
+        unite(&mut self.minors, minors, MINORS_IN_A_SPELL);
+    }
+
     /// A spell's message follows from its fields.
     pub fn describe_spell(&mut self) {
         let number = self.count.unwrap_or_default();
@@ -152,9 +158,17 @@ impl Entry {
             _ => format!("{} outside the window and only audited", count(number, "machine")),
         };
         let pool = self.pool.as_ref().map_or("with no pool".to_owned(), |pool| format!("in pool {pool}"));
-        let minors: Vec<String> = self.minors.iter().map(ToString::to_string).collect();
-        let kubelets = if minors.is_empty() { String::new() } else { format!(" (kubelet {})", minors.join(", ")) };
+        let minors = join(&self.minors, ", ");
+        let kubelets = if minors.is_empty() { String::new() } else { format!(" (kubelet {minors})") };
         self.message = format!("at least {what} {pool}{kubelets}");
+    }
+}
+
+fn unite<T: Clone + PartialEq>(known: &mut Vec<T>, more: &[T], most: usize) {
+    for item in more {
+        if known.len() < most && !known.contains(item) {
+            known.push(item.clone());
+        }
     }
 }
 

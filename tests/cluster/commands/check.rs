@@ -11,8 +11,7 @@ fn check_names_the_pools_that_no_node_shows() {
             |pool: &str, minor| labelled(node(&format!("{pool}-1"), minor), "eks.amazonaws.com/nodegroup", pool);
         lab.api.join_fleet(1, OLD);
         lab.api.register(&machine("batch", OLD_MINUS_3)).assert_ok();
-        let history = format!("{}/configmaps/kube-skew-guard-history", crate::lab::guard::NAMESPACE);
-        until("the guard remembers the pool", || lab.api.get(&history).text.contains("batch"));
+        until("the guard remembers the pool", || lab.api.get(crate::lab::guard::HISTORY).text.contains("batch"));
         lab.api.delete(&node_path("batch-1")).assert_ok();
 
         // The step cures this one.

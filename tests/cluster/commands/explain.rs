@@ -376,8 +376,7 @@ fn explain_speaks_of_a_pool_and_sees_a_rollback_through() {
         assert_eq!(causes(&lab, "pool/gpu"), ["refused-with-no-upgrade"]);
         lab.cli("explain pool/gpu").expect(1, &["1 machine refused", "kubectl patch nodepool gpu", "gpu-1"]);
 
-        let history = "/api/v1/namespaces/kube-skew-guard/configmaps/kube-skew-guard-history";
-        until("the history has begun", || lab.api.get(history).text.contains("192.0.2.2"));
+        until("the history has begun", || lab.api.get(crate::lab::guard::HISTORY).text.contains("192.0.2.2"));
         let says = |went: &str| {
             for subject in ["web-1", "pool/Web_A"] {
                 let rollback = format!("{went} rolled back from {NEW} to {OLD}");

@@ -17,11 +17,14 @@ use crate::{
         cluster::PoolFlags,
         diagnose::Finding,
         output::{BAD, Cell, Format, Page},
-        survey::Survey,
+        survey::{Source, Survey},
     },
     serve::flags::DiscoveryFlags,
     text::is_dns_subdomain,
 };
+
+/// Without `-o wide`.
+const ROWS_SHOWN: usize = 10;
 
 /// Say why a machine or a pool is held, refused or has not joined, or whether a pod is Pending because of the guard
 #[derive(clap::Args)]
@@ -113,6 +116,21 @@ fn show_findings(page: &mut Page, findings: &[Finding]) {
         page.line(Cell::styled(BAD, &finding.what));
         finding.remedy.show(page);
     }
+}
+
+fn show_table<const N: usize>(page: &mut Page, header: [&str; N], rows: Vec<[Cell; N]>, wide: bool) {
+    let shown = if wide { rows.len() } else { rows.len().min(ROWS_SHOWN) };
+    let more = rows.len() - shown;
+    page.table(Some(header), rows.into_iter().take(shown));
+    if more > 0 {
+        page.line(format!("and {more} more; -o wide shows them all"));
+    }
+}
+
+fn show_how_it_was_seen(page: &mut Page, source: Source, caveats: &Caveats) {
+    page.gap();
+    page.line(format!("Seen {}.", source.describe()));
+    caveats.render(page, &[]);
 }
 
 #[cfg(test)]

@@ -11,7 +11,7 @@ use super::{
     answer,
     fit::{Fit, fit, wanted_values},
     reads::{leader, why_waiting},
-    show_findings,
+    show_findings, show_how_it_was_seen,
 };
 use crate::{
     api::{
@@ -173,8 +173,6 @@ fn render(report: &PodExplanation) -> Page {
         page.gap();
         page.line(format!("The scheduler says: {message}"));
     }
-    page.gap();
-    page.line(format!("Seen {}.", report.source.describe()));
-    report.caveats.render(&mut page, &[]);
+    show_how_it_was_seen(&mut page, report.source, &report.caveats);
     page
 }

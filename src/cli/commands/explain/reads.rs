@@ -35,7 +35,7 @@ pub struct StrandedPod {
 
 /// By a list, which is the right that `explain` needs anyway.
 pub async fn node_details(client: &Client, name: &str) -> Result<NodeDetails, api::Error> {
-    let query = Query::all::<core::Node>(None).fields(&format!("metadata.name={name}"));
+    let query = Query::all::<core::Node>(None).named(name);
     let node = list(client, &query, |node: core::Node| node).await?.pop().unwrap_or_default();
     let taints = taints_of(&node);
     let conditions = node.status.and_then(|status| status.conditions).unwrap_or_default();

@@ -7,27 +7,25 @@ use std::{collections::BTreeSet, time::Duration};
 use anyhow::{Result, anyhow};
 use http::StatusCode;
 use jiff::Timestamp;
-use k8s_openapi::api::{authentication::v1::SelfSubjectReview, core::v1 as core};
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use serde::Serialize;
 use tokio::time::{Instant, sleep};
 
 use crate::{
     api,
     api::{
-        Client, Patch,
-        follow::{Query, list},
-        names,
+        Client, Patch, names,
         names::{GUARD, NAME_LABEL},
     },
     cli::{
         Answer, Cluster,
         home::Home,
         output::{BAD, Cell, Format, GOOD, Page, some_of},
+        survey::inventory,
     },
     feed,
-    policy::settings::Policy,
     serve::flags::values,
-    stored::{marks::HELD_LABEL, node::NodeObject, pause::Pause, status},
+    stored::{pause::Pause, status},
     text::{count, printable},
 };
 pub use resume::resume;
@@ -204,12 +202,8 @@ async fn user_name(client: &Client) -> Result<Option<String>, api::Error> {
     Ok(reply.json::<SelfSubjectReview>()?.status.and_then(|status| status.user_info?.username))
 }
 
-/// The Nodes that carry a mark. Asking for those with the label is quick, but misses a taint that stands alone.
 async fn marked(client: &Client, by_label: bool) -> Result<BTreeSet<String>, api::Error> {
-    let (all, policy) = (Query::all::<core::Node>(None), Policy::default());
-    let if_marked = |object: NodeObject| Some(object.trim(&policy).node).filter(|node| !node.marks.is_empty());
-    let nodes = list(client, &if by_label { all.labelled(HELD_LABEL) } else { all }, if_marked).await?;
-    Ok(nodes.into_iter().flatten().map(|node| node.name).collect())
+    Ok(inventory::marked(client, by_label).await?.into_iter().map(|record| record.node.name).collect())
 }
 
 /// The Nodes that are still held when none has been released for `patience`.

@@ -33,7 +33,7 @@ use crate::{
         output::{Format, Page},
         survey::inventory,
     },
-    policy::{nodes::Marks, settings::Policy},
+    policy::nodes::Marks,
     stored::node::NodeRecord,
     text::count,
 };
@@ -188,7 +188,7 @@ impl Uninstall<'_> {
 
     async fn remove_marks(&mut self) -> Result<()> {
         if self.removed.dry_run {
-            let marked = marked_nodes(self.cluster).await?;
+            let marked = inventory::marked(&self.cluster.client, false).await?;
             self.removed.stripped_nodes.extend(marked.into_iter().map(|record| record.node.name));
         } else {
             if !pods_have_ended(self.cluster).await? {
@@ -205,7 +205,7 @@ impl Uninstall<'_> {
         let cluster = self.cluster;
         for _ in 0..STRIP_PASSES {
             tokio::time::sleep(PROPAGATION).await;
-            let marked = marked_nodes(cluster).await?;
+            let marked = inventory::marked(&cluster.client, false).await?;
             if marked.is_empty() {
                 return Ok(());
             }
@@ -263,12 +263,6 @@ async fn pods_have_ended(cluster: &Cluster) -> Result<bool> {
         tokio::time::sleep(Duration::from_millis(500)).await;
     }
     Ok(true)
-}
-
-async fn marked_nodes(cluster: &Cluster) -> Result<Vec<NodeRecord>> {
-    let mut records = inventory::nodes(&cluster.client, &Policy::default()).await?;
-    records.retain(|record| !record.node.marks.is_empty());
-    Ok(records)
 }
 
 /// Its name, unless the Node has changed or gone meanwhile.

@@ -17,7 +17,7 @@ use crate::{
         version::{Minor, Version},
     },
     stored::{node::NodeRecord, refusals::Refusal},
-    text::count,
+    text::{count, join},
 };
 
 #[derive(Clone, Default, clap::Args)]
@@ -234,7 +234,7 @@ fn reservations(survey: &Survey, refusals: &[Refusal], caveats: &mut Caveats) ->
     if !outside.is_empty() {
         let causes = survey.selected().filter(|record| is_outside(record));
         let causes: BTreeSet<_> = causes.filter_map(|record| survey.index.decide(record).unheld).collect();
-        let why = causes.iter().map(ToString::to_string).collect::<Vec<_>>().join(", or ");
+        let why = join(causes, ", or ");
         let nodes = count(outside.len(), "node");
         said += &format!(", but only because {why}: {nodes} outside the window ({})", some_of(&outside));
     }

@@ -3,16 +3,13 @@
 use super::Explanation;
 use crate::{
     cli::{
-        commands::explain::{reads::StrandedPod, risks, show_findings},
+        commands::explain::{reads::StrandedPod, risks, show_findings, show_how_it_was_seen, show_table},
         output::{BOLD, Cell, GOOD, Page},
         survey::ControlPlane,
     },
     policy::holds::Standing,
     text::{age, count},
 };
-
-/// Without `-o wide`.
-const PODS_SHOWN: usize = 10;
 
 pub(super) fn render(report: &Explanation, plane: &ControlPlane, wide: bool) -> Page {
     let kubelet =
@@ -35,10 +32,8 @@ pub(super) fn render(report: &Explanation, plane: &ControlPlane, wide: bool) -> 
         page.gap();
         page.line(format!("Audit mode recorded {} ago: {}.", age(plane.since(audited.last_seen)), audited.message));
     }
-    show_pods(&mut page, &report.stranded_pods, if wide { usize::MAX } else { PODS_SHOWN });
-    page.gap();
-    page.line(format!("Seen {}.", report.source.describe()));
-    report.caveats.render(&mut page, &[]);
+    show_pods(&mut page, &report.stranded_pods, wide);
+    show_how_it_was_seen(&mut page, report.source, &report.caveats);
     page
 }
 
@@ -59,7 +54,7 @@ fn headline(report: &Explanation, plane: &ControlPlane) -> Option<Cell> {
     })
 }
 
-fn show_pods(page: &mut Page, pods: &[StrandedPod], limit: usize) {
+fn show_pods(page: &mut Page, pods: &[StrandedPod], wide: bool) {
     if pods.is_empty() {
         return;
     }
@@ -69,9 +64,6 @@ fn show_pods(page: &mut Page, pods: &[StrandedPod], limit: usize) {
         "{} on it, {stuck} not running. The guard evicts nothing. Leave those that run; delete one that is stuck only if a controller will make it again.",
         count(pods.len(), "pod")
     ));
-    let rows = pods.iter().take(limit).map(|pod| [&pod.namespace, &pod.name, &pod.status].map(Cell::from));
-    page.table(Some(["NAMESPACE", "POD", "STATUS"]), rows);
-    if pods.len() > limit {
-        page.line(format!("and {} more; -o wide shows them all", pods.len() - limit));
-    }
+    let rows = pods.iter().map(|pod| [&pod.namespace, &pod.name, &pod.status].map(Cell::from));
+    show_table(page, ["NAMESPACE", "POD", "STATUS"], rows.collect(), wide);
 }

@@ -3,22 +3,19 @@
 use super::PoolExplanation;
 use crate::{
     cli::{
-        commands::explain::{risks, show_findings},
+        commands::explain::{risks, show_findings, show_how_it_was_seen, show_table},
         diagnose::pool::Member,
         output::{BOLD, Cell, GOOD, Page},
         survey::ControlPlane,
     },
-    policy::{holds::Standing, settings::Mode, version::Minor},
-    text::{age, count},
+    policy::{holds::Standing, settings::Mode},
+    text::{age, count, join},
 };
-
-/// Without `-o wide`.
-const MACHINES_SHOWN: usize = 10;
 
 pub(super) fn render(report: &PoolExplanation, plane: &ControlPlane, wide: bool) -> Page {
     let pool = &report.pool;
-    let kubelets: Vec<String> = pool.kubelets().iter().map(Minor::to_string).collect();
-    let kubelets = if kubelets.is_empty() { "unknown".to_owned() } else { kubelets.join(", ") };
+    let kubelets = join(pool.kubelets(), ", ");
+    let kubelets = if kubelets.is_empty() { "unknown".to_owned() } else { kubelets };
     let provisioner = pool.provisioner.map(|provisioner| format!("{}, ", provisioner.name())).unwrap_or_default();
     let title = pool.name.as_ref().map_or("workers in no named pool".to_owned(), |name| format!("pool {name}"));
     let mut page = Page::of(Cell::styled(BOLD, format!("{title} ({provisioner}kubelets {kubelets})")));
@@ -48,14 +45,12 @@ pub(super) fn render(report: &PoolExplanation, plane: &ControlPlane, wide: bool)
     }
     show_findings(&mut page, &report.findings);
     risks::show(&mut page, &report.risks, &report.findings);
-    show_machines(&mut page, &report.machines, if wide { usize::MAX } else { MACHINES_SHOWN });
-    page.gap();
-    page.line(format!("Seen {}.", report.source.describe()));
-    report.caveats.render(&mut page, &[]);
+    show_machines(&mut page, &report.machines, wide);
+    show_how_it_was_seen(&mut page, report.source, &report.caveats);
     page
 }
 
-fn show_machines(page: &mut Page, machines: &[Member], limit: usize) {
+fn show_machines(page: &mut Page, machines: &[Member], wide: bool) {
     let row = |machine: &Member| {
         let standing = match machine.standing {
             None => "refused",
@@ -66,8 +61,5 @@ fn show_machines(page: &mut Page, machines: &[Member], limit: usize) {
         let standing = format!("{standing}{}", if is_unready { ", not Ready" } else { "" });
         [&machine.name, &machine.kubelet_version, &standing].map(Cell::from)
     };
-    page.table(Some(["MACHINE", "KUBELET", "STANDING"]), machines.iter().take(limit).map(row));
-    if machines.len() > limit {
-        page.line(format!("and {} more; -o wide shows them all", machines.len() - limit));
-    }
+    show_table(page, ["MACHINE", "KUBELET", "STANDING"], machines.iter().map(row).collect(), wide);
 }
