@@ -450,7 +450,11 @@ metadata:
 spec:
   matchConstraints:
     matchPolicy: Equivalent
-    namespaceSelector: {}
+    # What the policies cover has no namespace, and so matches any selector. DigitalOcean's check before an
+    # upgrade wants kube-system left out all the same.
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system]}
     objectSelector: {}
     resourceRules:
       # Heartbeats go to nodes/status and to Leases, which this does not match.
@@ -474,6 +478,16 @@ spec:
     - {name: oldAnnotations, expression: "oldObject.metadata.?annotations.orValue({})"}
     - {name: taints, expression: "object.spec.?taints.orValue([])"}
     - {name: oldTaints, expression: "oldObject.spec.?taints.orValue([])"}
+    - name: ownKeys
+      expression: >-
+        ['startup-taint.cluster-autoscaler.kubernetes.io/kubelet-version-skew',
+         'status-taint.cluster-autoscaler.kubernetes.io/kubelet-version-skew',
+         'readiness.k8s.io/kubelet-version-skew']
+    - {name: others, expression: "variables.taints.filter(t, !(t.key in variables.ownKeys))"}
+    - {name: oldOthers, expression: "variables.oldTaints.filter(t, !(t.key in variables.ownKeys))"}
+    # Releases up to 0.3.0 could hold a Node under a prefix of the user's.
+    - name: wasHeldUnderAnotherPrefix
+      expression: "'kube-skew-guard/held' in variables.oldLabels && variables.oldOthers == variables.oldTaints"
   validations:
     - message: kube-skew-guard may change no label but kube-skew-guard/held
       reason: Forbidden
@@ -485,11 +499,12 @@ spec:
       expression: >-
         [variables.annotations, variables.oldAnnotations].all(side, side.all(k,
           k == 'kube-skew-guard/reason' || variables.annotations[?k] == variables.oldAnnotations[?k]))
-    - message: kube-skew-guard may change no taint but kubelet-version-skew
+    - message: kube-skew-guard may change no taint but its own three
       reason: Forbidden
       expression: >-
-        variables.taints.filter(t, !t.key.matches('(^|/)kubelet-version-skew$')) ==
-        variables.oldTaints.filter(t, !t.key.matches('(^|/)kubelet-version-skew$'))
+        variables.others.all(t, t in variables.oldOthers) &&
+        variables.oldOthers.all(t, t in variables.others ||
+          (variables.wasHeldUnderAnotherPrefix && t.key.endsWith('/kubelet-version-skew')))
     # NoExecute would evict. One that a kubelet registered with may stay, or go.
     - message: kube-skew-guard may set only NoSchedule taints
       reason: Forbidden
@@ -515,7 +530,11 @@ metadata:
 spec:
   matchConstraints:
     matchPolicy: Equivalent
-    namespaceSelector: {}
+    # What the policies cover has no namespace, and so matches any selector. DigitalOcean's check before an
+    # upgrade wants kube-system left out all the same.
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system]}
     objectSelector: {}
     resourceRules:
       - apiGroups: [admissionregistration.k8s.io]

@@ -35,13 +35,32 @@ fn the_guards_account_is_confined_to_its_own_marks_and_the_ca_bundle() {
             true,
         );
 
-        guard.patch(&node, &taint("a/kubelet-version-skew", "NoExecute")).assert_refused(403, "only NoSchedule");
-        guard.patch(&node, &taint("other", "NoSchedule")).assert_refused(403, "no taint but");
+        let (own, lookalike) = ("readiness.k8s.io/kubelet-version-skew", "example.com/kubelet-version-skew");
+        guard.patch(&node, &taint(own, "NoExecute")).assert_refused(403, "only NoSchedule");
+        for other in ["other", lookalike] {
+            guard.patch(&node, &taint(other, "NoSchedule")).assert_refused(403, "no taint but");
+        }
         guard.patch(&node, &labelled(json!({}), "other", "x")).assert_refused(403, "no label but");
-        guard
-            .patch(&node, &labelled(taint("a/kubelet-version-skew", "NoSchedule"), "kube-skew-guard/held", "too-new"))
-            .assert_ok();
+        for key in [JOIN_TAINT, RUNNING_TAINT, own].map(|taint| taint.split('=').next().unwrap()) {
+            guard.patch(&node, &labelled(taint(key, "NoSchedule"), "kube-skew-guard/held", "too-new")).assert_ok();
+        }
         lab.api.patch(&node, &taint("other", "NoExecute")).assert_ok();
+
+        // Only what an earlier release wrote under a custom prefix may be taken over or removed.
+        for (held, keys, may_remove) in [
+            (json!("too-new"), &[lookalike][..], true),
+            (json!("too-new"), &[lookalike, own], false),
+            (json!("too-new"), &["other"], false),
+            (json!(null), &[lookalike], false),
+        ] {
+            let taints: Vec<_> = keys.iter().map(|key| json!({ "key": key, "effect": "NoSchedule" })).collect();
+            let marks =
+                json!({ "metadata": { "labels": { "kube-skew-guard/held": held } }, "spec": { "taints": taints } });
+            lab.api.patch(&node_path("worker"), &marks).assert_ok();
+            for change in [taint(own, "NoSchedule"), json!({ "spec": { "taints": null } })] {
+                assert_eq!(guard.patch(&node, &change).status, if may_remove { 200 } else { 403 }, "{marks}");
+            }
+        }
 
         let set =
             |path: &str, value: Value| json!([{ "op": "add", "path": format!("/webhooks/0/{path}"), "value": value }]);

@@ -3,7 +3,7 @@ RBAC grants patch on a whole object or not at all; these policies narrow it to f
 what may change and compare all the rest, so a field that Kubernetes adds later is covered too.
 dyn() lets an expression walk an object's fields.
 */ -}}
-{{- if and .Values.confinement.enabled (semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version) -}}
+{{- if .Values.confinement.enabled -}}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -12,9 +12,7 @@ metadata:
     {{- include "guard.labels" . | nindent 4 }}
 spec:
   matchConstraints:
-    matchPolicy: Equivalent
-    namespaceSelector: {}
-    objectSelector: {}
+    {{- include "guard.confinedObjects" . | nindent 4 }}
     resourceRules:
       # Heartbeats go to nodes/status and to Leases, which this does not match.
       - apiGroups: [""]
@@ -30,6 +28,16 @@ spec:
     - {name: oldAnnotations, expression: "oldObject.metadata.?annotations.orValue({})"}
     - {name: taints, expression: "object.spec.?taints.orValue([])"}
     - {name: oldTaints, expression: "oldObject.spec.?taints.orValue([])"}
+    - name: ownKeys
+      expression: >-
+        ['startup-taint.cluster-autoscaler.kubernetes.io/kubelet-version-skew',
+         'status-taint.cluster-autoscaler.kubernetes.io/kubelet-version-skew',
+         'readiness.k8s.io/kubelet-version-skew']
+    - {name: others, expression: "variables.taints.filter(t, !(t.key in variables.ownKeys))"}
+    - {name: oldOthers, expression: "variables.oldTaints.filter(t, !(t.key in variables.ownKeys))"}
+    # Releases up to 0.3.0 could hold a Node under a prefix of the user's.
+    - name: wasHeldUnderAnotherPrefix
+      expression: "'kube-skew-guard/held' in variables.oldLabels && variables.oldOthers == variables.oldTaints"
   validations:
     - message: kube-skew-guard may change no label but kube-skew-guard/held
       reason: Forbidden
@@ -41,11 +49,12 @@ spec:
       expression: >-
         [variables.annotations, variables.oldAnnotations].all(side, side.all(k,
           k == 'kube-skew-guard/reason' || variables.annotations[?k] == variables.oldAnnotations[?k]))
-    - message: kube-skew-guard may change no taint but kubelet-version-skew
+    - message: kube-skew-guard may change no taint but its own three
       reason: Forbidden
       expression: >-
-        variables.taints.filter(t, !t.key.matches('(^|/)kubelet-version-skew$')) ==
-        variables.oldTaints.filter(t, !t.key.matches('(^|/)kubelet-version-skew$'))
+        variables.others.all(t, t in variables.oldOthers) &&
+        variables.oldOthers.all(t, t in variables.others ||
+          (variables.wasHeldUnderAnotherPrefix && t.key.endsWith('/kubelet-version-skew')))
     # NoExecute would evict. One that a kubelet registered with may stay, or go.
     - message: kube-skew-guard may set only NoSchedule taints
       reason: Forbidden
@@ -77,9 +86,7 @@ metadata:
     {{- include "guard.labels" . | nindent 4 }}
 spec:
   matchConstraints:
-    matchPolicy: Equivalent
-    namespaceSelector: {}
-    objectSelector: {}
+    {{- include "guard.confinedObjects" . | nindent 4 }}
     resourceRules:
       - apiGroups: [admissionregistration.k8s.io]
         apiVersions: [v1]
