@@ -307,7 +307,7 @@ spec:
               app.kubernetes.io/component: guard
       containers:
         - name: guard
-          image: "set-the-image.invalid/kube-skew-guard:0.3.0"
+          image: "set-the-image.invalid/kube-skew-guard:0.4.0"
           imagePullPolicy: "IfNotPresent"
           resources:
             limits:

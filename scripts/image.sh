@@ -6,7 +6,7 @@ usage() {
     cat <<'END'
 usage: scripts/image.sh [--binary FILE] [--archive FILE.tar] IMAGE
 
-Builds IMAGE, such as registry.example.com/kube-skew-guard:0.3.0, for amd64 and arm64, and pushes it.
+Builds IMAGE, such as registry.example.com/kube-skew-guard:0.4.0, for amd64 and arm64, and pushes it.
 Log in to the registry first. The image's digest is all that goes to standard output.
 
   --binary FILE       pack this static binary, for this architecture only, instead of compiling

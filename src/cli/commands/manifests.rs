@@ -18,9 +18,9 @@ const FIRST_WITH_ADMISSION_POLICIES: Minor = Minor::v1(30);
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
-  kube-skew-guard manifests --image registry.example.com/kube-skew-guard:0.3.0 | kubectl apply -f -
-  kube-skew-guard manifests --image registry.example.com/kube-skew-guard:0.3.0 --mode audit | kubectl apply -f -
-  kube-skew-guard manifests --image registry.example.com/kube-skew-guard:0.3.0 --replicas 1 | kubectl apply -f -
+  kube-skew-guard manifests --image registry.example.com/kube-skew-guard:0.4.0 | kubectl apply -f -
+  kube-skew-guard manifests --image registry.example.com/kube-skew-guard:0.4.0 --mode audit | kubectl apply -f -
+  kube-skew-guard manifests --image registry.example.com/kube-skew-guard:0.4.0 --replicas 1 | kubectl apply -f -
   kube-skew-guard manifests --url https://guard.example.com:8443 | kubectl apply -f -")]
 pub struct Flags {
     /// The image to run, as pushed by scripts/image.sh
