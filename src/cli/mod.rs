@@ -10,6 +10,7 @@ mod output;
 #[cfg(test)]
 mod reference;
 mod remedy;
+mod strip;
 mod suggest;
 mod survey;
 mod upgrade;

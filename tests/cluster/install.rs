@@ -14,7 +14,7 @@ pub fn installed(lab: &Lab) -> Vec<String> {
     let kinds = "mutatingwebhookconfigurations,validatingwebhookconfigurations,validatingadmissionpolicies,\
                  validatingadmissionpolicybindings,clusterroles,clusterrolebindings,roles,rolebindings,serviceaccounts,\
                  deployments,services,poddisruptionbudgets,secrets,configmaps,leases,jobs,networkpolicies,\
-                 flowschemas";
+                 flowschemas,priorityclasses";
     let names = lab.kubectl(&["get", kinds, "-A", "-o", "name", "-l", "app.kubernetes.io/name=kube-skew-guard"]);
     names.lines().map(str::to_owned).collect()
 }
@@ -108,16 +108,54 @@ fn the_guards_account_is_confined_to_its_own_marks_and_the_ca_bundle() {
     });
 }
 
+/// In the guard's namespace, one of them under the guard's name. Returns their paths.
+fn put_users_own_objects(lab: &Lab) -> [String; 3] {
+    let claim = json!({ "accessModes": ["ReadWriteOnce"], "resources": { "requests": { "storage": "1Gi" } } });
+    let policies = "/apis/networking.k8s.io/v1/namespaces/kube-skew-guard/networkpolicies".to_owned();
+    [
+        (format!("{NAMESPACE}/secrets"), "mine", json!({})),
+        (format!("{NAMESPACE}/persistentvolumeclaims"), "mine", json!({ "spec": claim })),
+        (policies, "kube-skew-guard", json!({ "spec": { "podSelector": {} } })),
+    ]
+    .map(|(collection, name, object)| {
+        lab.api.post(&collection, &with(object, json!({ "metadata": { "name": name } }))).assert_ok();
+        format!("{collection}/{name}")
+    })
+}
+
+/// A policy of the user's denies every change to a Node, with the status of a patch that is out of date.
+fn while_nodes_are_frozen(lab: &Lab, node: &str, story: impl FnOnce()) {
+    lab.apply(
+        "apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: frozen}
+spec:
+  matchConstraints: {resourceRules: [{apiGroups: [''], apiVersions: [v1], resources: [nodes], operations: [UPDATE]}]}
+  validations: [{expression: 'false', message: nodes are frozen}]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: frozen}
+spec: {policyName: frozen, validationActions: [Deny]}",
+    );
+    let status = || lab.api.patch(&format!("{}?dryRun=All", node_path(node)), &labelled(json!({}), "a", "b")).status;
+    until_equal(status, 422);
+    story();
+    lab.kubectl(&["delete", "validatingadmissionpolicybinding/frozen"]);
+    until_equal(status, 200);
+}
+
 #[test]
-fn uninstall_leaves_nothing_when_the_guard_is_dead_or_still_running_and_can_be_repeated() {
+fn uninstall_removes_all_of_the_guard_and_nothing_else_whether_it_is_dead_or_running() {
     isolated(|| {
         let lab = Lab::new();
         let _apiserver = lab.apiserver(1, OLD);
-        let _controllers = lab.controller_manager(OLD);
         let foreign = json!({ "spec": { "taints": [{ "key": "other", "effect": "NoSchedule" }] } });
         lab.api.join_fleet(4, OLD);
+        lab.install();
+        let users_own = put_users_own_objects(&lab);
         for (name, dead) in [("left-by-a-dead-guard", true), ("left-by-a-live-guard", false)] {
-            let mut guard = lab.guard(&[]);
+            let mut guard = lab.guard(&["--mode=taint"]);
             assert_eq!(marks(&lab.api.register(&with(node(name, NEW), foreign.clone())).json()), 3);
             // The objects of an install in the cluster, but for the webhooks, which lead to this guard.
             let in_cluster = lab.cli("manifests --image example.com/guard:1").stdout;
@@ -133,6 +171,7 @@ fn uninstall_leaves_nothing_when_the_guard_is_dead_or_still_running_and_can_be_r
             // What Helm leaves of a hook that failed.
             lab.apply(&lab.helm(&[
                 "template",
+                "--dry-run=server",
                 "manifests/chart",
                 "-n",
                 "kube-skew-guard",
@@ -144,16 +183,24 @@ fn uninstall_leaves_nothing_when_the_guard_is_dead_or_still_running_and_can_be_r
                 &[
                     "would delete roles/kube-skew-guard-default in namespace default\n",
                     "would delete clusterroles/kube-skew-guard\n",
-                    "would delete namespaces/kube-skew-guard, with all that is in it\n",
+                    "left networkpolicies/kube-skew-guard in namespace kube-skew-guard, which no install made",
                 ],
             );
             assert_eq!(marks(&lab.api.node(name)), 3);
-            lab.cli("uninstall")
-                .expect(0, &["deleted deployments/kube-skew-guard", "stripped the marks", "uninstalled"]);
+            if dead {
+                while_nodes_are_frozen(&lab, name, || {
+                    let denial = [&format!("cannot strip node {name}: "), "denied request: nodes are frozen"];
+                    lab.cli("uninstall").expect(2, &denial);
+                });
+            }
+            lab.cli("uninstall").expect(0, &["stripped the marks from 1 node", "deleted clusterroles/", "uninstalled"]);
             assert_eq!((lab.api.marked_nodes(), installed(&lab)), (vec![], vec![]));
             assert_eq!(lab.api.node(name)["spec"]["taints"], foreign["spec"]["taints"]);
             lab.cli("uninstall").expect(0, &["from 0 nodes"]);
-            until_equal(|| lab.api.get(NAMESPACE).status, 404);
+            for path in users_own.iter().map(String::as_str).chain([NAMESPACE]) {
+                assert_eq!(lab.api.get(path).json()["metadata"]["deletionTimestamp"], Value::Null, "{path}");
+            }
+            lab.api.delete(&node_path(name)).assert_ok();
         }
     });
 }

@@ -74,7 +74,13 @@ impl Lab {
 
     pub fn install(&self) {
         let url = format!("https://{BALANCER}:8443");
-        self.install_from(&output_of(self.command(binary()).args(["manifests", "--url", &url]).current_dir(path(""))));
+        let mut manifests = self.command(binary());
+        manifests.args(["manifests", "--url", &url]).current_dir(path(""));
+        // It has no admission policies.
+        if self.api.read("/version")["minor"] == "29" {
+            manifests.arg("--unconfined");
+        }
+        self.install_from(&output_of(&mut manifests));
     }
 
     pub fn install_from(&self, manifests: &str) {

@@ -15,7 +15,7 @@ const INSTALL: &str = include_str!("../../../manifests/install.yaml");
 const FIRST_WITH_ADMISSION_POLICIES: Minor = Minor::v1(30);
 
 /// Print the install, for `kubectl apply -f -`
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 #[command(after_help = "\
 Examples:
   kube-skew-guard manifests --image registry.example.com/kube-skew-guard:0.4.0 | kubectl apply -f -
@@ -39,12 +39,16 @@ pub struct Flags {
     #[arg(long, value_name = "N", conflicts_with = "url", value_parser = replicas, allow_negative_numbers = true)]
     replicas: Option<u16>,
 
-    /// The cluster's version, since 1.29 lacks the confinement policies. By default the current cluster is asked
+    /// The cluster's version, which must be 1.30 or later. By default the current cluster is asked
     #[arg(long, value_name = "VERSION", value_parser = Minor::typed)]
     kube_version: Option<Minor>,
+
+    /// Leave out the policies that confine the guard's account, as 1.29 requires. It can then change any Node, and its own webhooks, at will
+    #[arg(long)]
+    unconfined: bool,
 }
 
-pub async fn run(cluster: ClusterFlags, mut flags: Flags) -> Result<Answer> {
+pub async fn run(cluster: ClusterFlags, flags: Flags) -> Result<Answer> {
     if flags.image.is_none() && flags.url.is_none() {
         bail!(
             "no image is published yet: build and push one with `scripts/image.sh REGISTRY/kube-skew-guard:TAG` \
@@ -54,32 +58,41 @@ pub async fn run(cluster: ClusterFlags, mut flags: Flags) -> Result<Answer> {
     if cluster.namespace != GUARD {
         bail!("these manifests are for the namespace {GUARD}; use the Helm chart for another");
     }
-    // Printing needs no cluster, so one that cannot be reached is taken to be recent.
-    if flags.kube_version.is_none()
-        && let Ok(cluster) = cluster.connect(&mut Identity::default()).await
-    {
-        flags.kube_version = probe::ask(&cluster.client).await.ok().map(|version| version.serves);
-    }
-    if !flags.has_policies() {
-        output::note(
-            "note: left out the policies that confine the guard's account; apply again once the cluster runs 1.30",
-        );
+    if !flags.unconfined {
+        ensure_it_can_confine(&cluster, flags.kube_version).await?;
     }
     output::print(&serde_saphyr::to_string_multiple(&flags.objects()?)?)?;
     Ok(Answer::Yes)
 }
 
-impl Flags {
-    fn has_policies(&self) -> bool {
-        self.kube_version.is_none_or(|version| version >= FIRST_WITH_ADMISSION_POLICIES)
+/// Printing needs no cluster, so one that cannot be asked is taken to be recent.
+async fn ensure_it_can_confine(cluster: &ClusterFlags, mut version: Option<Minor>) -> Result<()> {
+    if version.is_none()
+        && let Ok(cluster) = cluster.connect(&mut Identity::default()).await
+    {
+        match probe::ask(&cluster.client).await {
+            Ok(answer) => version = Some(answer.serves),
+            Err(error) => {
+                output::note(&format!("note: these manifests need Kubernetes 1.30; cannot check that: {error}"))
+            }
+        }
     }
+    if let Some(version) = version.filter(|version| *version < FIRST_WITH_ADMISSION_POLICIES) {
+        bail!(
+            "the policies that confine the guard's account need Kubernetes 1.30, and the cluster runs {version}; \
+             upgrade it first, or pass --unconfined to let that account change any Node, and its own webhooks, at will"
+        );
+    }
+    Ok(())
+}
 
+impl Flags {
     fn objects(&self) -> Result<Vec<Value>> {
         let mut objects: Vec<Value> =
             serde_saphyr::from_multiple(INSTALL).context("the embedded install is damaged")?;
         objects.retain(|object| match object["kind"].as_str().unwrap_or_default() {
-            "Deployment" | "Service" | "PodDisruptionBudget" => self.url.is_none(),
-            "ValidatingAdmissionPolicy" | "ValidatingAdmissionPolicyBinding" => self.has_policies(),
+            "Deployment" | "Service" | "PodDisruptionBudget" | "PriorityClass" => self.url.is_none(),
+            "ValidatingAdmissionPolicy" | "ValidatingAdmissionPolicyBinding" => !self.unconfined,
             _ => true,
         });
         for object in &mut objects {
@@ -99,8 +112,9 @@ impl Flags {
             }
             let Some(server) = &self.url else { continue };
             for webhook in object.get_mut("webhooks").and_then(Value::as_array_mut).into_iter().flatten() {
-                let path = webhook["clientConfig"]["service"]["path"].as_str().unwrap_or_default();
-                webhook["clientConfig"] = json!({ "url": format!("https://{server}{path}") });
+                // nodes.kube-skew-guard.io is served on /nodes.
+                let path = webhook["name"].as_str().and_then(|name| name.split('.').next()).unwrap_or_default();
+                webhook["clientConfig"] = json!({ "url": format!("https://{server}/{path}") });
             }
         }
         Ok(objects)
@@ -126,14 +140,8 @@ fn replicas(text: &str) -> Result<u16, &'static str> {
 mod tests {
     use super::*;
 
-    fn render(image: Option<&str>, url: Option<&str>, minor: u16) -> String {
-        let flags = Flags {
-            image: image.map(Into::into),
-            url: url.map(Into::into),
-            mode: None,
-            replicas: None,
-            kube_version: Some(Minor::v1(minor)),
-        };
+    fn render(image: Option<&str>, url: Option<&str>, unconfined: bool) -> String {
+        let flags = Flags { image: image.map(Into::into), url: url.map(Into::into), unconfined, ..Flags::default() };
         let objects = flags.objects().unwrap();
         let yaml = serde_saphyr::to_string_multiple(&objects).unwrap();
         assert_eq!(serde_saphyr::from_multiple::<Value>(&yaml).unwrap(), objects);
@@ -142,7 +150,7 @@ mod tests {
 
     #[test]
     fn an_image_replaces_the_placeholder() {
-        let yaml = render(Some("example.com/guard:1"), None, 30);
+        let yaml = render(Some("example.com/guard:1"), None, false);
         assert!(
             yaml.contains("example.com/guard:1")
                 && yaml.contains("ValidatingAdmissionPolicy")
@@ -154,13 +162,7 @@ mod tests {
     fn a_mode_takes_the_place_of_the_default() {
         let modes = |mode: Option<&str>| {
             let mode = mode.map(|mode| values::mode(mode).unwrap());
-            let flags = Flags {
-                image: Some("example.com/guard:1".into()),
-                url: None,
-                mode,
-                replicas: None,
-                kube_version: None,
-            };
+            let flags = Flags { image: Some("example.com/guard:1".into()), mode, ..Flags::default() };
             let text = json!(flags.objects().unwrap()).to_string();
             text.split('"').filter(|word| word.starts_with("--mode=")).map(str::to_owned).collect::<Vec<_>>()
         };
@@ -173,7 +175,7 @@ mod tests {
     fn a_count_of_replicas_takes_the_place_of_two_and_the_budget_stays() {
         for (replicas, expected) in [(None, 2), (Some(1), 1)] {
             let image = Some("example.com/guard:1".into());
-            let objects = Flags { image, url: None, mode: None, replicas, kube_version: None }.objects().unwrap();
+            let objects = Flags { image, replicas, ..Flags::default() }.objects().unwrap();
             let spec = |kind: &str| &objects.iter().find(|object| object["kind"] == kind).unwrap()["spec"];
             assert_eq!(spec("Deployment")["replicas"], expected);
             assert_eq!(spec("PodDisruptionBudget")["maxUnavailable"], 1);
@@ -181,8 +183,8 @@ mod tests {
     }
 
     #[test]
-    fn a_url_replaces_the_workload_and_1_29_gets_no_policies() {
-        let yaml = render(None, Some("[2001:db8::1]:8443"), 29);
+    fn a_url_replaces_the_workload_and_an_unconfined_install_gets_no_policies() {
+        let yaml = render(None, Some("[2001:db8::1]:8443"), true);
         assert!(yaml.contains("https://[2001:db8::1]:8443/nodes") && yaml.contains("https://[2001:db8::1]:8443/binds"));
         assert!(
             !yaml.contains("kind: Deployment")

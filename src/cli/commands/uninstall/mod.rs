@@ -9,19 +9,13 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use futures::{StreamExt, stream};
-use http::StatusCode;
-use k8s_openapi::api::{
-    core::v1::{Namespace, Node, Pod},
-    rbac::v1::ClusterRoleBinding,
-};
-use kube::ResourceExt;
+use k8s_openapi::api::{core::v1::Pod, rbac::v1::ClusterRoleBinding};
 use serde::{Serialize, de::IgnoredAny};
+use serde_json::Value;
 
 use crate::{
-    api,
     api::{
-        OrAbsent, Patch,
+        OrAbsent,
         follow::{Query, list},
         names,
         names::{GUARD, NAME_LABEL},
@@ -31,20 +25,19 @@ use crate::{
         home::Home,
         output,
         output::{Format, Page},
+        strip::strip,
         survey::inventory,
     },
-    policy::nodes::Marks,
-    stored::node::NodeRecord,
     text::count,
 };
-use objects::{ADDED_LATER, HELM_HOOK, HISTORY, MEANS_TO_MARK, THE_REST, WRITTEN_BY_THE_GUARD};
+use objects::{HELM_HOOK, MEANS_TO_MARK, OPTIONAL, THE_REST, WRITTEN_BY_THE_GUARD};
 
 const STOP_DEADLINE: Duration = Duration::from_secs(30);
 const STRIP_PASSES: usize = 20;
 /// For every apiserver to stop calling the webhooks and honouring the guard's rights.
 const PROPAGATION: Duration = Duration::from_secs(1);
 
-/// Remove the guard and every mark that it made. Safe to repeat
+/// Remove the guard and every mark that it made, but not its namespace. Safe to repeat
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  kube-skew-guard uninstall --dry-run\n  kube-skew-guard uninstall")]
 pub struct Flags {
@@ -95,7 +88,6 @@ impl fmt::Display for Object {
         write!(f, "{}/{}", self.resource, self.name)?;
         match &self.namespace {
             Some(namespace) => write!(f, " in namespace {namespace}"),
-            None if self.resource == "namespaces" => write!(f, ", with all that is in it"),
             None => Ok(()),
         }
     }
@@ -143,22 +135,11 @@ impl Uninstall<'_> {
             self.delete(path).await?;
         }
         self.remove_marks().await?;
-        for path in WRITTEN_BY_THE_GUARD.into_iter().chain(THE_REST) {
+        for path in OPTIONAL {
+            self.delete_if_labelled(path).await?;
+        }
+        for path in WRITTEN_BY_THE_GUARD.into_iter().chain(THE_REST).chain(HELM_HOOK) {
             self.delete(path).await?;
-        }
-        for path in ADDED_LATER.into_iter().chain(HELM_HOOK) {
-            match self.delete(path).await {
-                Err(error)
-                    if error.downcast_ref().is_some_and(|error: &api::Error| error.is(StatusCode::FORBIDDEN)) =>
-                {
-                    let object = Object::at(&path.replace("{}", &self.cluster.namespace));
-                    self.removed.notes.push(format!("no right to delete {object}, if it exists"));
-                }
-                deleted => deleted?,
-            }
-        }
-        if owns_its_namespace(self.cluster).await? {
-            self.delete("/api/v1/namespaces/{}").await?;
         }
         Ok(())
     }
@@ -166,7 +147,7 @@ impl Uninstall<'_> {
     async fn remove_leftovers(&mut self) -> Result<()> {
         self.stop_for_a_later_install().await?;
         self.remove_marks().await?;
-        for path in WRITTEN_BY_THE_GUARD.into_iter().chain([HISTORY]) {
+        for path in WRITTEN_BY_THE_GUARD {
             self.stop_for_a_later_install().await?;
             self.delete(path).await?;
         }
@@ -210,12 +191,23 @@ impl Uninstall<'_> {
                 return Ok(());
             }
             self.stop_for_a_later_install().await?;
-            let mut results = stream::iter(&marked).map(|record| strip(cluster, record)).buffer_unordered(32);
-            while let Some(result) = results.next().await {
-                self.removed.stripped_nodes.extend(result?);
-            }
+            let stripped = strip(&cluster.client, marked).await;
+            self.removed.stripped_nodes.extend(stripped.nodes.iter().cloned());
+            stripped.ensure_complete()?;
         }
         bail!("marks keep coming back: is a guard running under another account, or a pool registering with the taint?")
+    }
+
+    async fn delete_if_labelled(&mut self, path: &str) -> Result<()> {
+        let path = path.replace("{}", &self.cluster.namespace);
+        let object = Object::at(&path);
+        let stored = self.cluster.client.get::<Value>(&path).await.or_absent();
+        match stored.with_context(|| format!("cannot read {object}"))? {
+            Some(stored) if stored["metadata"]["labels"][NAME_LABEL] == GUARD => self.delete(&path).await?,
+            Some(_) => self.removed.notes.push(format!("left {object}, which no install made")),
+            None => {}
+        }
+        Ok(())
     }
 
     async fn delete(&mut self, path: &str) -> Result<()> {
@@ -239,12 +231,11 @@ impl Uninstall<'_> {
 }
 
 /// In the wrong one, this would revoke the guard's rights and leave it running. It does not just follow the install:
-/// the first deletions remove the way there, so a second run would leave the rest behind. The Helm hook of an earlier
-/// release, which cannot be wrong, has no right to look.
+/// the first deletions remove the way there, so a second run would leave the rest behind.
 async fn ensure_right_namespace(cluster: &Cluster) -> Result<()> {
-    match Home::find(&cluster.client, &cluster.namespace).await.installed_in {
-        Err(error) if !error.is(StatusCode::FORBIDDEN) => Err(error.into()),
-        Ok(Some(home)) if home != cluster.namespace => {
+    let installed_in = Home::find(&cluster.client, &cluster.namespace).await.installed_in;
+    match installed_in.context("cannot delete the guard without knowing where it is installed")? {
+        Some(home) if home != cluster.namespace => {
             bail!("the guard is installed in namespace {home}, not {}; pass --namespace {home}", cluster.namespace)
         }
         _ => Ok(()),
@@ -263,27 +254,4 @@ async fn pods_have_ended(cluster: &Cluster) -> Result<bool> {
         tokio::time::sleep(Duration::from_millis(500)).await;
     }
     Ok(true)
-}
-
-/// Its name, unless the Node has changed or gone meanwhile.
-async fn strip(cluster: &Cluster, record: &NodeRecord) -> Result<Option<String>> {
-    let (path, patch) = (names::object::<Node>(None, &record.node.name), record.patch_to(&Marks::default()));
-    match cluster.client.patch(&path, Patch::Json(&patch)).await.or_absent() {
-        Err(error) if error.may_be_stale() => Ok(None),
-        result => Ok(result
-            .with_context(|| format!("cannot strip node {}", record.node.name))?
-            .map(|_| record.node.name.clone())),
-    }
-}
-
-/// Only the one that `manifests` made: Helm's holds the release, and another may hold anything.
-async fn owns_its_namespace(cluster: &Cluster) -> Result<bool> {
-    let is_ours = |namespace: Namespace| {
-        namespace.labels().get(NAME_LABEL).is_some_and(|name| name == GUARD)
-            && namespace.metadata.deletion_timestamp.is_none()
-    };
-    match cluster.client.get(&names::object::<Namespace>(None, &cluster.namespace)).await.or_absent() {
-        Err(error) if error.is(StatusCode::FORBIDDEN) => Ok(false),
-        namespace => Ok(namespace?.is_some_and(is_ours)),
-    }
 }
