@@ -5,8 +5,8 @@
 #     -f certs/cert-manager.yaml
 tls:
   mode: cert-manager
-  # Without an issuer the chart adds a self-signed one. A CA issuer of your own is better: its CA
-  # stays the same across renewals. It must put ca.crt in the Secret, which ACME issuers do not.
+  # Without an issuer the chart adds a self-signed one. One of your own must put ca.crt in the
+  # Secret, which ACME issuers do not.
   # issuerRef:
   #   kind: ClusterIssuer
   #   name: internal-ca

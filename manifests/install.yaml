@@ -8,6 +8,162 @@ metadata:
     pod-security.kubernetes.io/enforce: restricted
     pod-security.kubernetes.io/warn: restricted
 ---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: kube-skew-guard-nodes
+  labels:
+    app.kubernetes.io/name: kube-skew-guard
+spec:
+  matchConstraints:
+    matchPolicy: Equivalent
+    # What the policies cover has no namespace, and so matches any selector. DigitalOcean's check before an
+    # upgrade wants kube-system left out all the same.
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system]}
+    objectSelector: {}
+    resourceRules:
+      # Heartbeats go to nodes/status and to Leases, which this does not match.
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [nodes]
+        operations: [UPDATE]
+        scope: "*"
+  # Fail applies only once the condition below holds. The condition cannot itself be in error, so
+  # nothing in this policy can refuse anyone else's request.
+  failurePolicy: Fail
+  matchConditions:
+    - name: only-the-guard
+      expression: >-
+        has(request.userInfo.username) &&
+        request.userInfo.username == 'system:serviceaccount:kube-skew-guard:kube-skew-guard'
+  variables:
+    - {name: labels, expression: "object.metadata.?labels.orValue({})"}
+    - {name: oldLabels, expression: "oldObject.metadata.?labels.orValue({})"}
+    - {name: annotations, expression: "object.metadata.?annotations.orValue({})"}
+    - {name: oldAnnotations, expression: "oldObject.metadata.?annotations.orValue({})"}
+    - {name: taints, expression: "object.spec.?taints.orValue([])"}
+    - {name: oldTaints, expression: "oldObject.spec.?taints.orValue([])"}
+    - name: ownKeys
+      expression: >-
+        ['startup-taint.cluster-autoscaler.kubernetes.io/kubelet-version-skew',
+         'status-taint.cluster-autoscaler.kubernetes.io/kubelet-version-skew',
+         'readiness.k8s.io/kubelet-version-skew']
+    - {name: others, expression: "variables.taints.filter(t, !(t.key in variables.ownKeys))"}
+    - {name: oldOthers, expression: "variables.oldTaints.filter(t, !(t.key in variables.ownKeys))"}
+    # Releases up to 0.3.0 could hold a Node under a prefix of the user's.
+    - name: wasHeldUnderAnotherPrefix
+      expression: "'kube-skew-guard/held' in variables.oldLabels && variables.oldOthers == variables.oldTaints"
+  validations:
+    - message: kube-skew-guard may change no label but kube-skew-guard/held
+      reason: Forbidden
+      expression: >-
+        [variables.labels, variables.oldLabels].all(side, side.all(k,
+          k == 'kube-skew-guard/held' || variables.labels[?k] == variables.oldLabels[?k]))
+    - message: kube-skew-guard may change no annotation but kube-skew-guard/reason
+      reason: Forbidden
+      expression: >-
+        [variables.annotations, variables.oldAnnotations].all(side, side.all(k,
+          k == 'kube-skew-guard/reason' || variables.annotations[?k] == variables.oldAnnotations[?k]))
+    - message: kube-skew-guard may change no taint but its own three
+      reason: Forbidden
+      expression: >-
+        variables.others.all(t, t in variables.oldOthers) &&
+        variables.oldOthers.all(t, t in variables.others ||
+          (variables.wasHeldUnderAnotherPrefix && t.key.endsWith('/kubelet-version-skew')))
+    # NoExecute would evict. One that a kubelet registered with may stay, or go.
+    - message: kube-skew-guard may set only NoSchedule taints
+      reason: Forbidden
+      expression: variables.taints.all(t, t.effect == 'NoSchedule' || t in variables.oldTaints)
+    - message: kube-skew-guard may change nothing in a Node's spec but taints
+      reason: Forbidden
+      expression: >-
+        [dyn(object.spec), dyn(oldObject.spec)].all(side, side.all(k,
+          k == 'taints' || dyn(object.spec)[?k] == dyn(oldObject.spec)[?k]))
+    # An owner that does not exist would have the garbage collector delete the object.
+    - message: kube-skew-guard may not change ownerReferences or finalizers
+      reason: Forbidden
+      expression: >-
+        object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
+        object.metadata.?finalizers == oldObject.metadata.?finalizers
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: kube-skew-guard-webhooks
+  labels:
+    app.kubernetes.io/name: kube-skew-guard
+spec:
+  matchConstraints:
+    matchPolicy: Equivalent
+    # What the policies cover has no namespace, and so matches any selector. DigitalOcean's check before an
+    # upgrade wants kube-system left out all the same.
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system]}
+    objectSelector: {}
+    resourceRules:
+      - apiGroups: [admissionregistration.k8s.io]
+        apiVersions: [v1]
+        resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+        resourceNames: [kube-skew-guard]
+        operations: [UPDATE]
+        scope: "*"
+  # Fail applies only once the condition below holds. The condition cannot itself be in error, so
+  # nothing in this policy can refuse anyone else's request.
+  failurePolicy: Fail
+  matchConditions:
+    - name: only-the-guard
+      expression: >-
+        has(request.userInfo.username) &&
+        request.userInfo.username == 'system:serviceaccount:kube-skew-guard:kube-skew-guard'
+  variables:
+    - {name: webhooks, expression: "dyn(object).?webhooks.orValue([])"}
+    - {name: oldWebhooks, expression: "dyn(oldObject).?webhooks.orValue([])"}
+  validations:
+    - message: kube-skew-guard may not add, remove or rename a webhook
+      reason: Forbidden
+      expression: variables.webhooks.map(w, w.name) == variables.oldWebhooks.map(w, w.name)
+    - message: kube-skew-guard may change nothing in a webhook but caBundle
+      reason: Forbidden
+      expression: >-
+        variables.webhooks.all(new, variables.oldWebhooks.exists(old,
+          [new, old].all(side,
+            side.all(k, k == 'clientConfig' || new[?k] == old[?k]) &&
+            side.clientConfig.all(k, k == 'caBundle' || new.clientConfig[?k] == old.clientConfig[?k]))))
+    - message: kube-skew-guard may not change a webhook configuration's labels or annotations
+      reason: Forbidden
+      expression: >-
+        object.metadata.?labels == oldObject.metadata.?labels &&
+        object.metadata.?annotations == oldObject.metadata.?annotations
+    # An owner that does not exist would have the garbage collector delete the object.
+    - message: kube-skew-guard may not change ownerReferences or finalizers
+      reason: Forbidden
+      expression: >-
+        object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
+        object.metadata.?finalizers == oldObject.metadata.?finalizers
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: kube-skew-guard-nodes
+  labels:
+    app.kubernetes.io/name: kube-skew-guard
+spec:
+  policyName: kube-skew-guard-nodes
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: kube-skew-guard-webhooks
+  labels:
+    app.kubernetes.io/name: kube-skew-guard
+spec:
+  policyName: kube-skew-guard-webhooks
+  validationActions: [Deny]
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -213,6 +369,18 @@ spec:
         - nonResourceURLs: ["*"]
           verbs: ["*"]
 ---
+# Not a system class: those preempt, need a quota on GKE, and fail kops' validation while a pod is unready.
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: kube-skew-guard
+  labels:
+    app.kubernetes.io/name: kube-skew-guard
+description: The guard's pods go first in the scheduler's queue, and evict no other pod.
+# The highest that is not reserved.
+value: 1000000000
+preemptionPolicy: Never
+---
 apiVersion: v1
 kind: Service
 metadata:
@@ -268,23 +436,29 @@ spec:
         app.kubernetes.io/component: guard
     spec:
       serviceAccountName: kube-skew-guard
-      priorityClassName: "system-cluster-critical"
+      priorityClassName: "kube-skew-guard"
       # The node's resolver: cluster DNS may itself be waiting for a node.
       dnsPolicy: Default
+      # Those of a Service named skew-guard would read as the guard's own variables.
+      enableServiceLinks: false
       # The image names the user. OpenShift would refuse one that is named here.
       securityContext:
         runAsNonRoot: true
         seccompProfile:
           type: RuntimeDefault
+        # Lets a user who is not root listen on 443, in this pod alone. The restricted profile allows it.
+        sysctls:
+          - {name: net.ipv4.ip_unprivileged_port_start, value: "0"}
       nodeSelector:
         kubernetes.io/os: linux
       # Only the guard lifts a hold, so it must be able to start when every worker is held.
       tolerations:
         - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
         - {key: node-role.kubernetes.io/master, operator: Exists, effect: NoSchedule}
-        - {key: "startup-taint.cluster-autoscaler.kubernetes.io/kubelet-version-skew", operator: Exists, effect: NoSchedule}
-        - {key: "status-taint.cluster-autoscaler.kubernetes.io/kubelet-version-skew", operator: Exists, effect: NoSchedule}
-        - {key: "readiness.k8s.io/kubelet-version-skew", operator: Exists, effect: NoSchedule}
+        - {key: CriticalAddonsOnly, operator: Exists}
+        - {key: startup-taint.cluster-autoscaler.kubernetes.io/kubelet-version-skew, operator: Exists, effect: NoSchedule}
+        - {key: status-taint.cluster-autoscaler.kubernetes.io/kubelet-version-skew, operator: Exists, effect: NoSchedule}
+        - {key: readiness.k8s.io/kubelet-version-skew, operator: Exists, effect: NoSchedule}
       # A held node is the last resort: it may be unable to run any pod.
       affinity:
         nodeAffinity:
@@ -324,11 +498,11 @@ spec:
           args:
             - serve
             - "--namespace=kube-skew-guard"
-            - "--listen=0.0.0.0:8443"
+            - "--listen=0.0.0.0:443"
             - "--admin-listen=0.0.0.0:8080"
             - "--mode=auto"
           ports:
-            - {name: webhook, containerPort: 8443, protocol: TCP}
+            - {name: webhook, containerPort: 443, protocol: TCP}
             - {name: admin, containerPort: 8080, protocol: TCP}
           readinessProbe:
             httpGet: {path: /readyz, port: admin}
@@ -440,159 +614,3 @@ webhooks:
       # The kind comes first: a Binding has no spec, and under Ignore that error skips the webhook.
       - name: binding-or-preset-node
         expression: object.kind != 'Pod' || has(object.spec.nodeName)
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata:
-  name: kube-skew-guard-nodes
-  labels:
-    app.kubernetes.io/name: kube-skew-guard
-spec:
-  matchConstraints:
-    matchPolicy: Equivalent
-    # What the policies cover has no namespace, and so matches any selector. DigitalOcean's check before an
-    # upgrade wants kube-system left out all the same.
-    namespaceSelector:
-      matchExpressions:
-        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system]}
-    objectSelector: {}
-    resourceRules:
-      # Heartbeats go to nodes/status and to Leases, which this does not match.
-      - apiGroups: [""]
-        apiVersions: [v1]
-        resources: [nodes]
-        operations: [UPDATE]
-        scope: "*"
-  # Fail applies only once the condition below holds. The condition cannot itself be in error, so
-  # nothing in this policy can refuse anyone else's request.
-  failurePolicy: Fail
-  matchConditions:
-    - name: only-the-guard
-      expression: >-
-        has(request.userInfo.username) &&
-        request.userInfo.username == 'system:serviceaccount:kube-skew-guard:kube-skew-guard'
-  variables:
-    - {name: labels, expression: "object.metadata.?labels.orValue({})"}
-    - {name: oldLabels, expression: "oldObject.metadata.?labels.orValue({})"}
-    - {name: annotations, expression: "object.metadata.?annotations.orValue({})"}
-    - {name: oldAnnotations, expression: "oldObject.metadata.?annotations.orValue({})"}
-    - {name: taints, expression: "object.spec.?taints.orValue([])"}
-    - {name: oldTaints, expression: "oldObject.spec.?taints.orValue([])"}
-    - name: ownKeys
-      expression: >-
-        ['startup-taint.cluster-autoscaler.kubernetes.io/kubelet-version-skew',
-         'status-taint.cluster-autoscaler.kubernetes.io/kubelet-version-skew',
-         'readiness.k8s.io/kubelet-version-skew']
-    - {name: others, expression: "variables.taints.filter(t, !(t.key in variables.ownKeys))"}
-    - {name: oldOthers, expression: "variables.oldTaints.filter(t, !(t.key in variables.ownKeys))"}
-    # Releases up to 0.3.0 could hold a Node under a prefix of the user's.
-    - name: wasHeldUnderAnotherPrefix
-      expression: "'kube-skew-guard/held' in variables.oldLabels && variables.oldOthers == variables.oldTaints"
-  validations:
-    - message: kube-skew-guard may change no label but kube-skew-guard/held
-      reason: Forbidden
-      expression: >-
-        [variables.labels, variables.oldLabels].all(side, side.all(k,
-          k == 'kube-skew-guard/held' || variables.labels[?k] == variables.oldLabels[?k]))
-    - message: kube-skew-guard may change no annotation but kube-skew-guard/reason
-      reason: Forbidden
-      expression: >-
-        [variables.annotations, variables.oldAnnotations].all(side, side.all(k,
-          k == 'kube-skew-guard/reason' || variables.annotations[?k] == variables.oldAnnotations[?k]))
-    - message: kube-skew-guard may change no taint but its own three
-      reason: Forbidden
-      expression: >-
-        variables.others.all(t, t in variables.oldOthers) &&
-        variables.oldOthers.all(t, t in variables.others ||
-          (variables.wasHeldUnderAnotherPrefix && t.key.endsWith('/kubelet-version-skew')))
-    # NoExecute would evict. One that a kubelet registered with may stay, or go.
-    - message: kube-skew-guard may set only NoSchedule taints
-      reason: Forbidden
-      expression: variables.taints.all(t, t.effect == 'NoSchedule' || t in variables.oldTaints)
-    - message: kube-skew-guard may change nothing in a Node's spec but taints
-      reason: Forbidden
-      expression: >-
-        [dyn(object.spec), dyn(oldObject.spec)].all(side, side.all(k,
-          k == 'taints' || dyn(object.spec)[?k] == dyn(oldObject.spec)[?k]))
-    # An owner that does not exist would have the garbage collector delete the object.
-    - message: kube-skew-guard may not change ownerReferences or finalizers
-      reason: Forbidden
-      expression: >-
-        object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
-        object.metadata.?finalizers == oldObject.metadata.?finalizers
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata:
-  name: kube-skew-guard-webhooks
-  labels:
-    app.kubernetes.io/name: kube-skew-guard
-spec:
-  matchConstraints:
-    matchPolicy: Equivalent
-    # What the policies cover has no namespace, and so matches any selector. DigitalOcean's check before an
-    # upgrade wants kube-system left out all the same.
-    namespaceSelector:
-      matchExpressions:
-        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system]}
-    objectSelector: {}
-    resourceRules:
-      - apiGroups: [admissionregistration.k8s.io]
-        apiVersions: [v1]
-        resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
-        resourceNames: [kube-skew-guard]
-        operations: [UPDATE]
-        scope: "*"
-  # Fail applies only once the condition below holds. The condition cannot itself be in error, so
-  # nothing in this policy can refuse anyone else's request.
-  failurePolicy: Fail
-  matchConditions:
-    - name: only-the-guard
-      expression: >-
-        has(request.userInfo.username) &&
-        request.userInfo.username == 'system:serviceaccount:kube-skew-guard:kube-skew-guard'
-  variables:
-    - {name: webhooks, expression: "dyn(object).?webhooks.orValue([])"}
-    - {name: oldWebhooks, expression: "dyn(oldObject).?webhooks.orValue([])"}
-  validations:
-    - message: kube-skew-guard may not add, remove or rename a webhook
-      reason: Forbidden
-      expression: variables.webhooks.map(w, w.name) == variables.oldWebhooks.map(w, w.name)
-    - message: kube-skew-guard may change nothing in a webhook but caBundle
-      reason: Forbidden
-      expression: >-
-        variables.webhooks.all(new, variables.oldWebhooks.exists(old,
-          [new, old].all(side,
-            side.all(k, k == 'clientConfig' || new[?k] == old[?k]) &&
-            side.clientConfig.all(k, k == 'caBundle' || new.clientConfig[?k] == old.clientConfig[?k]))))
-    - message: kube-skew-guard may not change a webhook configuration's labels or annotations
-      reason: Forbidden
-      expression: >-
-        object.metadata.?labels == oldObject.metadata.?labels &&
-        object.metadata.?annotations == oldObject.metadata.?annotations
-    # An owner that does not exist would have the garbage collector delete the object.
-    - message: kube-skew-guard may not change ownerReferences or finalizers
-      reason: Forbidden
-      expression: >-
-        object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
-        object.metadata.?finalizers == oldObject.metadata.?finalizers
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: kube-skew-guard-nodes
-  labels:
-    app.kubernetes.io/name: kube-skew-guard
-spec:
-  policyName: kube-skew-guard-nodes
-  validationActions: [Deny]
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: kube-skew-guard-webhooks
-  labels:
-    app.kubernetes.io/name: kube-skew-guard
-spec:
-  policyName: kube-skew-guard-webhooks
-  validationActions: [Deny]

@@ -12,11 +12,11 @@ command -v helm >/dev/null || { echo "helm is not in ${PATH%%:*} or on PATH" >&2
 cd "$(dirname "$0")/.."
 
 # Helm's versions disagree on blank lines and on the order of kinds, so both are settled here.
-# The admission policies come last: on 1.29, which lacks them, all the rest is applied first.
+# The admission policies come before the rights that they confine.
 normalise() {
-    awk -v order="ServiceAccount ClusterRole ClusterRoleBinding Role RoleBinding FlowSchema Service Deployment \
-PodDisruptionBudget MutatingWebhookConfiguration ValidatingWebhookConfiguration \
-ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding" '
+    awk -v order="ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding \
+ServiceAccount ClusterRole ClusterRoleBinding Role RoleBinding FlowSchema PriorityClass Service Deployment \
+PodDisruptionBudget MutatingWebhookConfiguration ValidatingWebhookConfiguration" '
         /^---$/ { count++; next }
         /^# Source: / || /^ *$/ { next }
         /^kind: / { kind[count] = $2 }
@@ -44,7 +44,7 @@ metadata:
     pod-security.kubernetes.io/warn: restricted
 YAML
     helm template kube-skew-guard manifests/chart --namespace kube-skew-guard --kube-version 1.30.0 \
-        --set image.repository=set-the-image.invalid/kube-skew-guard --set uninstallHook.enabled=false |
+        --set image.repository=set-the-image.invalid/kube-skew-guard |
         normalise
 }
 

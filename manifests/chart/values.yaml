@@ -15,17 +15,20 @@ image:
 
 # The policy. Each value is the `serve` flag of the same name; an empty one leaves the flag's default.
 
-# What to do with a new node whose kubelet is outside the allowed versions:
-#   auto    hold (taint) a few workers and refuse the rest; refuse Karpenter's; hold what may be the control plane
-#   taint   hold every one, which can make an autoscaler halt or run away
-#   reject  refuse every one that does not register as the control plane
+# What to do with a new worker whose kubelet is outside the allowed versions. A machine that may be
+# control plane is never refused, and a running node is held (tainted), except in audit mode.
+#   auto    refuse it, once maxJoinHolds are held
+#   reject  refuse it, whatever maxJoinHolds says
+#   taint   hold it; for machines joined by hand, since autoscalers and rollouts react badly
 #   audit   only report
 mode: auto
-# In mode auto, how many workers may be held at join: a count, or a share of the good workers like 10% (3).
-maxJoinHolds: null
 # The same for a kubelet that is too old. Empty follows `mode`.
 tooOldMode: ""
-# Label selector for pools whose new nodes are refused rather than held.
+# In mode auto, how many new workers the cluster holds rather than refuses: a count, or a share of the
+# good workers like 10% (0). Never Karpenter's. A hold lets cluster-autoscaler try another group, but
+# a rollout takes a held node for a good one, and removes a working node for it.
+maxJoinHolds: null
+# Label selector for machines that are surely workers, and are to be refused.
 rejectSelector: ""
 # Label selector for nodes to leave alone.
 exemptSelector: ""
@@ -33,8 +36,6 @@ exemptSelector: ""
 maxLag: null
 # While more than this share of the workers is outside the allowed versions, no running node is newly held (50).
 maxHoldPercent: null
-# Replaces the autoscaler prefixes in the taint's key, PREFIX/kubelet-version-skew. Unsafe beside an autoscaler.
-taintPrefix: ""
 # The Node label that names its pool, if it is none that the guard knows.
 poolLabel: ""
 # How long an address must answer without a version before that version is forgotten (30s).
@@ -43,7 +44,7 @@ grace: ""
 silentLimit: ""
 # https:// addresses of apiservers that the `kubernetes` EndpointSlice does not list.
 apiservers: []
-# Further arguments to `serve`, such as --log-level=debug. Not those that have a value above.
+# Further arguments to `serve`, such as --log-level=debug. It stops at one that is already set.
 extraArgs: []
 
 webhook:
@@ -66,7 +67,7 @@ tls:
   issuerRef: {}
 
 confinement:
-  # Admission policies that limit what the guard's account may change. Left out before Kubernetes 1.30.
+  # Admission policies that limit what the guard's account may change. They need Kubernetes 1.30.
   enabled: true
 
 flowSchema:
@@ -76,26 +77,28 @@ flowSchema:
   priorityLevel: workload-high
 
 uninstallHook:
-  # Strips the guard's marks from every Node on `helm uninstall`.
+  # Strips the guard's marks from every Node on `helm uninstall`. `helm template` leaves it out.
   enabled: true
 
-# On a cluster of one node set 1, or the disruption budget blocks `kubectl drain`.
 replicas: 2
-port: 8443
-adminPort: 8080
+# The webhook's port on the pod (443; with hostNetwork, 17443).
+port: null
+# For probes and metrics (8080; with hostNetwork, 17080).
+adminPort: null
 # For a control plane that cannot reach pod addresses. Needs a node for each replica.
 hostNetwork: false
-priorityClassName: system-cluster-critical
+# Empty adds a class of the guard's own, which is high but preempts no pod.
+priorityClassName: ""
 resources:
   requests:
     cpu: 10m
     memory: 32Mi
-  # No CPU limit: every bind in the cluster would wait out the throttling.
+  # No CPU limit: joins and binds would wait out the throttling.
   limits:
     memory: 64Mi
 nodeSelector:
   kubernetes.io/os: linux
-# Added to those for the control plane's taint and the guard's own.
+# Added to those for the control plane's taint, CriticalAddonsOnly and the guard's own three.
 tolerations: []
 # A preference for nodes that are not held is added to it.
 affinity: {}

@@ -1,13 +1,13 @@
 //! The chart and the manifests rendered from it. `as_root::helm` runs the pods.
 
 mod conventions;
+mod plain;
 mod values;
 
 use std::{fs, process::Command};
 
 use crate::{
     alerting::{all, yaml},
-    compatibility::{RELEASES, default_mode, release},
     lab::{
         self,
         cli::Run,
@@ -26,6 +26,11 @@ fn template(options: &str) -> Run {
     Run::of(helm.args(options.split_whitespace()).current_dir(REPOSITORY))
 }
 
+/// As in a real release, where the chart's lookups find the cluster.
+fn template_for(lab: &Lab, options: &str) -> Run {
+    template(&format!("--dry-run=server --kubeconfig {} {options}", lab.kubeconfig.display()))
+}
+
 #[track_caller]
 fn objects(rendered: Run) -> Vec<Value> {
     serde_saphyr::from_multiple(&rendered.expect(0, &[]).stdout).unwrap()
@@ -34,7 +39,7 @@ fn objects(rendered: Run) -> Vec<Value> {
 /// The objects as the apiserver would store them.
 #[track_caller]
 fn accepted(lab: &Lab, options: &str) -> Vec<Value> {
-    let file = lab::write("rendered.yaml", template(options).expect(0, &[]).stdout);
+    let file = lab::write("rendered.yaml", template_for(lab, options).expect(0, &[]).stdout);
     let list = lab.kubectl(&["apply", "--dry-run=server", "-o", "json", "-f", file.to_str().unwrap()]);
     serde_json::from_str::<Value>(&list).unwrap()["items"].as_array().unwrap().clone()
 }
@@ -55,6 +60,45 @@ fn define(lab: &Lab, group: &str, kind: &str) {
     until("kubectl finds it", || lab.kubectl(&["api-resources", "--api-group", group]).contains(kind));
 }
 
+fn the_hook_can_start_and_end(lab: &Lab) {
+    assert!(!template("").expect(0, &["kind: Deployment"]).stdout.contains("uninstall"), "only a release has the hook");
+    let hook = |values: &str| {
+        let options = format!("-f {}", lab::write("hook.yaml", values).display());
+        all_of(&objects(template_for(lab, &options)), "Job")[0]["spec"]["template"].clone()
+    };
+    let pod = hook(
+        "podLabels: {team: a, sidecar.istio.io/inject: 'true'}
+podAnnotations: {linkerd.io/inject: enabled}
+affinity:
+  nodeAffinity: {preferredDuringSchedulingIgnoredDuringExecution: [{weight: 7, preference: {}}]}
+  podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: rack}]}",
+    );
+    let expected = json!({
+        "metadata": {
+            "labels": { "team": "a", "sidecar.istio.io/inject": "false" },
+            "annotations": { "linkerd.io/inject": "disabled" },
+        },
+        // Here null means that there is none.
+        "spec": { "priorityClassName": null, "affinity": { "podAntiAffinity": null } },
+    });
+    assert_eq!(with(pod.clone(), expected), pod);
+    assert_eq!(
+        pod["spec"]["affinity"]["nodeAffinity"]["preferredDuringSchedulingIgnoredDuringExecution"][0]["weight"],
+        7
+    );
+    assert_eq!(hook("priorityClassName: mine")["spec"]["priorityClassName"], "mine");
+}
+
+fn the_budget_needs_a_second_node(lab: &Lab) {
+    let has_budget = || template_for(lab, "").expect(0, &[]).stdout.contains("kind: PodDisruptionBudget");
+    assert!(has_budget(), "the nodes are yet to come");
+    for (name, system, expected) in [("first", "linux", false), ("other", "windows", false), ("second", "linux", true)]
+    {
+        lab.api.register(&labelled(node(name, NEW), "kubernetes.io/os", system)).assert_ok();
+        assert_eq!(has_budget(), expected, "{name}");
+    }
+}
+
 #[test]
 fn every_way_to_install_is_accepted_by_a_real_apiserver() {
     isolated(|| {
@@ -71,14 +115,21 @@ fn every_way_to_install_is_accepted_by_a_real_apiserver() {
         assert!(lab.kubectl(&["get", "deployments", "-A", "-o", "wide"]).contains("example.com/guard:"));
 
         output_of(Command::new(format!("{REPOSITORY}/certs/own-certificate.sh")).arg(lab::path("own")));
-        let presets = fs::read_dir(format!("{REPOSITORY}/manifests/presets")).unwrap();
-        for values in presets.map(|entry| entry.unwrap().path()).chain([lab::path("own/values.yaml")]) {
-            accepted(&lab, &format!("--set image.digest=sha256:{} -f {}", "0".repeat(64), values.display()));
-        }
+        accepted(&lab, &format!("--set image.digest=sha256:{} -f {}/own/values.yaml", "0".repeat(64), lab::ROOT));
+        the_hook_can_start_and_end(&lab);
+        the_budget_needs_a_second_node(&lab);
 
         let objects = accepted(&lab, "--set hostNetwork=true,webhook.binds=false,networkPolicy.enabled=true");
-        assert_eq!(all_of(&objects, "Deployment")[0]["spec"]["template"]["spec"]["hostNetwork"], true);
-        assert!(!json!(objects).to_string().contains("/binds"));
+        let on_the_host = &all_of(&objects, "Deployment")[0]["spec"]["template"]["spec"];
+        assert_eq!(
+            (&on_the_host["hostNetwork"], &on_the_host["securityContext"]["sysctls"]),
+            (&json!(true), &json!(null))
+        );
+        for port in on_the_host["containers"][0]["ports"].as_array().unwrap() {
+            // Above Kubernetes' own and the usual ones of add-ons, and below the NodePorts.
+            assert!((11_000..30_000).contains(&port["containerPort"].as_u64().unwrap()), "{port}");
+        }
+        assert!(all_of(&objects, "ValidatingWebhookConfiguration").is_empty());
         let selected: Vec<_> = all_of(&objects, "NetworkPolicy")
             .iter()
             .map(|policy| &policy["spec"]["podSelector"]["matchLabels"])
@@ -124,7 +175,7 @@ fn the_replicas_are_spread_and_keep_off_a_held_node() {
     isolated(|| {
         let lab = Lab::new();
         let _apiserver = lab.apiserver(1, OLD);
-        let _guard = lab.guard(&[]);
+        let _guard = lab.guard(&["--mode=taint"]);
         for (name, version) in [("a", OLD), ("b", OLD), ("held", NEW)] {
             lab.api.join(name, version);
         }
@@ -138,66 +189,6 @@ fn the_replicas_are_spread_and_keep_off_a_held_node() {
             hosts
         };
         until_equal(hosts, ["a", "b"]);
-    });
-}
-
-#[test]
-fn each_preset_refuses_the_first_wrong_worker_and_admits_the_control_plane() {
-    isolated(|| {
-        let lab = Lab::new();
-        let _apiserver = lab.apiserver(1, OLD);
-        lab.install();
-        lab.api.join_fleet(6, OLD);
-        let tainted = |key: &str| {
-            with(node("new", NEW), json!({ "spec": { "taints": [{ "key": key, "effect": "NoSchedule" }] } }))
-        };
-        let label = |key: &str, value: &str| labelled(node("new", NEW), key, value);
-        let role = "node-role.kubernetes.io/control-plane";
-        lab.api
-            .post("/api/v1/nodes", &labelled(labelled(node("cp", OLD), role, ""), "kops.k8s.io/instancegroup", "cp"))
-            .assert_ok();
-        for (preset, workers, control_plane) in [
-            ("kops", vec![tainted("node.cloudprovider.kubernetes.io/uninitialized")], tainted(role)),
-            (
-                "cluster-api",
-                vec![tainted("node.cluster.x-k8s.io/uninitialized"), label("on-version-skew", "reject")],
-                // kubeadm gives it its role only later.
-                node("new", NEW),
-            ),
-            (
-                "eks-karpenter",
-                vec![label("eks.amazonaws.com/nodegroup", "a"), tainted("karpenter.sh/unregistered")],
-                tainted(role),
-            ),
-        ] {
-            let options = format!("-f manifests/presets/{preset}.yaml --show-only templates/deployment.yaml");
-            let rendered = template(&options).expect(0, &[]).stdout;
-            assert_eq!(rendered.contains("system-cluster-critical"), preset != "kops");
-            let flags = rendered.lines().filter_map(|line| line.trim().strip_prefix("- \"")?.strip_suffix('"'));
-            let guard = lab.replica(1, &flags.filter(|flag| !flag.contains("listen=")).collect::<Vec<_>>());
-            for worker in workers {
-                until_equal(|| guard.review("/nodes", &worker)["allowed"].take(), false);
-            }
-            assert_eq!(guard.review("/nodes", &control_plane)["allowed"], true, "{preset}");
-        }
-    });
-}
-
-/// With `--reuse-values`, Helm puts the installed chart's defaults in place of this one's.
-#[test]
-fn the_chart_works_with_the_defaults_of_each_release() {
-    isolated(|| {
-        let chart = lab::path("chart");
-        output_of(Command::new("cp").arg("-r").arg(format!("{REPOSITORY}/manifests/chart")).arg(&chart));
-        for commit in RELEASES {
-            let values = release(commit).join("values.yaml");
-            fs::copy(&values, chart.join("values.yaml")).unwrap();
-            let mut helm = Command::new(tool("bin/helm"));
-            helm.arg("template").arg(&chart).args(["-n", "guard", "--set", "image.repository=example.com/guard"]);
-            let mode = format!("--mode={}", default_mode(&values));
-            Run::of(helm.args(["--set", "prometheusRule.enabled=true"]))
-                .expect(0, &[&mode, "kind: FlowSchema", "workload-high", "kind: PrometheusRule"]);
-        }
     });
 }
 

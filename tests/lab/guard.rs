@@ -163,7 +163,7 @@ impl Lab {
 }
 
 impl Guard {
-    /// `command` runs the binary, perhaps through a wrapper. The lab's settings go in variables, so `flags` override them.
+    /// `command` runs the binary, perhaps through a wrapper. `flags` take the place of the lab's settings.
     pub fn start(command: &mut Command, number: u8, flags: &[&str]) -> Self {
         Self::start_with_default_grace(command.env("SKEW_GUARD_GRACE", format!("{}s", GRACE.as_secs())), number, flags)
     }
@@ -173,6 +173,9 @@ impl Guard {
         command.arg("serve").args(flags).current_dir(path("")).env("KUBECONFIG", path("guard.kubeconfig"));
         command.env("SKEW_GUARD_LISTEN", webhook_address(number)).env("SKEW_GUARD_ADMIN_LISTEN", &admin);
         command.env("SKEW_GUARD_SHUTDOWN_DELAY", "0s");
+        for flag in flags.iter().filter_map(|flag| flag.strip_prefix("--")?.split('=').next()) {
+            command.env_remove(format!("SKEW_GUARD_{}", flag.to_uppercase().replace('-', "_")));
+        }
         let process = Process::start(&format!("guard-{number}"), command.env("HOSTNAME", format!("guard-{number}")));
         Self { process, number, admin: Api::plain(&admin), webhook: Api::unverified(&webhook_address(number)) }
     }

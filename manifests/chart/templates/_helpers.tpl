@@ -41,16 +41,48 @@ app.kubernetes.io/component: guard
 {{- end }}
 {{- end }}
 
+{{/*
+The pod's ports, as {webhook, admin}. A firewall between the control plane and the pods usually leaves
+443 open. On the host, that one and 8080 are often taken.
+*/}}
+{{- define "guard.ports" -}}
+webhook: {{ .Values.port | default (empty .Values.hostNetwork | ternary 443 17443) }}
+admin: {{ .Values.adminPort | default (empty .Values.hostNetwork | ternary 8080 17080) }}
+{{- end }}
+
+{{/* Not empty in a real Helm release. Under `helm template`, and so in Argo CD, lookups find nothing. */}}
+{{- define "guard.seesTheCluster" -}}
+{{- if lookup "v1" "Namespace" "" "default" }}true{{ end }}
+{{- end }}
+
+{{/* Not empty if Helm sees that the replicas have exactly one node to run on. */}}
+{{- define "guard.hasOneNode" -}}
+{{- $count := 0 }}
+{{- /* Helm would hold every Node of a large cluster in memory. Their Leases are small. */}}
+{{- if lt (dig "items" list (lookup "coordination.k8s.io/v1" "Lease" "kube-node-lease" "") | len) 100 }}
+{{- range (lookup "v1" "Node" "" "").items }}
+{{- $labels := .metadata.labels | default dict }}
+{{- $fits := true }}
+{{- range $key, $value := $.Values.nodeSelector }}
+{{- $fits = and $fits (hasKey $labels $key) (eq (get $labels $key) $value) }}
+{{- end }}
+{{- if $fits }}
+{{- $count = add1 $count }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- if eq $count 1 }}true{{ end }}
+{{- end }}
+
 {{/* What the guard's pods and the uninstall hook's have in common. */}}
 {{- define "guard.pod" -}}
-{{- with .Values.priorityClassName -}}
-priorityClassName: {{ quote . }}
-{{ end -}}
 {{- if .Values.hostNetwork -}}
 hostNetwork: true
 {{ end -}}
 # The node's resolver: cluster DNS may itself be waiting for a node.
 dnsPolicy: Default
+# Those of a Service named skew-guard would read as the guard's own variables.
+enableServiceLinks: false
 {{- with .Values.image.pullSecrets }}
 imagePullSecrets:
   {{- range . }}
@@ -62,6 +94,12 @@ securityContext:
   runAsNonRoot: true
   seccompProfile:
     type: RuntimeDefault
+  {{- $ports := include "guard.ports" . | fromYaml }}
+  {{- if lt (min $ports.webhook $ports.admin) 1024 }}
+  # Lets a user who is not root listen on 443, in this pod alone. The restricted profile allows it.
+  sysctls:
+    - {name: net.ipv4.ip_unprivileged_port_start, value: "0"}
+  {{- end }}
 {{- with .Values.nodeSelector }}
 nodeSelector:
   {{- toYaml . | nindent 2 }}
@@ -70,10 +108,10 @@ nodeSelector:
 tolerations:
   - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
   - {key: node-role.kubernetes.io/master, operator: Exists, effect: NoSchedule}
-  {{- $prefixes := list "startup-taint.cluster-autoscaler.kubernetes.io" "status-taint.cluster-autoscaler.kubernetes.io" "readiness.k8s.io" (include "guard.flag" (list . "taint-prefix") | trimSuffix "/") }}
-  {{- range $prefixes | compact | uniq }}
-  - {key: {{ printf "%s/kubelet-version-skew" . | quote }}, operator: Exists, effect: NoSchedule}
-  {{- end }}
+  - {key: CriticalAddonsOnly, operator: Exists}
+  - {key: startup-taint.cluster-autoscaler.kubernetes.io/kubelet-version-skew, operator: Exists, effect: NoSchedule}
+  - {key: status-taint.cluster-autoscaler.kubernetes.io/kubelet-version-skew, operator: Exists, effect: NoSchedule}
+  - {key: readiness.k8s.io/kubelet-version-skew, operator: Exists, effect: NoSchedule}
   {{- with .Values.tolerations }}
   {{- toYaml . | nindent 2 }}
   {{- end }}

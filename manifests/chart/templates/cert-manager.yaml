@@ -18,8 +18,7 @@ spec:
     {{- toYaml .Values.tls.issuerRef | nindent 4 }}
   {{- else }}
   issuerRef: {kind: Issuer, name: kube-skew-guard}
-  # A self-signed certificate is its own CA. On renewal caBundle can change before the kubelet has
-  # refreshed the mounted Secret, and calls fail in between, so renew rarely.
+  # A self-signed certificate is its own CA, so it gets the ten years of a CA.
   duration: 87600h
 ---
 apiVersion: cert-manager.io/v1

@@ -6,12 +6,20 @@
 {{- if and (hasKey .Values "enabled") (not .Values.enabled) }}
 {{- fail "enabled is false, yet the chart is being installed. Give the dependency `condition: kube-skew-guard.enabled` in the parent's Chart.yaml." }}
 {{- end }}
-{{- include "guard.checkFlags" . }}
-{{- if eq (int .Values.port) (int .Values.adminPort) }}
+{{- if and .Values.confinement.enabled (semverCompare "<1.30.0-0" .Capabilities.KubeVersion.Version) }}
+{{- fail (printf "The policies that confine the guard's account need Kubernetes 1.30, and the cluster runs %s. Upgrade it first, or set confinement.enabled=false to let that account change any Node, and its own webhooks, at will." .Capabilities.KubeVersion.Version) }}
+{{- end }}
+{{- if .Values.taintPrefix | default "" | trim }}
+{{- fail "taintPrefix was removed in 0.4.0: the guard uses only its own three taint keys, and moves held nodes to them. Give those keys to whatever tolerates the old one (see docs/updating-the-guard.md), then add --set taintPrefix= or take it out of your values." }}
+{{- end }}
+{{- $ports := include "guard.ports" . | fromYaml }}
+{{- if eq $ports.webhook $ports.admin }}
 {{- fail "port and adminPort must differ." }}
 {{- end }}
-{{- if and .Values.hostNetwork (has 10250 (list (int .Values.port) (int .Values.adminPort))) }}
-{{- fail "With hostNetwork, port 10250 is the kubelet's. Set another port." }}
+{{- range $port := list (int $ports.webhook) (int $ports.admin) }}
+{{- if and $.Values.hostNetwork (or (lt $port 1024) (eq $port 10250)) }}
+{{- fail (printf "With hostNetwork, the guard cannot have port %d: those under 1024 need root, and 10250 is the kubelet's. Set another, or null for the default." $port) }}
+{{- end }}
 {{- end }}
 {{- $memory := dig "limits" "memory" "" (.Values.resources | default dict) | toString }}
 {{- if regexMatch `^\d{1,6}$|m$` $memory }}

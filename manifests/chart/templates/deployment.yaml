@@ -1,5 +1,20 @@
 {{- if not .Values.webhook.url }}
-{{- $fromFiles := ne .Values.tls.mode "self-issued" -}}
+{{- $fromFiles := ne .Values.tls.mode "self-issued" }}
+{{- $ports := include "guard.ports" . | fromYaml }}
+{{- if not .Values.priorityClassName -}}
+# Not a system class: those preempt, need a quota on GKE, and fail kops' validation while a pod is unready.
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: kube-skew-guard
+  labels:
+    {{- include "guard.labels" . | nindent 4 }}
+description: The guard's pods go first in the scheduler's queue, and evict no other pod.
+# The highest that is not reserved.
+value: 1000000000
+preemptionPolicy: Never
+{{- end }}
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -33,6 +48,7 @@ spec:
       {{- end }}
     spec:
       serviceAccountName: kube-skew-guard
+      priorityClassName: {{ .Values.priorityClassName | default "kube-skew-guard" | quote }}
       {{- include "guard.pod" . | nindent 6 }}
       {{- include "guard.affinity" .Values.affinity | nindent 6 }}
       topologySpreadConstraints:
@@ -60,15 +76,10 @@ spec:
           {{- end }}
           args:
             - serve
-            {{- range include "guard.flagsFromValues" . | fromYamlArray }}
-            - {{ printf "--%s=%s" .flag .value | quote }}
-            {{- end }}
-            {{- range .Values.extraArgs }}
-            - {{ quote . }}
-            {{- end }}
+            {{- include "guard.flags" . | nindent 12 }}
           ports:
-            - {name: webhook, containerPort: {{ .Values.port }}, protocol: TCP}
-            - {name: admin, containerPort: {{ .Values.adminPort }}, protocol: TCP}
+            - {name: webhook, containerPort: {{ $ports.webhook }}, protocol: TCP}
+            - {name: admin, containerPort: {{ $ports.admin }}, protocol: TCP}
           readinessProbe:
             httpGet: {path: /readyz, port: admin}
             periodSeconds: 2
@@ -83,6 +94,8 @@ spec:
           secret:
             secretName: {{ include "guard.tlsSecret" . | quote }}
           {{- end }}
+{{- /* On an only node, an evicted replica has nowhere to go, and the budget would block the drain for good. */}}
+{{- if not (include "guard.hasOneNode" .) }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -98,4 +111,5 @@ spec:
   selector:
     matchLabels:
       {{- include "guard.selector" . | nindent 6 }}
+{{- end }}
 {{- end }}

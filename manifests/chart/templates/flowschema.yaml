@@ -1,6 +1,4 @@
-{{- /* `helm upgrade --reuse-values` from an older chart passes no flowSchema at all. */ -}}
-{{- $values := .Values.flowSchema | default dict }}
-{{- if dig "enabled" true $values -}}
+{{- if .Values.flowSchema.enabled -}}
 # Service accounts share the priority level workload-low. When another fills it, the guard loses its
 # Lease and its view of the apiservers, and held nodes are not released.
 apiVersion: flowcontrol.apiserver.k8s.io/v1
@@ -13,7 +11,7 @@ spec:
   # After the schemas for Kubernetes' own components (up to 900), before service-accounts (9000).
   matchingPrecedence: 1000
   priorityLevelConfiguration:
-    name: {{ $values.priorityLevel | default "workload-high" | quote }}
+    name: {{ .Values.flowSchema.priorityLevel | default "workload-high" | quote }}
   distinguisherMethod:
     type: ByUser
   rules:

@@ -1,4 +1,5 @@
-{{- if not .Values.webhook.url -}}
+{{- if not .Values.webhook.url }}
+{{- $ports := include "guard.ports" . | fromYaml -}}
 apiVersion: v1
 kind: Service
 metadata:
@@ -27,7 +28,7 @@ spec:
   selector:
     {{- include "guard.selector" . | nindent 4 }}
   ports:
-    - {name: metrics, port: {{ .Values.adminPort }}, targetPort: admin, protocol: TCP}
+    - {name: metrics, port: {{ $ports.admin }}, targetPort: admin, protocol: TCP}
 {{- if .Values.networkPolicy.enabled }}
 ---
 apiVersion: networking.k8s.io/v1
@@ -44,13 +45,13 @@ spec:
   policyTypes: [Ingress, Egress]
   ingress:
     - ports:
-        - {port: {{ .Values.port }}, protocol: TCP}
+        - {port: {{ $ports.webhook }}, protocol: TCP}
       {{- with .Values.networkPolicy.webhookFrom }}
       from:
         {{- toYaml . | nindent 8 }}
       {{- end }}
     - ports:
-        - {port: {{ .Values.adminPort }}, protocol: TCP}
+        - {port: {{ $ports.admin }}, protocol: TCP}
       {{- with .Values.networkPolicy.metricsFrom }}
       from:
         {{- toYaml . | nindent 8 }}

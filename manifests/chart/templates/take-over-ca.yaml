@@ -1,12 +1,12 @@
 {{- /*
 Helm 4 applies server-side, and fails on a caBundle that another manager owns, after it has rolled
-the pods. cert-manager's injector is such a manager, and so is a guard up to 0.2.0. So this renders
-an empty hook under each configuration's name: Helm deletes the configuration first, and then
-creates it again. An upgrade needs that only if it finds such a manager. A rollback renders nothing
-and cannot look, so it always does. With no cluster to look at, nothing would run the hook.
+the pods. cert-manager's injector is such a manager. So this renders an empty hook under each
+configuration's name: Helm deletes the configuration first, and then creates it again. An upgrade
+needs that only if it finds such a manager. A rollback renders nothing and cannot look, so it always
+does. With no cluster to look at, nothing would run the hook.
 */ -}}
 {{- $isHelm4 := not (hasPrefix "v3." .Capabilities.HelmVersion.Version) }}
-{{- if and .Values.tls.caBundle $isHelm4 (lookup "v1" "Namespace" "" "default") }}
+{{- if and .Values.tls.caBundle $isHelm4 (include "guard.seesTheCluster" .) }}
 {{- range $kind := list "MutatingWebhookConfiguration" "ValidatingWebhookConfiguration" }}
 {{- $appliedServerSide := false }}
 {{- $ownedByAnother := false }}

@@ -6,10 +6,10 @@ It runs after Helm has deleted the guard, for two reasons. If it fails, say for 
 Helm still drops the release, where a failed pre-delete hook leaves one that cannot be upgraded. And
 a hook that starts late can tell: any guard that it finds is a later install, which it leaves alone.
 
-It deletes only what the guard wrote. The other rights to delete are for an image up to 0.2.0, which
-tries every object and stops at a 403, before it has stripped a mark.
+Only a real release has it. `helm template | kubectl apply` would run it at once, with rights that
+no policy confines, and Argo CD can hang on it when it deletes the Application.
 */ -}}
-{{- if and .Values.uninstallHook.enabled (not .Values.webhook.url) -}}
+{{- if and .Values.uninstallHook.enabled (not .Values.webhook.url) (include "guard.seesTheCluster" .) -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -20,58 +20,37 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   {{- include "guard.hookMetadata" 0 | nindent 2 }}
-# Nothing on namespaces: this one holds Helm's record of the release, and is not the chart's.
 rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, patch]
-  - apiGroups: [admissionregistration.k8s.io]
-    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
-    resourceNames: [kube-skew-guard]
-    verbs: [delete]
-  - apiGroups: [admissionregistration.k8s.io]
-    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
-    resourceNames: [kube-skew-guard-nodes, kube-skew-guard-webhooks]
-    verbs: [delete]
-  - apiGroups: [rbac.authorization.k8s.io]
-    resources: [clusterroles, clusterrolebindings, roles, rolebindings]
-    resourceNames: [kube-skew-guard, kube-skew-guard-default, kube-skew-guard-components, kube-skew-guard-reader]
-    verbs: [delete]
   # To see whether a guard has been installed since.
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [clusterrolebindings]
     resourceNames: [kube-skew-guard]
     verbs: [get]
-  - apiGroups: [flowcontrol.apiserver.k8s.io]
-    resources: [flowschemas]
-    resourceNames: [kube-skew-guard]
-    verbs: [delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   {{- include "guard.hookMetadata" 0 | nindent 2 }}
   namespace: {{ quote .Release.Namespace }}
-# Optional objects are listed even when they are off: deleting one must give 404, not 403.
 rules:
   # To wait until the guard has stopped.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list]
+  # What the guard wrote, which Helm does not know of.
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [kube-skew-guard-tls]
     verbs: [delete]
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [kube-skew-guard-status, kube-skew-guard-history, kube-skew-guard-dashboard]
+    resourceNames: [kube-skew-guard-status, kube-skew-guard-history]
     verbs: [delete]
-  - apiGroups: [""]
-    resources: [services, serviceaccounts]
-    resourceNames: [kube-skew-guard, kube-skew-guard-metrics]
-    verbs: [delete]
-  - apiGroups: [apps, cert-manager.io, coordination.k8s.io, monitoring.coreos.com, networking.k8s.io, policy]
-    resources: [deployments, certificates, issuers, leases, prometheusrules, servicemonitors, networkpolicies, poddisruptionbudgets]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
     resourceNames: [kube-skew-guard]
     verbs: [delete]
 ---
@@ -123,27 +102,28 @@ spec:
       labels:
         {{- include "guard.labels" . | nindent 8 }}
         app.kubernetes.io/component: uninstall
-        {{- with .Values.podLabels }}
-        {{- toYaml . | nindent 8 }}
-        {{- end }}
-      {{- with .Values.podAnnotations }}
+        {{- /* A service mesh's sidecar would keep the Job from ending. */}}
+        {{- $labels := dict "sidecar.istio.io/inject" "false" "kuma.io/sidecar-injection" "disabled" }}
+        {{- $annotations := dict "linkerd.io/inject" "disabled" "consul.hashicorp.com/connect-inject" "false" }}
+        {{- merge $labels (.Values.podLabels | default dict) | toYaml | nindent 8 }}
       annotations:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
+        {{- merge $annotations (.Values.podAnnotations | default dict) | toYaml | nindent 8 }}
     spec:
       serviceAccountName: kube-skew-guard-uninstall
       restartPolicy: Never
+      {{- /* Only a class of the user's: Helm has just deleted the chart's own. */}}
+      {{- with .Values.priorityClassName }}
+      priorityClassName: {{ quote . }}
+      {{- end }}
       {{- include "guard.pod" . | nindent 6 }}
       {{- /* The rest of an affinity is about the guard's replicas. */}}
       {{- include "guard.affinity" (pick (.Values.affinity | default dict) "nodeAffinity") | nindent 6 }}
       containers:
         - name: uninstall
           {{- include "guard.container" . | nindent 10 }}
+          {{- with .Values.extraEnv }}
           env:
-            # Not a flag, which an earlier image would refuse.
-            - {name: SKEW_GUARD_LEFTOVERS_ONLY, value: "true"}
-            {{- with .Values.extraEnv }}
             {{- toYaml . | nindent 12 }}
-            {{- end }}
-          args: [uninstall, "--namespace={{ .Release.Namespace }}"]
+          {{- end }}
+          args: [uninstall, --leftovers-only, "--namespace={{ .Release.Namespace }}"]
 {{- end }}

@@ -40,25 +40,25 @@ fn values_reach_the_pods_and_keep_what_the_guard_needs() {
             "image: {{tag: 'v1@{digest}'}}
 podLabels: {{team: a}}
 poolLabel: example.com/pool
-extraArgs: [--taint-prefix=Example.com]
 affinity:
   nodeAffinity: {{preferredDuringSchedulingIgnoredDuringExecution: [{{weight: 7, preference: {{}}}}]}}
   podAntiAffinity: {{requiredDuringSchedulingIgnoredDuringExecution: [{{topologyKey: rack}}]}}
 topologySpreadConstraints: [{{maxSkew: 1, topologyKey: zone, whenUnsatisfiable: DoNotSchedule}}]"
         )));
-        let [guard, hook] = ["Deployment", "Job"].map(|kind| &all_of(&objects, kind)[0]["spec"]["template"]);
-        for pod in [guard, hook] {
-            let spec = &pod["spec"];
-            assert_eq!(pod["metadata"]["labels"]["team"], "a");
-            assert_eq!(spec["containers"][0]["image"], format!("example.com/guard:v1@{digest}"));
-            let preferred = &spec["affinity"]["nodeAffinity"]["preferredDuringSchedulingIgnoredDuringExecution"];
-            assert_eq!(preferred[0]["weight"], 7);
-            assert_eq!(preferred[1]["preference"]["matchExpressions"][0]["key"], "kube-skew-guard/held");
-            for taint in ["node-role.kubernetes.io/master", "example.com/kubelet-version-skew"] {
-                assert!(spec["tolerations"].as_array().unwrap().iter().any(|one| one["key"] == taint), "{taint}");
-            }
+        let guard = &all_of(&objects, "Deployment")[0]["spec"]["template"];
+        let spec = &guard["spec"];
+        assert_eq!(guard["metadata"]["labels"]["team"], "a");
+        assert_eq!(spec["containers"][0]["image"], format!("example.com/guard:v1@{digest}"));
+        let preferred = &spec["affinity"]["nodeAffinity"]["preferredDuringSchedulingIgnoredDuringExecution"];
+        assert_eq!(preferred[0]["weight"], 7);
+        assert_eq!(preferred[1]["preference"]["matchExpressions"][0]["key"], "kube-skew-guard/held");
+        assert!(spec["affinity"]["podAntiAffinity"].is_object());
+        for taint in
+            [JOIN_TAINT, RUNNING_TAINT, "readiness.k8s.io/kubelet-version-skew", "node-role.kubernetes.io/master"]
+        {
+            let key = taint.split('=').next().unwrap();
+            assert!(spec["tolerations"].as_array().unwrap().iter().any(|one| one["key"] == key), "{key}");
         }
-        assert_eq!([guard, hook].map(|pod| pod["spec"]["affinity"]["podAntiAffinity"].is_object()), [true, false]);
         let spread = json!({
             "maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": "DoNotSchedule",
             "labelSelector": all_of(&objects, "Deployment")[0]["spec"]["selector"],

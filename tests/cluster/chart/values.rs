@@ -1,15 +1,16 @@
-//! Values as people type them. Each fails at render with its cause, or starts the real binary and means what it says.
+//! Values as people type them. Each fails at render or at start-up with its cause, or means what it says.
 
 use std::process::Command;
 
-use super::{all_of, objects, template};
+use super::{REPOSITORY, all_of, objects, template};
 use crate::{
+    compatibility::{RELEASES, release},
     lab::{
         self,
         api::Api,
         cli::Run,
         guard::binary,
-        process::{Process, output_of},
+        process::{Process, output_of, tool},
     },
     prelude::*,
 };
@@ -23,7 +24,7 @@ const STARTS: &[(&str, &str)] = &[
     ("rejectSelector: 'pool = a, !example.com/gpu'", "rejectSelector: 'pool = a, !example.com/gpu'"),
     ("exemptSelector: 'pool NotIn (a, b),zone!=,x==1'", "exemptSelector: 'pool NotIn (a, b),zone!=,x==1'"),
     ("exemptSelector: |\r\n  pool=a\r\n", "exemptSelector: pool=a"),
-    ("taintPrefix: Example.com/", "taintPrefix: example.com"),
+    ("taintPrefix: ''", "{}"),
     ("poolLabel: ' example.com/Pool '", "poolLabel: example.com/Pool"),
     ("{grace: 1M30s, silentLimit: 1.5h}", "{}"),
     ("{grace: 1h 30m, silentLimit: 36500 days}", "{}"),
@@ -42,57 +43,49 @@ const STARTS: &[(&str, &str)] = &[
     ("prometheusRule: {enabled: true, alertLabels: {team: '{{ $labels.pool }}'}}", "{}"),
 ];
 
-/// Values, and a part of the error.
-const REFUSED: &[(&str, &str)] = &[
-    ("mode: evict", "mode must be auto, taint, reject or audit"),
-    ("tooOldMode: evict", "tooOldMode must be"),
-    ("rejectSelector: 'pool: workers'", "rejectSelector must be a label selector"),
-    ("rejectSelector: {pool: workers}", "rejectSelector"),
-    ("rejectSelector: 'pool=a,'", "rejectSelector must be"),
-    ("rejectSelector: pool=a zone=b", "rejectSelector must be"),
-    ("rejectSelector: pool=gpu-*", "rejectSelector must be"),
-    ("exemptSelector: pool in a,b", "exemptSelector must be"),
-    ("exemptSelector: pool in ()", "exemptSelector must be"),
-    ("exemptSelector: Example.com/pool", "exemptSelector must be"),
-    ("exemptSelector: pool=\"a\"", "exemptSelector must be"),
-    ("poolLabel: pool=a", "poolLabel must be a label's key"),
-    ("maxLag: 1.5", "maxLag must be"),
-    ("maxJoinHolds: -1", "maxJoinHolds must be"),
-    ("maxJoinHolds: 150%", "maxJoinHolds must be"),
-    ("maxHoldPercent: 0.5", "maxHoldPercent must be"),
-    ("maxHoldPercent: '150'", "maxHoldPercent must be"),
-    ("taintPrefix: example.com/skew", "taintPrefix must be a DNS name"),
-    ("grace: 30", "grace must be a duration with its unit"),
-    ("grace: 500ms", "from 1s to 100 years"),
-    ("grace: 30s1m", "grace must be"),
-    ("grace: 1.5h30m", "grace must be"),
-    ("silentLimit: 0s", "silentLimit must be"),
-    ("silentLimit: 36501d", "silentLimit must be"),
+/// Values that render, and a part of the error with which `serve` then stops.
+const STOPS: &[(&str, &str)] = &[
+    ("rejectSelector: 'pool=a,'", "--reject-selector"),
+    ("rejectSelector: pool=a zone=b", "--reject-selector"),
+    ("exemptSelector: pool in a,b", "--exempt-selector"),
+    ("exemptSelector: Example.com/pool", "--exempt-selector"),
+    ("poolLabel: a/b/c", "--pool-label"),
+    ("grace: 500ms", "at least 1s"),
+    ("grace: 30s1m", "--grace"),
+    ("silentLimit: 36501d", "--silent-limit"),
     ("apiservers: ['https://127.0.0.1:6443/version']", "with no path"),
-    ("apiservers: ['https://127.0.0.1:65536']", "apiservers must be"),
-    ("apiservers: ['https://::1']", "in brackets"),
-    ("apiservers: ['http://127.0.0.1']", "apiservers must be"),
-    ("extraArgs: [--mode=audit]", "--mode is already \"auto\", from mode"),
-    ("extraArgs: ['--listen=:9443']", "from port"),
-    ("extraArgs: [--max-lag=1, --max-lag=2]", "--max-lag is already"),
-    ("extraArgs: [--log-level debug]", "must be --FLAG=VALUE"),
-    ("extraArgs: [-v=2]", "must be --FLAG=VALUE"),
-    ("extraArgs: [--log-level]", "has no value"),
-    ("extraArgs: [--log-level=verbose]", "must be error, warn, info or debug"),
-    ("extraArgs: [--loglevel=debug]", "--loglevel in extraArgs is no setting"),
-    ("extraArgs: [--request-timeout=5s]", "is no setting"),
-    ("extraArgs: [--insecure-skip-tls-verify=true]", "needs --kubeconfig"),
-    ("extraArgs: [--server=https://127.0.0.1]", "needs --kubeconfig, or --server with credentials"),
-    ("extraArgs: [--tls-cert=/a]", "needs --tls-key"),
-    ("extraArgs: [--ca-lifetime=30d]", "must not be longer than --ca-lifetime"),
-    ("extraEnv: [{name: SKEW_GUARD_MODE, value: audit}]", "SKEW_GUARD_MODE in extraEnv would not take effect"),
-    ("extraEnv: [{name: SKEW_GUARD_MODE, valueFrom: {configMapKeyRef: {name: a, key: b}}}]", "would not take effect"),
-    ("{apiservers: [127.0.0.1], extraEnv: [{name: SKEW_GUARD_APISERVER, value: 127.0.0.2}]}", "would not take effect"),
-    ("extraEnv: [{name: SKEW_GUARD_MAXLAG, value: '1'}]", "is no setting"),
-    ("extraEnv: [{name: skew_guard_max_lag, value: '1'}]", "would be ignored"),
+    ("extraArgs: [--mode=audit]", "'--mode <MODE>' cannot be used multiple times"),
+    ("extraArgs: ['--listen=:9443']", "cannot be used multiple times"),
+    ("extraArgs: [--namespace=other]", "cannot be used multiple times"),
+    ("extraArgs: [--log-level debug]", "--log-level debug"),
+    ("extraArgs: [--loglevel=debug]", "--loglevel"),
+    ("extraArgs: [--request-timeout=5s]", "takes no --request-timeout"),
+    ("extraArgs: [--tls-cert=/a]", "--tls-key"),
+    ("extraEnv: [{name: SKEW_GUARD_GRACE, value: ''}]", "--grace"),
+];
+
+/// Values that do not render, and a part of the error.
+const REFUSED: &[(&str, &str)] = &[
+    ("mode: evict", "auto|taint|reject|audit"),
+    ("tooOldMode: evict", "tooOldMode"),
+    ("rejectSelector: 'pool: workers'", "rejectSelector"),
+    ("rejectSelector: {pool: workers}", "rejectSelector"),
+    ("exemptSelector: pool=gpu-*", "exemptSelector"),
+    ("poolLabel: pool=a", "poolLabel"),
+    ("maxLag: 1.5", "maxLag"),
+    ("maxJoinHolds: -1", "maxJoinHolds"),
+    ("maxJoinHolds: 150%", "maxJoinHolds"),
+    ("maxHoldPercent: 0.5", "maxHoldPercent"),
+    ("maxHoldPercent: '150'", "maxHoldPercent"),
+    ("taintPrefix: example.com", "taintPrefix was removed in 0.4.0"),
+    ("grace: 30", "grace"),
+    ("silentLimit: '30'", "silentLimit"),
     ("extraEnv: [{name: SKEW_GUARD_MAX_LAG, value: 1}]", "extraEnv"),
-    ("extraEnv: [{name: SKEW_GUARD_GRACE}]", "SKEW_GUARD_GRACE in extraEnv must be"),
-    ("webhook: {url: 'https://example.com:99999'}", "webhook.url must be"),
+    ("port: 8080", "port and adminPort must differ"),
+    ("{hostNetwork: true, port: 443}", "cannot have port 443"),
+    ("{hostNetwork: true, adminPort: 10250}", "cannot have port 10250"),
+    ("confinement: {enabled: null}", "enabled"),
+    ("webhook: {url: 'https://example.com:99999'}", "url"),
     ("webhook: {timeout: 2}", "timeout"),
     ("resources: {limits: {memory: 64m}}", "Write it like 64Mi"),
     ("resources: {requests: {memory: 128Mi}}", "is over the limit of 64Mi"),
@@ -112,8 +105,10 @@ pub fn with_values(values: &str) -> Run {
     template(&format!("-f {}", lab::write("typed.yaml", values).display()))
 }
 
-/// Runs the container's arguments and variables until the guard is live, and returns the policy that it logged.
-fn policy_of(container: &Value, log: &str) -> Value {
+/// What the guard's container would run.
+fn serve(rendered: Run) -> Command {
+    let objects = objects(rendered);
+    let container = &all_of(&objects, "Deployment")[0]["spec"]["template"]["spec"]["containers"][0];
     let text = |value: &Value| value.as_str().unwrap().to_owned();
     let mut command = Command::new(binary());
     command.args(container["args"].as_array().unwrap().iter().map(text));
@@ -121,9 +116,21 @@ fn policy_of(container: &Value, log: &str) -> Value {
         // The only one that Kubernetes fills in here is the namespace.
         command.env(text(&variable["name"]), variable["value"].as_str().unwrap_or("kube-skew-guard"));
     }
-    let mut guard = Process::start(log, command.env("KUBECONFIG", lab::path("nowhere.kubeconfig")));
+    command.env("KUBECONFIG", lab::path("nowhere.kubeconfig"));
+    command
+}
+
+fn write_kubeconfig() {
+    lab::write("ca.crt", lab::pki::Authority::new().pem);
+    lab::kubeconfig("nowhere", "127.0.0.1:6443", json!({ "token": "none" }));
+}
+
+/// Runs the guard until it is live, and returns the policy that it logged.
+fn policy_of(rendered: Run, log: &str) -> Value {
+    let mut command = serve(rendered);
+    let mut guard = Process::start(log, &mut command);
     until("the guard is live", || {
-        assert_eq!(guard.ended(), None, "{container}\n{}", guard.log());
+        assert_eq!(guard.ended(), None, "{command:?}\n{}", guard.log());
         Api::plain("127.0.0.1:8080").get("/livez").is_ok()
     });
     let lines: Vec<Value> = guard.log().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
@@ -133,20 +140,23 @@ fn policy_of(container: &Value, log: &str) -> Value {
 #[test]
 fn what_renders_starts_and_means_what_it_says() {
     isolated(|| {
-        lab::write("ca.crt", lab::pki::Authority::new().pem);
-        lab::kubeconfig("nowhere", "127.0.0.1:6443", json!({ "token": "none" }));
+        write_kubeconfig();
         for (row, (values, expected)) in STARTS.iter().enumerate() {
-            let objects = objects(with_values(values));
-            let container = &all_of(&objects, "Deployment")[0]["spec"]["template"]["spec"]["containers"][0];
-            let policy = policy_of(container, &format!("row-{row}"));
+            let policy = policy_of(with_values(values), &format!("row-{row}"));
             assert_eq!(with(policy.clone(), serde_saphyr::from_str(expected).unwrap()), policy, "{values}");
         }
     });
 }
 
 #[test]
-fn what_would_not_start_or_be_ignored_fails_at_render_with_the_cause() {
+fn what_would_not_start_or_be_ignored_fails_with_the_cause() {
     isolated(|| {
+        write_kubeconfig();
+        for (row, (values, cause)) in STOPS.iter().enumerate() {
+            let mut guard = Process::start(&format!("row-{row}"), &mut serve(with_values(values)));
+            let (code, log) = (guard.wait().code(), guard.log());
+            assert!(code == Some(2) && log.contains(cause), "no {cause:?} for {values}: {log}");
+        }
         for (values, cause) in REFUSED {
             let run = with_values(values);
             assert!(run.code == Some(1) && run.stderr.contains(cause), "no {cause:?} for {values}: {}", run.stderr);
@@ -165,18 +175,31 @@ fn what_would_not_start_or_be_ignored_fails_at_render_with_the_cause() {
     });
 }
 
+/// With `--reuse-values`, Helm puts the installed chart's defaults in place of this one's.
 #[test]
-fn the_chart_knows_every_flag_of_serve() {
+fn the_values_of_the_last_release_still_work() {
     isolated(|| {
-        let error = with_values("extraArgs: [--unknown=1]").expect(1, &[]).stderr;
-        let known: Vec<_> = error.split([' ', ',', '.']).collect();
-        let help = output_of(Command::new(binary()).args(["serve", "--help"]));
-        let flags = help.lines().filter(|line| line.starts_with("      --"));
-        let flags: Vec<_> = flags.filter_map(|line| line.trim().split([' ', '[']).next()).collect();
-        assert!(flags.contains(&"--mode") && flags.contains(&"--kubeconfig"), "{help}");
-        // Every command lists that one, and `serve` refuses it.
-        for flag in flags.into_iter().filter(|flag| *flag != "--request-timeout") {
-            assert!(known.contains(&flag), "add {flag} to manifests/chart/templates/_flags.tpl");
+        write_kubeconfig();
+        let chart = lab::path("chart");
+        output_of(Command::new("cp").arg("-r").arg(format!("{REPOSITORY}/manifests/chart")).arg(&chart));
+        let defaults = release(RELEASES[RELEASES.len() - 1]).join("values.yaml");
+        std::fs::copy(defaults, chart.join("values.yaml")).unwrap();
+        let reused = |values: &str| {
+            let mut helm = Command::new(tool("bin/helm"));
+            helm.arg("template").arg(&chart).args(["-n", "guard", "--set=image.repository=a/b", "-f"]);
+            Run::of(helm.arg(lab::write("reused.yaml", values)))
+        };
+        let kept = ["replicas: 2", "containerPort: 8443", "priorityClassName: \"system-cluster-critical\""];
+        let rendered = reused("prometheusRule: {enabled: true}").expect(0, &kept);
+        assert!(!rendered.stdout.contains("kind: PriorityClass"));
+        assert_eq!(policy_of(rendered, "defaults")["mode"], "auto");
+
+        // All that the files for kops, Cluster API, EKS, GKE and AKS set. With `--reset-then-reuse-values` too.
+        let platforms = "{maxJoinHolds: 0, rejectSelector: karpenter.sh/nodepool, port: 10250, priorityClassName: '', \
+                         tolerations: [{key: CriticalAddonsOnly, operator: Exists, effect: NoSchedule}]}";
+        for (log, rendered) in [("reused", reused(platforms)), ("reset", with_values(platforms))] {
+            let rendered = rendered.expect(0, &["containerPort: 10250", "preemptionPolicy: Never"]);
+            assert_eq!(policy_of(rendered, log)["rejectSelector"], "karpenter.sh/nodepool");
         }
     });
 }
