@@ -60,8 +60,8 @@ tools_in() {
         demo) echo ip haproxy etcd kubectl "${pair[@]/#/kubernetes/}" ;;
         test)
             # Those that the system may lack come first, so as to fail before the large downloads.
-            echo ip openssl haproxy containerd runc cni busybox prometheus promtool alertmanager buildah libfaketime
-            echo etcd kubectl helm helm4 "${releases[@]/#/kubernetes/}" "${pair[@]/#/kubeadm/}"
+            echo ip openssl haproxy containerd runc cni busybox prometheus promtool alertmanager vmalert buildah
+            echo libfaketime etcd kubectl helm helm4 "${releases[@]/#/kubernetes/}" "${pair[@]/#/kubeadm/}"
             ;;
         bench) echo h2load opa "$(tools_in demo)" ;;
         lint) echo helm actionlint zizmor shellcheck cargo-deny ;;

@@ -117,8 +117,9 @@ networkPolicy:
 # These two need the Prometheus operator. `labels` is for its selectors.
 serviceMonitor:
   enabled: false
+  # With none, it gets those that a Prometheus object selects, if Helm can see one. So does prometheusRule.
   labels: {}
-  # The alerts need the label job="kube-skew-guard".
+  # The alerts need the label job="kube-skew-guard", and replicas that differ only in instance, pod and node.
   relabelings: []
   metricRelabelings: []
 prometheusRule:
@@ -128,8 +129,8 @@ prometheusRule:
   runbookUrl: ""
   # Labels for every alert.
   alertLabels: {}
-  # Changes to single alerts, by name:
-  #   KubeSkewGuardBlind: {for: 30m, labels: {severity: critical}}
+  # Changes to single alerts, or to one reason of KubeSkewGuardNotGuarding:
+  #   KubeSkewGuardNotGuarding/blind: {for: 30m, labels: {severity: critical}}
   #   KubeSkewGuardWouldHold: {enabled: false}
   alerts: {}
 

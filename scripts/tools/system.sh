@@ -12,6 +12,7 @@ from_system() {
         h2load) package=nghttp2-client ;;
         ip) package=iproute2 ;;
         promtool) package=prometheus ;;
+        vmalert) package=victoria-metrics ;;
         *) package=$tool ;;
     esac
     require_apt "$tool" "$package"

@@ -17,7 +17,7 @@ tests:
       - expr: ALERTS{alertname="KubeSkewGuardJoinHoldsPastLimit", alertstate="firing"}
         eval_time: 12m
         exp_samples:
-          - {labels: 'ALERTS{alertname="KubeSkewGuardJoinHoldsPastLimit", alertstate="firing", severity="warning"}', value: 1}
+          - {labels: 'ALERTS{alertname="KubeSkewGuardJoinHoldsPastLimit", alertstate="firing", severity="warning", namespace="kube-skew-guard"}', value: 1}
       - expr: ALERTS{alertname="KubeSkewGuardJoinHoldsPastLimit", alertstate="firing"}
         eval_time: 30m
         exp_samples: []
@@ -42,32 +42,13 @@ tests:
       - {series: 'kube_skew_guard_held_karpenter_initialized{pod="a"}', values: 0x9 1x4 0}
       - {series: 'kube_skew_guard_held_karpenter_initialized{pod="b"}', values: 0x9 1x4 0}
     promql_expr_test:
-      - expr: ALERTS{alertname="KubeSkewGuardKarpenterIgnoresHold", alertstate="firing"}
+      - expr: ALERTS{alertname="KubeSkewGuardJoinHoldsPastLimit", alertstate="firing"}
         eval_time: 9m
         exp_samples: []
-      - expr: ALERTS{alertname="KubeSkewGuardKarpenterIgnoresHold", alertstate="firing"}
+      - expr: ALERTS{alertname="KubeSkewGuardJoinHoldsPastLimit", alertstate="firing"}
         eval_time: 10m
         exp_samples:
-          - {labels: 'ALERTS{alertname="KubeSkewGuardKarpenterIgnoresHold", alertstate="firing", severity="warning"}', value: 1}
-      - expr: ALERTS{alertname="KubeSkewGuardKarpenterIgnoresHold", alertstate="firing"}
+          - {labels: 'ALERTS{alertname="KubeSkewGuardJoinHoldsPastLimit", alertstate="firing", severity="warning", namespace="kube-skew-guard"}', value: 1}
+      - expr: ALERTS{alertname="KubeSkewGuardJoinHoldsPastLimit", alertstate="firing"}
         eval_time: 15m
-        exp_samples: []
-
-  - name: a custom prefix is noted with no node held
-    interval: 1m
-    input_series:
-      - {series: 'kube_skew_guard_custom_taint_prefix{pod="a"}', values: 0x9 1x19 0}
-      - {series: 'kube_skew_guard_custom_taint_prefix{pod="b"}', values: 0x9 1x19 0}
-      - {series: 'kube_skew_guard_join_holds{pod="a"}', values: 0x30}
-      - {series: 'kube_skew_guard_join_holds{pod="b"}', values: 0x30}
-    promql_expr_test:
-      - expr: ALERTS{alertname="KubeSkewGuardCustomTaintPrefix", alertstate="firing"}
-        eval_time: 24m
-        exp_samples: []
-      - expr: ALERTS{alertname="KubeSkewGuardCustomTaintPrefix", alertstate="firing"}
-        eval_time: 25m
-        exp_samples:
-          - {labels: 'ALERTS{alertname="KubeSkewGuardCustomTaintPrefix", alertstate="firing", severity="info"}', value: 1}
-      - expr: ALERTS{alertname="KubeSkewGuardCustomTaintPrefix", alertstate="firing"}
-        eval_time: 30m
         exp_samples: []

@@ -19,7 +19,7 @@ tests:
       - expr: ALERTS{alertname="KubeSkewGuardComponentSkew", alertstate="firing"}
         eval_time: 15m
         exp_samples:
-          - {labels: 'ALERTS{alertname="KubeSkewGuardComponentSkew", alertstate="firing", component="kube-scheduler", severity="warning"}', value: 1}
+          - {labels: 'ALERTS{alertname="KubeSkewGuardComponentSkew", alertstate="firing", component="kube-scheduler", severity="warning", namespace="kube-skew-guard"}', value: 1}
       - expr: ALERTS{alertname="KubeSkewGuardComponentSkew", alertstate="firing"}
         eval_time: 30m
         exp_samples: []
@@ -54,14 +54,14 @@ tests:
       - {series: 'kube_skew_guard_leader{pod="a"}', values: 1x30}
       - {series: 'kube_skew_guard_leader{pod="b"}', values: 0x30}
     promql_expr_test:
-      - expr: ALERTS{alertname="KubeSkewGuardComponentsUnwatched", alertstate="firing"}
+      - expr: ALERTS{alertname="KubeSkewGuardNotGuarding", reason="components-unwatched", alertstate="firing"}
         eval_time: 24m
         exp_samples: []
-      - expr: ALERTS{alertname="KubeSkewGuardComponentsUnwatched", alertstate="firing"}
+      - expr: ALERTS{alertname="KubeSkewGuardNotGuarding", reason="components-unwatched", alertstate="firing"}
         eval_time: 25m
         exp_samples:
-          - {labels: 'ALERTS{alertname="KubeSkewGuardComponentsUnwatched", alertstate="firing", severity="warning"}', value: 1}
-      - expr: ALERTS{alertname="KubeSkewGuardComponentsUnwatched", alertstate="firing"}
+          - {labels: 'ALERTS{alertname="KubeSkewGuardNotGuarding", reason="components-unwatched", alertstate="firing", severity="warning", namespace="kube-skew-guard"}', value: 1}
+      - expr: ALERTS{alertname="KubeSkewGuardNotGuarding", reason="components-unwatched", alertstate="firing"}
         eval_time: 30m
         exp_samples: []
 
@@ -73,6 +73,6 @@ tests:
       - {series: 'kube_skew_guard_leader{pod="a"}', values: 0x60}
       - {series: 'kube_skew_guard_leader{pod="b"}', values: 0x60}
     promql_expr_test:
-      - expr: count_over_time(ALERTS{alertname="KubeSkewGuardComponentsUnwatched", alertstate="firing"}[60m])
+      - expr: count_over_time(ALERTS{alertname="KubeSkewGuardNotGuarding", reason="components-unwatched", alertstate="firing"}[60m])
         eval_time: 60m
         exp_samples: []

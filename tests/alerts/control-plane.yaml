@@ -15,7 +15,7 @@ tests:
       - expr: ALERTS{alertname="KubeSkewGuardUpgradeStalled", alertstate="firing"}
         eval_time: 70m
         exp_samples:
-          - {labels: 'ALERTS{alertname="KubeSkewGuardUpgradeStalled", alertstate="firing", severity="warning"}', value: 1}
+          - {labels: 'ALERTS{alertname="KubeSkewGuardUpgradeStalled", alertstate="firing", severity="warning", namespace="kube-skew-guard"}', value: 1}
       - expr: ALERTS{alertname="KubeSkewGuardUpgradeStalled", alertstate="firing"}
         eval_time: 75m
         exp_samples: []
@@ -26,13 +26,13 @@ tests:
       - {series: 'kube_skew_guard_apiservers_unreachable{pod="a"}', values: 0x9 1x19 0}
       - {series: 'kube_skew_guard_apiservers_unreachable{pod="b"}', values: 0x9 1x19 0}
     promql_expr_test:
-      - expr: ALERTS{alertname="KubeSkewGuardApiserverUnreachable", alertstate="firing"}
+      - expr: ALERTS{alertname="KubeSkewGuardNotGuarding", reason="apiserver-unreachable", alertstate="firing"}
         eval_time: 24m
         exp_samples: []
-      - expr: ALERTS{alertname="KubeSkewGuardApiserverUnreachable", alertstate="firing"}
+      - expr: ALERTS{alertname="KubeSkewGuardNotGuarding", reason="apiserver-unreachable", alertstate="firing"}
         eval_time: 25m
         exp_samples:
-          - {labels: 'ALERTS{alertname="KubeSkewGuardApiserverUnreachable", alertstate="firing", severity="warning"}', value: 1}
-      - expr: ALERTS{alertname="KubeSkewGuardApiserverUnreachable", alertstate="firing"}
+          - {labels: 'ALERTS{alertname="KubeSkewGuardNotGuarding", reason="apiserver-unreachable", alertstate="firing", severity="warning", namespace="kube-skew-guard"}', value: 1}
+      - expr: ALERTS{alertname="KubeSkewGuardNotGuarding", reason="apiserver-unreachable", alertstate="firing"}
         eval_time: 30m
         exp_samples: []

@@ -7,6 +7,7 @@ tests:
   - name: each names the pool, both versions and one command, and counts no machine twice
     interval: 1m
     input_series:
+      - {series: 'kube_skew_guard_leader{pod="a"}', values: 1x60}
       - {series: 'kube_skew_guard_apiservers{minor="1.34", pod="a"}', values: 1x40}
       - {series: 'kube_skew_guard_apiservers{minor="1.34", pod="b"}', values: 1x40}
       - {series: 'kube_skew_guard_pool_nodes{standing="held", pool="gpu", minor="1.35", pod="a"}', values: 3x40}
@@ -23,7 +24,7 @@ tests:
       - alertname: KubeSkewGuardJoinsRejected
         eval_time: 30m
         exp_alerts:
-          - exp_labels: {severity: warning, pool: gpu, minor: "1.35"}
+          - exp_labels: {severity: warning, pool: gpu, minor: "1.35", namespace: kube-skew-guard}
             exp_annotations:
               summary: Machines are being refused for their kubelet version.
               description: >-
@@ -33,7 +34,7 @@ tests:
       - alertname: KubeSkewGuardHeldWithoutUpgrade
         eval_time: 30m
         exp_alerts:
-          - exp_labels: {severity: warning, pool: gpu, minor: "1.35"}
+          - exp_labels: {severity: warning, pool: gpu, minor: "1.35", namespace: kube-skew-guard}
             exp_annotations:
               summary: Workers are held and no control-plane upgrade is visible, so a pool probably has the wrong image.
               description: >-
@@ -43,7 +44,7 @@ tests:
       - alertname: KubeSkewGuardPodsUnschedulable
         eval_time: 30m
         exp_alerts:
-          - exp_labels: {severity: critical}
+          - exp_labels: {severity: critical, namespace: kube-skew-guard}
             exp_annotations:
               summary: Pods cannot be scheduled while workers are held or refused.
               description: >-
@@ -53,7 +54,7 @@ tests:
       - alertname: KubeSkewGuardNoGoodWorkers
         eval_time: 30m
         exp_alerts:
-          - exp_labels: {severity: critical}
+          - exp_labels: {severity: critical, namespace: kube-skew-guard}
             exp_annotations:
               summary: No worker can take pods, and some are held or refused. Stop any rollout of nodes.
               description: >-
@@ -63,27 +64,17 @@ tests:
       - alertname: KubeSkewGuardJoinHoldsPastLimit
         eval_time: 30m
         exp_alerts:
-          - exp_labels: {severity: warning}
+          - exp_labels: {severity: warning, namespace: kube-skew-guard}
             exp_annotations:
-              summary: So many new nodes are held that cluster-autoscaler may stop scaling every pool in about 15 minutes.
+              summary: Held nodes may make cluster-autoscaler stop scaling every pool, or Karpenter launch machines without end.
               description: >-
                 3 held in pool gpu (kubelet 1.35), 4 refused in pool gpu (kubelet 1.35). The apiservers run 1.34.
                 Run `kube-skew-guard explain 'pool/gpu'`.
               runbook: docs/runbook.md#kubeskewguardjoinholdspastlimit
-      - alertname: KubeSkewGuardKarpenterIgnoresHold
-        eval_time: 30m
-        exp_alerts:
-          - exp_labels: {severity: warning}
-            exp_annotations:
-              summary: Karpenter takes held nodes for working ones. It may launch machines without end and drain good nodes.
-              description: >-
-                3 held in pool gpu (kubelet 1.35), 4 refused in pool gpu (kubelet 1.35). The apiservers run 1.34.
-                Run `kube-skew-guard explain 'pool/gpu'`.
-              runbook: docs/runbook.md#kubeskewguardkarpenterignoreshold
       - alertname: KubeSkewGuardWouldHold
         eval_time: 30m
         exp_alerts:
-          - exp_labels: {severity: info, pool: windows, minor: "1.29", standing: audited}
+          - exp_labels: {severity: info, pool: windows, minor: "1.29", standing: audited, namespace: kube-skew-guard}
             exp_annotations:
               summary: Workers outside the allowed versions take pods, because the guard is in audit mode or paused.
               description: >-
@@ -104,7 +95,7 @@ tests:
       - alertname: KubeSkewGuardBreakerOpen
         eval_time: 5m
         exp_alerts:
-          - exp_labels: {severity: warning, standing: spared}
+          - exp_labels: {severity: warning, standing: spared, namespace: kube-skew-guard}
             exp_annotations:
               summary: Workers outside the allowed versions still take pods, because there were too many to hold.
               description: >-
@@ -128,7 +119,7 @@ tests:
       - alertname: KubeSkewGuardNoGoodWorkers
         eval_time: 5m
         exp_alerts:
-          - exp_labels: {severity: critical}
+          - exp_labels: {severity: critical, namespace: kube-skew-guard}
             exp_annotations:
               summary: No worker can take pods, and some are held or refused. Stop any rollout of nodes.
               description: >-
@@ -140,29 +131,31 @@ tests:
   - name: an alert keeps to its own cluster and pool, and its command can be pasted
     interval: 1m
     input_series:
-      - {series: 'kube_skew_guard_apiservers{minor="1.34", cluster="east"}', values: 1x40}
-      - {series: 'kube_skew_guard_apiservers{minor="1.31", cluster="west"}', values: 1x40}
-      - {series: 'kube_skew_guard_pool_refused_machines{cluster="east", pool="(none)", minor="1.35"}', values: 1x5}
-      - {series: 'kube_skew_guard_pool_refused_machines{cluster="east", pool="(other)", minor="1.35"}', values: 2x5}
-      - {series: 'kube_skew_guard_pool_refused_machines{cluster="west", pool="(none)", minor="1.32"}', values: 3x5}
+      - {series: 'kube_skew_guard_leader{site="east", pod="a"}', values: 1x60}
+      - {series: 'kube_skew_guard_leader{site="west", pod="a"}', values: 1x60}
+      - {series: 'kube_skew_guard_apiservers{minor="1.34", site="east"}', values: 1x40}
+      - {series: 'kube_skew_guard_apiservers{minor="1.31", site="west"}', values: 1x40}
+      - {series: 'kube_skew_guard_pool_refused_machines{site="east", pool="(none)", minor="1.35"}', values: 1x5}
+      - {series: 'kube_skew_guard_pool_refused_machines{site="east", pool="(other)", minor="1.35"}', values: 2x5}
+      - {series: 'kube_skew_guard_pool_refused_machines{site="west", pool="(none)", minor="1.32"}', values: 3x5}
     alert_rule_test:
       - alertname: KubeSkewGuardJoinsRejected
         eval_time: 1m
         exp_alerts:
-          - exp_labels: {severity: warning, cluster: east, pool: (none), minor: "1.35"}
+          - exp_labels: {severity: warning, site: east, pool: (none), minor: "1.35", namespace: kube-skew-guard}
             exp_annotations:
               summary: Machines are being refused for their kubelet version.
               description: >-
                 1 refused in pool (none) (kubelet 1.35). The apiservers run 1.34. Run `kube-skew-guard explain
                 'pool/(none)'`.
               runbook: docs/runbook.md#kubeskewguardjoinsrejected
-          - exp_labels: {severity: warning, cluster: east, pool: (other), minor: "1.35"}
+          - exp_labels: {severity: warning, site: east, pool: (other), minor: "1.35", namespace: kube-skew-guard}
             exp_annotations:
               summary: Machines are being refused for their kubelet version.
               description: >-
                 2 refused in pool (other) (kubelet 1.35). The apiservers run 1.34. Run `kube-skew-guard status`.
               runbook: docs/runbook.md#kubeskewguardjoinsrejected
-          - exp_labels: {severity: warning, cluster: west, pool: (none), minor: "1.32"}
+          - exp_labels: {severity: warning, site: west, pool: (none), minor: "1.32", namespace: kube-skew-guard}
             exp_annotations:
               summary: Machines are being refused for their kubelet version.
               description: >-
@@ -179,7 +172,7 @@ tests:
       - alertname: KubeSkewGuardNoGoodWorkers
         eval_time: 5m
         exp_alerts:
-          - exp_labels: {severity: critical}
+          - exp_labels: {severity: critical, namespace: kube-skew-guard}
             exp_annotations:
               summary: No worker can take pods, and some are held or refused. Stop any rollout of nodes.
               description: >-
@@ -195,7 +188,7 @@ tests:
       - alertname: KubeSkewGuardJoinsRejected
         eval_time: 2m
         exp_alerts:
-          - exp_labels: {severity: warning, pool: "a'; true; '", minor: "1.35"}
+          - exp_labels: {severity: warning, pool: "a'; true; '", minor: "1.35", namespace: kube-skew-guard}
             exp_annotations:
               summary: Machines are being refused for their kubelet version.
               description: 1 refused in pool a'; true; ' (kubelet 1.35). Run `kube-skew-guard status`.

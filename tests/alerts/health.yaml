@@ -11,18 +11,18 @@ tests:
       - {series: 'kube_skew_guard_view{state="settled", pod="a"}', values: 1x9 0x19 1}
       - {series: 'kube_skew_guard_view{state="settled", pod="b"}', values: 1x14 0x14 1}
     promql_expr_test:
-      - expr: ALERTS{alertname="KubeSkewGuardBlind", alertstate="firing"}
+      - expr: ALERTS{alertname="KubeSkewGuardNotGuarding", reason="blind", alertstate="firing"}
         eval_time: 19m
         exp_samples: []
-      - expr: ALERTS{alertname="KubeSkewGuardBlind", alertstate="firing"}
+      - expr: ALERTS{alertname="KubeSkewGuardNotGuarding", reason="blind", alertstate="firing"}
         eval_time: 20m
         exp_samples:
-          - {labels: 'ALERTS{alertname="KubeSkewGuardBlind", alertstate="firing", severity="warning"}', value: 1}
-      - expr: ALERTS{alertname="KubeSkewGuardBlind", alertstate="firing"}
+          - {labels: 'ALERTS{alertname="KubeSkewGuardNotGuarding", reason="blind", alertstate="firing", severity="warning", namespace="kube-skew-guard"}', value: 1}
+      - expr: ALERTS{alertname="KubeSkewGuardNotGuarding", reason="blind", alertstate="firing"}
         eval_time: 29m
         exp_samples:
-          - {labels: 'ALERTS{alertname="KubeSkewGuardBlind", alertstate="firing", severity="warning"}', value: 1}
-      - expr: ALERTS{alertname="KubeSkewGuardBlind", alertstate="firing"}
+          - {labels: 'ALERTS{alertname="KubeSkewGuardNotGuarding", reason="blind", alertstate="firing", severity="warning", namespace="kube-skew-guard"}', value: 1}
+      - expr: ALERTS{alertname="KubeSkewGuardNotGuarding", reason="blind", alertstate="firing"}
         eval_time: 30m
         exp_samples: []
 
@@ -32,14 +32,14 @@ tests:
       - {series: 'kube_skew_guard_canary_ok{pod="a"}', values: 1x9 0x19 1x10}
       - {series: 'kube_skew_guard_canary_ok{pod="b"}', values: 1x9 0x19 1x10}
     promql_expr_test:
-      - expr: ALERTS{alertname="KubeSkewGuardCanaryFailing", alertstate="firing"}
+      - expr: ALERTS{alertname="KubeSkewGuardNotGuarding", reason="canary-failing", alertstate="firing"}
         eval_time: 19m
         exp_samples: []
-      - expr: ALERTS{alertname="KubeSkewGuardCanaryFailing", alertstate="firing"}
+      - expr: ALERTS{alertname="KubeSkewGuardNotGuarding", reason="canary-failing", alertstate="firing"}
         eval_time: 22m
         exp_samples:
-          - {labels: 'ALERTS{alertname="KubeSkewGuardCanaryFailing", alertstate="firing", severity="warning"}', value: 1}
-      - expr: ALERTS{alertname="KubeSkewGuardCanaryFailing", alertstate="firing"}
+          - {labels: 'ALERTS{alertname="KubeSkewGuardNotGuarding", reason="canary-failing", alertstate="firing", severity="warning", namespace="kube-skew-guard"}', value: 1}
+      - expr: ALERTS{alertname="KubeSkewGuardNotGuarding", reason="canary-failing", alertstate="firing"}
         eval_time: 36m
         exp_samples: []
 
@@ -49,10 +49,10 @@ tests:
       - {series: 'kube_skew_guard_canary_ok{pod="a"}', values: 1 0 1 0 1 0 1 0 1 0 1 0 1 0 1 0}
       - {series: 'kube_skew_guard_canary_ok{pod="b"}', values: 0 1 0 1 0 1 0 1 0 1 0 1 0 1 0 1}
     promql_expr_test:
-      - expr: ALERTS{alertname="KubeSkewGuardCanaryFailing", alertstate="firing"}
+      - expr: ALERTS{alertname="KubeSkewGuardNotGuarding", reason="canary-failing", alertstate="firing"}
         eval_time: 15m
         exp_samples:
-          - {labels: 'ALERTS{alertname="KubeSkewGuardCanaryFailing", alertstate="firing", severity="warning"}', value: 1}
+          - {labels: 'ALERTS{alertname="KubeSkewGuardNotGuarding", reason="canary-failing", alertstate="firing", severity="warning", namespace="kube-skew-guard"}', value: 1}
 
   - name: a canary that fails for three minutes is silent
     interval: 1m
@@ -60,7 +60,7 @@ tests:
       - {series: 'kube_skew_guard_canary_ok{pod="a"}', values: 1x9 0x2 1x20}
       - {series: 'kube_skew_guard_canary_ok{pod="b"}', values: 1x9 0x2 1x20}
     promql_expr_test:
-      - expr: count_over_time(ALERTS{alertname="KubeSkewGuardCanaryFailing", alertstate="firing"}[30m])
+      - expr: count_over_time(ALERTS{alertname="KubeSkewGuardNotGuarding", reason="canary-failing", alertstate="firing"}[30m])
         eval_time: 30m
         exp_samples: []
 
@@ -70,14 +70,14 @@ tests:
       - {series: 'kube_skew_guard_node_writes_total{result="error", pod="a"}', values: 0+6x20 120x10}
       - {series: 'kube_skew_guard_node_writes_total{result="error", pod="b"}', values: 0+6x20 120x10}
     promql_expr_test:
-      - expr: ALERTS{alertname="KubeSkewGuardWritesFailing", alertstate="firing"}
+      - expr: ALERTS{alertname="KubeSkewGuardNotGuarding", reason="writes-failing", alertstate="firing"}
         eval_time: 10m
         exp_samples: []
-      - expr: ALERTS{alertname="KubeSkewGuardWritesFailing", alertstate="firing"}
+      - expr: ALERTS{alertname="KubeSkewGuardNotGuarding", reason="writes-failing", alertstate="firing"}
         eval_time: 11m
         exp_samples:
-          - {labels: 'ALERTS{alertname="KubeSkewGuardWritesFailing", alertstate="firing", severity="warning"}', value: 1}
-      - expr: ALERTS{alertname="KubeSkewGuardWritesFailing", alertstate="firing"}
+          - {labels: 'ALERTS{alertname="KubeSkewGuardNotGuarding", reason="writes-failing", alertstate="firing", severity="warning", namespace="kube-skew-guard"}', value: 1}
+      - expr: ALERTS{alertname="KubeSkewGuardNotGuarding", reason="writes-failing", alertstate="firing"}
         eval_time: 26m
         exp_samples: []
 
@@ -89,7 +89,7 @@ tests:
       - {series: 'kube_skew_guard_node_writes_total{result="conflict", pod="a"}', values: 0+5x30}
       - {series: 'kube_skew_guard_node_writes_total{result="conflict", pod="b"}', values: 0x30}
     promql_expr_test:
-      - expr: count_over_time(ALERTS{alertname="KubeSkewGuardWritesFailing", alertstate="firing"}[30m])
+      - expr: count_over_time(ALERTS{alertname="KubeSkewGuardNotGuarding", reason="writes-failing", alertstate="firing"}[30m])
         eval_time: 30m
         exp_samples: []
 
@@ -99,14 +99,14 @@ tests:
       - {series: 'kube_skew_guard_overdue_holds{pod="a"}', values: 0x9 2x9 0}
       - {series: 'kube_skew_guard_overdue_holds{pod="b"}', values: 0x9 2x9 0}
     promql_expr_test:
-      - expr: ALERTS{alertname="KubeSkewGuardHoldsOverdue", alertstate="firing"}
+      - expr: ALERTS{alertname="KubeSkewGuardNotGuarding", reason="holds-overdue", alertstate="firing"}
         eval_time: 14m
         exp_samples: []
-      - expr: ALERTS{alertname="KubeSkewGuardHoldsOverdue", alertstate="firing"}
+      - expr: ALERTS{alertname="KubeSkewGuardNotGuarding", reason="holds-overdue", alertstate="firing"}
         eval_time: 15m
         exp_samples:
-          - {labels: 'ALERTS{alertname="KubeSkewGuardHoldsOverdue", alertstate="firing", severity="warning"}', value: 1}
-      - expr: ALERTS{alertname="KubeSkewGuardHoldsOverdue", alertstate="firing"}
+          - {labels: 'ALERTS{alertname="KubeSkewGuardNotGuarding", reason="holds-overdue", alertstate="firing", severity="warning", namespace="kube-skew-guard"}', value: 1}
+      - expr: ALERTS{alertname="KubeSkewGuardNotGuarding", reason="holds-overdue", alertstate="firing"}
         eval_time: 20m
         exp_samples: []
 
@@ -116,17 +116,17 @@ tests:
       - {series: 'kube_skew_guard_leader{pod="a"}', values: 1x14 0x15}
       - {series: 'kube_skew_guard_leader{pod="b"}', values: 0x29 1}
     promql_expr_test:
-      - expr: ALERTS{alertname="KubeSkewGuardNoLeader", alertstate="firing"}
+      - expr: ALERTS{alertname="KubeSkewGuardNotGuarding", reason="no-leader", alertstate="firing"}
         eval_time: 14m
         exp_samples: []
-      - expr: ALERTS{alertname="KubeSkewGuardNoLeader", alertstate="firing"}
+      - expr: ALERTS{alertname="KubeSkewGuardNotGuarding", reason="no-leader", alertstate="firing"}
         eval_time: 24m
         exp_samples: []
-      - expr: ALERTS{alertname="KubeSkewGuardNoLeader", alertstate="firing"}
+      - expr: ALERTS{alertname="KubeSkewGuardNotGuarding", reason="no-leader", alertstate="firing"}
         eval_time: 25m
         exp_samples:
-          - {labels: 'ALERTS{alertname="KubeSkewGuardNoLeader", alertstate="firing", severity="warning"}', value: 1}
-      - expr: ALERTS{alertname="KubeSkewGuardNoLeader", alertstate="firing"}
+          - {labels: 'ALERTS{alertname="KubeSkewGuardNotGuarding", reason="no-leader", alertstate="firing", severity="warning", namespace="kube-skew-guard"}', value: 1}
+      - expr: ALERTS{alertname="KubeSkewGuardNotGuarding", reason="no-leader", alertstate="firing"}
         eval_time: 30m
         exp_samples: []
 
@@ -136,14 +136,14 @@ tests:
       - {series: 'up{job="kube-skew-guard", pod="a"}', values: 0x40}
       - {series: 'up{job="kube-skew-guard", pod="b"}', values: 1x14 0x14 1x10}
     promql_expr_test:
-      - expr: ALERTS{alertname="KubeSkewGuardAbsent", alertstate="firing"}
+      - expr: ALERTS{alertname="KubeSkewGuardNotGuarding", reason="absent", alertstate="firing"}
         eval_time: 24m
         exp_samples: []
-      - expr: ALERTS{alertname="KubeSkewGuardAbsent", alertstate="firing"}
+      - expr: ALERTS{alertname="KubeSkewGuardNotGuarding", reason="absent", alertstate="firing"}
         eval_time: 25m
         exp_samples:
-          - {labels: 'ALERTS{alertname="KubeSkewGuardAbsent", alertstate="firing", severity="warning"}', value: 1}
-      - expr: ALERTS{alertname="KubeSkewGuardAbsent", alertstate="firing"}
+          - {labels: 'ALERTS{alertname="KubeSkewGuardNotGuarding", reason="absent", alertstate="firing", severity="warning", namespace="kube-skew-guard", job="kube-skew-guard"}', value: 1}
+      - expr: ALERTS{alertname="KubeSkewGuardNotGuarding", reason="absent", alertstate="firing"}
         eval_time: 30m
         exp_samples: []
 
@@ -152,13 +152,13 @@ tests:
     input_series:
       - {series: 'up{job="other"}', values: 1x10}
     promql_expr_test:
-      - expr: ALERTS{alertname="KubeSkewGuardAbsent", alertstate="firing"}
+      - expr: ALERTS{alertname="KubeSkewGuardNotGuarding", reason="absent", alertstate="firing"}
         eval_time: 9m
         exp_samples: []
-      - expr: ALERTS{alertname="KubeSkewGuardAbsent", alertstate="firing"}
+      - expr: ALERTS{alertname="KubeSkewGuardNotGuarding", reason="absent", alertstate="firing"}
         eval_time: 10m
         exp_samples:
-          - {labels: 'ALERTS{alertname="KubeSkewGuardAbsent", alertstate="firing", severity="warning"}', value: 1}
+          - {labels: 'ALERTS{alertname="KubeSkewGuardNotGuarding", reason="absent", alertstate="firing", severity="warning", namespace="kube-skew-guard", job="kube-skew-guard"}', value: 1}
 
   - name: vanished targets warn without a break
     interval: 1m
@@ -166,41 +166,41 @@ tests:
       - {series: 'up{job="kube-skew-guard", pod="a"}', values: 1x9 stale}
       - {series: 'up{job="kube-skew-guard", pod="b"}', values: 1x9 stale}
     promql_expr_test:
-      - expr: ALERTS{alertname="KubeSkewGuardAbsent", alertstate="firing"}
+      - expr: ALERTS{alertname="KubeSkewGuardNotGuarding", reason="absent", alertstate="firing"}
         eval_time: 19m
         exp_samples: []
-      - expr: ALERTS{alertname="KubeSkewGuardAbsent", alertstate="firing"}
+      - expr: ALERTS{alertname="KubeSkewGuardNotGuarding", reason="absent", alertstate="firing"}
         eval_time: 20m
         exp_samples:
-          - {labels: 'ALERTS{alertname="KubeSkewGuardAbsent", alertstate="firing", severity="warning"}', value: 1}
-      - expr: ALERTS{alertname="KubeSkewGuardAbsent", alertstate="firing"}
+          - {labels: 'ALERTS{alertname="KubeSkewGuardNotGuarding", reason="absent", alertstate="firing", severity="warning", namespace="kube-skew-guard", job="kube-skew-guard"}', value: 1}
+      - expr: ALERTS{alertname="KubeSkewGuardNotGuarding", reason="absent", alertstate="firing"}
         eval_time: 69m
         exp_samples:
-          - {labels: 'ALERTS{alertname="KubeSkewGuardAbsent", alertstate="firing", severity="warning"}', value: 1}
-      - expr: ALERTS{alertname="KubeSkewGuardAbsent", alertstate="firing"}
+          - {labels: 'ALERTS{alertname="KubeSkewGuardNotGuarding", reason="absent", alertstate="firing", severity="warning", namespace="kube-skew-guard", job="kube-skew-guard"}', value: 1}
+      - expr: ALERTS{alertname="KubeSkewGuardNotGuarding", reason="absent", alertstate="firing"}
         eval_time: 71m
         exp_samples:
-          - {labels: 'ALERTS{alertname="KubeSkewGuardAbsent", alertstate="firing", severity="warning"}', value: 1}
-      - expr: ALERTS{alertname="KubeSkewGuardAbsent", alertstate="firing"}
+          - {labels: 'ALERTS{alertname="KubeSkewGuardNotGuarding", reason="absent", alertstate="firing", severity="warning", namespace="kube-skew-guard", job="kube-skew-guard"}', value: 1}
+      - expr: ALERTS{alertname="KubeSkewGuardNotGuarding", reason="absent", alertstate="firing"}
         eval_time: 90m
         exp_samples:
-          - {labels: 'ALERTS{alertname="KubeSkewGuardAbsent", alertstate="firing", severity="warning"}', value: 1}
+          - {labels: 'ALERTS{alertname="KubeSkewGuardNotGuarding", reason="absent", alertstate="firing", severity="warning", namespace="kube-skew-guard", job="kube-skew-guard"}', value: 1}
 
   - name: targets that vanish from one cluster name it
     interval: 1m
     input_series:
-      - {series: 'up{job="kube-skew-guard", cluster="east", pod="a"}', values: 1x9 stale}
-      - {series: 'up{job="kube-skew-guard", cluster="east", pod="b"}', values: 1x9 stale}
-      - {series: 'up{job="kube-skew-guard", cluster="west", pod="a"}', values: 1x30}
-      - {series: 'up{job="kube-skew-guard", cluster="west", pod="b"}', values: 1x30}
+      - {series: 'up{job="kube-skew-guard", site="east", pod="a"}', values: 1x9 stale}
+      - {series: 'up{job="kube-skew-guard", site="east", pod="b"}', values: 1x9 stale}
+      - {series: 'up{job="kube-skew-guard", site="west", pod="a"}', values: 1x30}
+      - {series: 'up{job="kube-skew-guard", site="west", pod="b"}', values: 1x30}
     promql_expr_test:
-      - expr: ALERTS{alertname="KubeSkewGuardAbsent", alertstate="firing"}
+      - expr: ALERTS{alertname="KubeSkewGuardNotGuarding", reason="absent", alertstate="firing"}
         eval_time: 19m
         exp_samples: []
-      - expr: ALERTS{alertname="KubeSkewGuardAbsent", alertstate="firing"}
+      - expr: ALERTS{alertname="KubeSkewGuardNotGuarding", reason="absent", alertstate="firing"}
         eval_time: 20m
         exp_samples:
-          - {labels: 'ALERTS{alertname="KubeSkewGuardAbsent", alertstate="firing", severity="warning", cluster="east"}', value: 1}
+          - {labels: 'ALERTS{alertname="KubeSkewGuardNotGuarding", reason="absent", alertstate="firing", severity="warning", site="east", namespace="kube-skew-guard", job="kube-skew-guard"}', value: 1}
 
   - name: a pause warns after three hours
     interval: 1m
@@ -208,14 +208,14 @@ tests:
       - {series: 'kube_skew_guard_paused{pod="a"}', values: 1x185 0}
       - {series: 'kube_skew_guard_paused{pod="b"}', values: 1x185 0}
     promql_expr_test:
-      - expr: ALERTS{alertname="KubeSkewGuardLeftPaused", alertstate="firing"}
+      - expr: ALERTS{alertname="KubeSkewGuardNotGuarding", reason="left-paused", alertstate="firing"}
         eval_time: 179m
         exp_samples: []
-      - expr: ALERTS{alertname="KubeSkewGuardLeftPaused", alertstate="firing"}
+      - expr: ALERTS{alertname="KubeSkewGuardNotGuarding", reason="left-paused", alertstate="firing"}
         eval_time: 180m
         exp_samples:
-          - {labels: 'ALERTS{alertname="KubeSkewGuardLeftPaused", alertstate="firing", severity="warning"}', value: 1}
-      - expr: ALERTS{alertname="KubeSkewGuardLeftPaused", alertstate="firing"}
+          - {labels: 'ALERTS{alertname="KubeSkewGuardNotGuarding", reason="left-paused", alertstate="firing", severity="warning", namespace="kube-skew-guard"}', value: 1}
+      - expr: ALERTS{alertname="KubeSkewGuardNotGuarding", reason="left-paused", alertstate="firing"}
         eval_time: 186m
         exp_samples: []
 
@@ -225,18 +225,18 @@ tests:
       - {series: 'kube_skew_guard_certificate_expiry_timestamp_seconds{pod="a"}', values: 1123200x19 7776000x10}
       - {series: 'kube_skew_guard_certificate_expiry_timestamp_seconds{pod="b"}', values: 1123200x24 7776000x5}
     promql_expr_test:
-      - expr: ALERTS{alertname="KubeSkewGuardCertificateExpiring", alertstate="firing"}
+      - expr: ALERTS{alertname="KubeSkewGuardNotGuarding", reason="certificate-expiring", alertstate="firing"}
         eval_time: 14m
         exp_samples: []
-      - expr: ALERTS{alertname="KubeSkewGuardCertificateExpiring", alertstate="firing"}
+      - expr: ALERTS{alertname="KubeSkewGuardNotGuarding", reason="certificate-expiring", alertstate="firing"}
         eval_time: 15m
         exp_samples:
-          - {labels: 'ALERTS{alertname="KubeSkewGuardCertificateExpiring", alertstate="firing", severity="warning"}', value: 1}
-      - expr: ALERTS{alertname="KubeSkewGuardCertificateExpiring", alertstate="firing"}
+          - {labels: 'ALERTS{alertname="KubeSkewGuardNotGuarding", reason="certificate-expiring", alertstate="firing", severity="warning", namespace="kube-skew-guard"}', value: 1}
+      - expr: ALERTS{alertname="KubeSkewGuardNotGuarding", reason="certificate-expiring", alertstate="firing"}
         eval_time: 24m
         exp_samples:
-          - {labels: 'ALERTS{alertname="KubeSkewGuardCertificateExpiring", alertstate="firing", severity="warning"}', value: 1}
-      - expr: ALERTS{alertname="KubeSkewGuardCertificateExpiring", alertstate="firing"}
+          - {labels: 'ALERTS{alertname="KubeSkewGuardNotGuarding", reason="certificate-expiring", alertstate="firing", severity="warning", namespace="kube-skew-guard"}', value: 1}
+      - expr: ALERTS{alertname="KubeSkewGuardNotGuarding", reason="certificate-expiring", alertstate="firing"}
         eval_time: 25m
         exp_samples: []
 
@@ -246,7 +246,7 @@ tests:
       - {series: 'kube_skew_guard_certificate_expiry_timestamp_seconds{pod="a"}', values: 2592000x30}
       - {series: 'kube_skew_guard_certificate_expiry_timestamp_seconds{pod="b"}', values: 0x30}
     promql_expr_test:
-      - expr: count_over_time(ALERTS{alertname="KubeSkewGuardCertificateExpiring", alertstate="firing"}[30m])
+      - expr: count_over_time(ALERTS{alertname="KubeSkewGuardNotGuarding", reason="certificate-expiring", alertstate="firing"}[30m])
         eval_time: 30m
         exp_samples: []
 
@@ -258,14 +258,14 @@ tests:
       - {series: 'kube_skew_guard_view{state="settled", pod="b"}', values: 1x60}
       - {series: 'kube_skew_guard_view{state="blind", pod="b"}', values: 0x60}
     promql_expr_test:
-      - expr: ALERTS{alertname="KubeSkewGuardViewUnsettled", alertstate="firing"}
+      - expr: ALERTS{alertname="KubeSkewGuardNotGuarding", reason="view-unsettled", alertstate="firing"}
         eval_time: 23m
         exp_samples: []
-      - expr: ALERTS{alertname="KubeSkewGuardViewUnsettled", alertstate="firing"}
+      - expr: ALERTS{alertname="KubeSkewGuardNotGuarding", reason="view-unsettled", alertstate="firing"}
         eval_time: 25m
         exp_samples:
-          - {labels: 'ALERTS{alertname="KubeSkewGuardViewUnsettled", alertstate="firing", severity="warning"}', value: 1}
-      - expr: ALERTS{alertname="KubeSkewGuardViewUnsettled", alertstate="firing"}
+          - {labels: 'ALERTS{alertname="KubeSkewGuardNotGuarding", reason="view-unsettled", alertstate="firing", severity="warning", namespace="kube-skew-guard"}', value: 1}
+      - expr: ALERTS{alertname="KubeSkewGuardNotGuarding", reason="view-unsettled", alertstate="firing"}
         eval_time: 46m
         exp_samples: []
 
@@ -277,17 +277,17 @@ tests:
       - {series: 'kube_skew_guard_view{state="settled", pod="b"}', values: 1x60}
       - {series: 'kube_skew_guard_view{state="blind", pod="b"}', values: 0x60}
     promql_expr_test:
-      - expr: ALERTS{alertname="KubeSkewGuardViewUnsettled", alertstate="firing"}
+      - expr: ALERTS{alertname="KubeSkewGuardNotGuarding", reason="view-unsettled", alertstate="firing"}
         eval_time: 20m
         exp_samples: []
-      - expr: ALERTS{alertname="KubeSkewGuardViewUnsettled", alertstate="firing"}
+      - expr: ALERTS{alertname="KubeSkewGuardNotGuarding", reason="view-unsettled", alertstate="firing"}
         eval_time: 30m
         exp_samples:
-          - {labels: 'ALERTS{alertname="KubeSkewGuardViewUnsettled", alertstate="firing", severity="warning"}', value: 1}
-      - expr: ALERTS{alertname="KubeSkewGuardViewUnsettled", alertstate="firing"}
+          - {labels: 'ALERTS{alertname="KubeSkewGuardNotGuarding", reason="view-unsettled", alertstate="firing", severity="warning", namespace="kube-skew-guard"}', value: 1}
+      - expr: ALERTS{alertname="KubeSkewGuardNotGuarding", reason="view-unsettled", alertstate="firing"}
         eval_time: 37m
         exp_samples:
-          - {labels: 'ALERTS{alertname="KubeSkewGuardViewUnsettled", alertstate="firing", severity="warning"}', value: 1}
+          - {labels: 'ALERTS{alertname="KubeSkewGuardNotGuarding", reason="view-unsettled", alertstate="firing", severity="warning", namespace="kube-skew-guard"}', value: 1}
 
   - name: an outage of eight minutes is not an unsettled view
     interval: 1m
@@ -297,7 +297,7 @@ tests:
       - {series: 'kube_skew_guard_view{state="settled", pod="b"}', values: 1x60}
       - {series: 'kube_skew_guard_view{state="blind", pod="b"}', values: 0x60}
     promql_expr_test:
-      - expr: count_over_time(ALERTS{alertname="KubeSkewGuardViewUnsettled", alertstate="firing"}[60m])
+      - expr: count_over_time(ALERTS{alertname="KubeSkewGuardNotGuarding", reason="view-unsettled", alertstate="firing"}[60m])
         eval_time: 60m
         exp_samples: []
 
@@ -309,7 +309,7 @@ tests:
       - {series: 'kube_skew_guard_view{state="settled", pod="b"}', values: 1x60}
       - {series: 'kube_skew_guard_view{state="blind", pod="b"}', values: 0x60}
     promql_expr_test:
-      - expr: count_over_time(ALERTS{alertname="KubeSkewGuardViewUnsettled", alertstate="firing"}[60m])
+      - expr: count_over_time(ALERTS{alertname="KubeSkewGuardNotGuarding", reason="view-unsettled", alertstate="firing"}[60m])
         eval_time: 60m
         exp_samples: []
 
@@ -321,7 +321,7 @@ tests:
       - {series: 'kube_skew_guard_view{state="settled", pod="b"}', values: 1x60}
       - {series: 'kube_skew_guard_view{state="blind", pod="b"}', values: 0x60}
     promql_expr_test:
-      - expr: count_over_time(ALERTS{alertname="KubeSkewGuardViewUnsettled", alertstate="firing"}[60m])
+      - expr: count_over_time(ALERTS{alertname="KubeSkewGuardNotGuarding", reason="view-unsettled", alertstate="firing"}[60m])
         eval_time: 60m
         exp_samples: []
 
@@ -331,14 +331,14 @@ tests:
       - {series: 'kube_skew_guard_contested_holds{pod="a"}', values: 0x9 3x2 0x2 3x11 0x12}
       - {series: 'kube_skew_guard_contested_holds{pod="b"}', values: 0x9 3x17 0x12}
     promql_expr_test:
-      - expr: ALERTS{alertname="KubeSkewGuardHoldsContested", alertstate="firing"}
+      - expr: ALERTS{alertname="KubeSkewGuardNotGuarding", reason="holds-contested", alertstate="firing"}
         eval_time: 19m
         exp_samples: []
-      - expr: ALERTS{alertname="KubeSkewGuardHoldsContested", alertstate="firing"}
+      - expr: ALERTS{alertname="KubeSkewGuardNotGuarding", reason="holds-contested", alertstate="firing"}
         eval_time: 20m
         exp_samples:
-          - {labels: 'ALERTS{alertname="KubeSkewGuardHoldsContested", alertstate="firing", severity="warning"}', value: 1}
-      - expr: ALERTS{alertname="KubeSkewGuardHoldsContested", alertstate="firing"}
+          - {labels: 'ALERTS{alertname="KubeSkewGuardNotGuarding", reason="holds-contested", alertstate="firing", severity="warning", namespace="kube-skew-guard"}', value: 1}
+      - expr: ALERTS{alertname="KubeSkewGuardNotGuarding", reason="holds-contested", alertstate="firing"}
         eval_time: 28m
         exp_samples: []
 
@@ -348,6 +348,6 @@ tests:
       - {series: 'kube_skew_guard_contested_holds{pod="a"}', values: 0x9 1x6 0x43}
       - {series: 'kube_skew_guard_contested_holds{pod="b"}', values: 0x60}
     promql_expr_test:
-      - expr: count_over_time(ALERTS{alertname="KubeSkewGuardHoldsContested", alertstate="firing"}[60m])
+      - expr: count_over_time(ALERTS{alertname="KubeSkewGuardNotGuarding", reason="holds-contested", alertstate="firing"}[60m])
         eval_time: 60m
         exp_samples: []

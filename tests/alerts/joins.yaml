@@ -14,11 +14,11 @@ tests:
       - expr: ALERTS{alertname="KubeSkewGuardJoinsRejected", alertstate="firing"}
         eval_time: 10m
         exp_samples:
-          - {labels: 'ALERTS{alertname="KubeSkewGuardJoinsRejected", alertstate="firing", severity="warning", pool="gpu", minor="1.35"}', value: 1}
+          - {labels: 'ALERTS{alertname="KubeSkewGuardJoinsRejected", alertstate="firing", severity="warning", pool="gpu", minor="1.35", namespace="kube-skew-guard"}', value: 1}
       - expr: ALERTS{alertname="KubeSkewGuardJoinsRejected", alertstate="firing"}
         eval_time: 11m
         exp_samples:
-          - {labels: 'ALERTS{alertname="KubeSkewGuardJoinsRejected", alertstate="firing", severity="warning", pool="gpu", minor="1.35"}', value: 1}
+          - {labels: 'ALERTS{alertname="KubeSkewGuardJoinsRejected", alertstate="firing", severity="warning", pool="gpu", minor="1.35", namespace="kube-skew-guard"}', value: 1}
       - expr: ALERTS{alertname="KubeSkewGuardJoinsRejected", alertstate="firing"}
         eval_time: 12m
         exp_samples: []
@@ -33,12 +33,12 @@ tests:
       - expr: ALERTS{alertname="KubeSkewGuardJoinsRejected", alertstate="firing"}
         eval_time: 1m
         exp_samples:
-          - {labels: 'ALERTS{alertname="KubeSkewGuardJoinsRejected", alertstate="firing", severity="warning", pool="gpu", minor="1.35"}', value: 1}
+          - {labels: 'ALERTS{alertname="KubeSkewGuardJoinsRejected", alertstate="firing", severity="warning", pool="gpu", minor="1.35", namespace="kube-skew-guard"}', value: 1}
       - expr: ALERTS{alertname="KubeSkewGuardJoinsRejected", alertstate="firing"}
         eval_time: 20m
         exp_samples:
-          - {labels: 'ALERTS{alertname="KubeSkewGuardJoinsRejected", alertstate="firing", severity="warning", pool="gpu", minor="1.35"}', value: 1}
-          - {labels: 'ALERTS{alertname="KubeSkewGuardJoinsRejected", alertstate="firing", severity="warning", pool="batch", minor="1.29"}', value: 1}
+          - {labels: 'ALERTS{alertname="KubeSkewGuardJoinsRejected", alertstate="firing", severity="warning", pool="gpu", minor="1.35", namespace="kube-skew-guard"}', value: 1}
+          - {labels: 'ALERTS{alertname="KubeSkewGuardJoinsRejected", alertstate="firing", severity="warning", pool="batch", minor="1.29", namespace="kube-skew-guard"}', value: 1}
 
   - name: refusals of long ago are silent
     interval: 1m
@@ -53,28 +53,52 @@ tests:
   - name: the alert names its cluster, and an upgrade of another does not silence it
     interval: 1m
     input_series:
-      - {series: 'kube_skew_guard_pool_refused_machines{cluster="east", pool="gpu", minor="1.35", pod="a"}', values: 1x5}
-      - {series: 'kube_skew_guard_pool_refused_machines{cluster="west", pool="gpu", minor="1.35", pod="a"}', values: 1x5}
-      - {series: 'kube_skew_guard_upgrade_in_progress{cluster="east", pod="a"}', values: 0x5}
-      - {series: 'kube_skew_guard_upgrade_in_progress{cluster="west", pod="a"}', values: 1x5}
+      - {series: 'kube_skew_guard_pool_refused_machines{site="east", pool="gpu", minor="1.35", pod="a"}', values: 1x5}
+      - {series: 'kube_skew_guard_pool_refused_machines{site="west", pool="gpu", minor="1.35", pod="a"}', values: 1x5}
+      - {series: 'kube_skew_guard_upgrade_in_progress{site="east", pod="a"}', values: 0x5}
+      - {series: 'kube_skew_guard_upgrade_in_progress{site="west", pod="a"}', values: 1x5}
     promql_expr_test:
       - expr: ALERTS{alertname="KubeSkewGuardJoinsRejected", alertstate="firing"}
         eval_time: 5m
         exp_samples:
-          - {labels: 'ALERTS{alertname="KubeSkewGuardJoinsRejected", alertstate="firing", severity="warning", cluster="east", pool="gpu", minor="1.35"}', value: 1}
+          - {labels: 'ALERTS{alertname="KubeSkewGuardJoinsRejected", alertstate="firing", severity="warning", site="east", pool="gpu", minor="1.35", namespace="kube-skew-guard"}', value: 1}
 
-  - name: refusals are silent while the control plane rolls, and warn if they outlast it
+  - name: while the control plane rolls, refusals warn after 10 minutes, whichever replica they reach
     interval: 1m
     input_series:
-      - {series: 'kube_skew_guard_pool_refused_machines{pool="gpu", minor="1.35", pod="a"}', values: _x10 1x50}
-      - {series: 'kube_skew_guard_pool_refused_machines{pool="gpu", minor="1.35", pod="b"}', values: _x10 1x50}
-      - {series: 'kube_skew_guard_upgrade_in_progress{pod="a"}', values: 0x4 1x24 0x30}
-      - {series: 'kube_skew_guard_upgrade_in_progress{pod="b"}', values: 0x4 1x24 0x30}
+      - {series: 'kube_skew_guard_pool_refused_machines{pool="gpu", minor="1.35", pod="a"}', values: _x10 1x5 stale}
+      - {series: 'kube_skew_guard_pool_refused_machines{pool="gpu", minor="1.35", pod="b"}', values: _x15 1x45}
+      - {series: 'kube_skew_guard_upgrade_in_progress{pod="a"}', values: 0x4 1x55}
     promql_expr_test:
-      - expr: count_over_time(ALERTS{alertname="KubeSkewGuardJoinsRejected", alertstate="firing"}[33m])
-        eval_time: 33m
+      - expr: count_over_time(ALERTS{alertname="KubeSkewGuardJoinsRejected", alertstate="firing"}[19m])
+        eval_time: 19m
         exp_samples: []
       - expr: ALERTS{alertname="KubeSkewGuardJoinsRejected", alertstate="firing"}
-        eval_time: 35m
+        eval_time: 20m
         exp_samples:
-          - {labels: 'ALERTS{alertname="KubeSkewGuardJoinsRejected", alertstate="firing", severity="warning", pool="gpu", minor="1.35"}', value: 1}
+          - {labels: 'ALERTS{alertname="KubeSkewGuardJoinsRejected", alertstate="firing", severity="warning", pool="gpu", minor="1.35", namespace="kube-skew-guard"}', value: 1}
+      - expr: ALERTS{alertname="KubeSkewGuardJoinsRejected", alertstate="firing"}
+        eval_time: 50m
+        exp_samples:
+          - {labels: 'ALERTS{alertname="KubeSkewGuardJoinsRejected", alertstate="firing", severity="warning", pool="gpu", minor="1.35", namespace="kube-skew-guard"}', value: 1}
+
+  - name: an autoscaler that replaces the refused machines does not start those minutes again
+    interval: 1m
+    input_series:
+      - {series: 'kube_skew_guard_pool_refused_machines{pool="gpu", minor="1.35", pod="a"}', values: _x10 1x14 stale _ 1x15}
+      - {series: 'kube_skew_guard_upgrade_in_progress{pod="a"}', values: 1x60}
+    promql_expr_test:
+      - expr: ALERTS{alertname="KubeSkewGuardJoinsRejected", alertstate="firing"}
+        eval_time: 27m
+        exp_samples:
+          - {labels: 'ALERTS{alertname="KubeSkewGuardJoinsRejected", alertstate="firing", severity="warning", pool="gpu", minor="1.35", namespace="kube-skew-guard"}', value: 1}
+
+  - name: in a roll, short refusals that lie 10 minutes apart are silent, and so are those that just outlast it
+    interval: 1m
+    input_series:
+      - {series: 'kube_skew_guard_pool_refused_machines{pool="gpu", minor="1.35", pod="a"}', values: _x10 1 1 stale _x7 1 1 stale _x15 1x4 stale}
+      - {series: 'kube_skew_guard_upgrade_in_progress{pod="a"}', values: 1x39 0x20}
+    promql_expr_test:
+      - expr: count_over_time(ALERTS{alertname="KubeSkewGuardJoinsRejected", alertstate="firing"}[60m])
+        eval_time: 60m
+        exp_samples: []

@@ -6,6 +6,7 @@ tests:
   - name: held workers and unschedulable pods page, by kube-state-metrics
     interval: 1m
     input_series:
+      - {series: 'kube_skew_guard_leader{pod="a"}', values: 1x60}
       - {series: 'kube_skew_guard_workers{state="held", pod="a"}', values: 2x20 0}
       - {series: 'kube_skew_guard_workers{state="held", pod="b"}', values: 2x20 0}
       - {series: 'kube_pod_status_unschedulable{namespace="shop", pod="web"}', values: 1x21}
@@ -16,7 +17,7 @@ tests:
       - expr: ALERTS{alertname="KubeSkewGuardPodsUnschedulable", alertstate="firing"}
         eval_time: 15m
         exp_samples:
-          - {labels: 'ALERTS{alertname="KubeSkewGuardPodsUnschedulable", alertstate="firing", severity="critical"}', value: 1}
+          - {labels: 'ALERTS{alertname="KubeSkewGuardPodsUnschedulable", alertstate="firing", severity="critical", namespace="kube-skew-guard"}', value: 1}
       - expr: ALERTS{alertname="KubeSkewGuardPodsUnschedulable", alertstate="firing"}
         eval_time: 21m
         exp_samples: []
@@ -24,6 +25,7 @@ tests:
   - name: refused machines and unschedulable pods page, by the scheduler's queue, across a retry
     interval: 1m
     input_series:
+      - {series: 'kube_skew_guard_leader{pod="a"}', values: 1x60}
       - {series: 'kube_skew_guard_workers{state="held", pod="a"}', values: 0x20}
       - {series: 'kube_skew_guard_workers{state="held", pod="b"}', values: 0x20}
       - {series: 'kube_skew_guard_refused_machines{pod="a"}', values: 1x20}
@@ -36,11 +38,12 @@ tests:
       - expr: ALERTS{alertname="KubeSkewGuardPodsUnschedulable", alertstate="firing"}
         eval_time: 15m
         exp_samples:
-          - {labels: 'ALERTS{alertname="KubeSkewGuardPodsUnschedulable", alertstate="firing", severity="critical"}', value: 1}
+          - {labels: 'ALERTS{alertname="KubeSkewGuardPodsUnschedulable", alertstate="firing", severity="critical", namespace="kube-skew-guard"}', value: 1}
 
   - name: holds, refusals and both sources of pending pods give one page
     interval: 1m
     input_series:
+      - {series: 'kube_skew_guard_leader{pod="a"}', values: 1x60}
       - {series: 'kube_skew_guard_workers{state="held", pod="a"}', values: 2x20}
       - {series: 'kube_skew_guard_workers{state="held", pod="b"}', values: 2x20}
       - {series: 'kube_skew_guard_refused_machines{pod="a"}', values: 1x20}
@@ -51,11 +54,12 @@ tests:
       - expr: ALERTS{alertname="KubeSkewGuardPodsUnschedulable", alertstate="firing"}
         eval_time: 15m
         exp_samples:
-          - {labels: 'ALERTS{alertname="KubeSkewGuardPodsUnschedulable", alertstate="firing", severity="critical"}', value: 1}
+          - {labels: 'ALERTS{alertname="KubeSkewGuardPodsUnschedulable", alertstate="firing", severity="critical", namespace="kube-skew-guard"}', value: 1}
 
   - name: a control-plane roll delays that page to 45 minutes
     interval: 1m
     input_series:
+      - {series: 'kube_skew_guard_leader{pod="a"}', values: 1x60}
       - {series: 'kube_skew_guard_workers{state="held", pod="a"}', values: 0x9 2x50}
       - {series: 'kube_skew_guard_workers{state="held", pod="b"}', values: 0x9 2x50}
       - {series: 'kube_skew_guard_upgrade_in_progress{pod="a"}', values: 0x9 1x50}
@@ -71,11 +75,12 @@ tests:
       - expr: ALERTS{alertname="KubeSkewGuardPodsUnschedulable", alertstate="firing"}
         eval_time: 55m
         exp_samples:
-          - {labels: 'ALERTS{alertname="KubeSkewGuardPodsUnschedulable", alertstate="firing", severity="critical"}', value: 1}
+          - {labels: 'ALERTS{alertname="KubeSkewGuardPodsUnschedulable", alertstate="firing", severity="critical", namespace="kube-skew-guard"}', value: 1}
 
   - name: holds with gated pods only do not page
     interval: 1m
     input_series:
+      - {series: 'kube_skew_guard_leader{pod="a"}', values: 1x60}
       - {series: 'kube_skew_guard_workers{state="held", pod="a"}', values: 2x30}
       - {series: 'kube_skew_guard_workers{state="held", pod="b"}', values: 2x30}
       - {series: 'scheduler_pending_pods{queue="unschedulable"}', values: 0x30}
@@ -88,11 +93,13 @@ tests:
   - name: holds in one cluster and unschedulable pods in another do not page
     interval: 1m
     input_series:
-      - {series: 'kube_skew_guard_workers{state="held", cluster="east", pod="a"}', values: 2x30}
-      - {series: 'kube_skew_guard_workers{state="held", cluster="east", pod="b"}', values: 2x30}
-      - {series: 'kube_skew_guard_workers{state="held", cluster="west", pod="a"}', values: 0x30}
-      - {series: 'kube_skew_guard_workers{state="held", cluster="west", pod="b"}', values: 0x30}
-      - {series: 'kube_pod_status_unschedulable{cluster="west", pod="web"}', values: 1x30}
+      - {series: 'kube_skew_guard_leader{site="east", pod="a"}', values: 1x60}
+      - {series: 'kube_skew_guard_leader{site="west", pod="a"}', values: 1x60}
+      - {series: 'kube_skew_guard_workers{state="held", site="east", pod="a"}', values: 2x30}
+      - {series: 'kube_skew_guard_workers{state="held", site="east", pod="b"}', values: 2x30}
+      - {series: 'kube_skew_guard_workers{state="held", site="west", pod="a"}', values: 0x30}
+      - {series: 'kube_skew_guard_workers{state="held", site="west", pod="b"}', values: 0x30}
+      - {series: 'kube_pod_status_unschedulable{site="west", pod="web"}', values: 1x30}
     promql_expr_test:
       - expr: count_over_time(ALERTS{alertname="KubeSkewGuardPodsUnschedulable", alertstate="firing"}[30m])
         eval_time: 30m
@@ -114,7 +121,7 @@ tests:
       - expr: ALERTS{alertname="KubeSkewGuardNoGoodWorkers", alertstate="firing"}
         eval_time: 10m
         exp_samples:
-          - {labels: 'ALERTS{alertname="KubeSkewGuardNoGoodWorkers", alertstate="firing", severity="critical"}', value: 1}
+          - {labels: 'ALERTS{alertname="KubeSkewGuardNoGoodWorkers", alertstate="firing", severity="critical", namespace="kube-skew-guard"}', value: 1}
       - expr: ALERTS{alertname="KubeSkewGuardNoGoodWorkers", alertstate="firing"}
         eval_time: 15m
         exp_samples: []
@@ -132,7 +139,7 @@ tests:
       - expr: ALERTS{alertname="KubeSkewGuardNoGoodWorkers", alertstate="firing"}
         eval_time: 5m
         exp_samples:
-          - {labels: 'ALERTS{alertname="KubeSkewGuardNoGoodWorkers", alertstate="firing", severity="critical"}', value: 1}
+          - {labels: 'ALERTS{alertname="KubeSkewGuardNoGoodWorkers", alertstate="firing", severity="critical", namespace="kube-skew-guard"}', value: 1}
 
   - name: a cluster scaled to zero does not page
     interval: 1m
@@ -177,7 +184,7 @@ tests:
       - expr: ALERTS{alertname="KubeSkewGuardHeldWithoutUpgrade", alertstate="firing"}
         eval_time: 30m
         exp_samples:
-          - {labels: 'ALERTS{alertname="KubeSkewGuardHeldWithoutUpgrade", alertstate="firing", severity="warning", pool="gpu", minor="1.35"}', value: 1}
+          - {labels: 'ALERTS{alertname="KubeSkewGuardHeldWithoutUpgrade", alertstate="firing", severity="warning", pool="gpu", minor="1.35", namespace="kube-skew-guard"}', value: 1}
       - expr: ALERTS{alertname="KubeSkewGuardHeldWithoutUpgrade", alertstate="firing"}
         eval_time: 36m
         exp_samples: []
@@ -216,7 +223,7 @@ tests:
       - expr: ALERTS{alertname="KubeSkewGuardNoGoodWorkers", alertstate="firing"}
         eval_time: 5m
         exp_samples:
-          - {labels: 'ALERTS{alertname="KubeSkewGuardNoGoodWorkers", alertstate="firing", severity="critical"}', value: 1}
+          - {labels: 'ALERTS{alertname="KubeSkewGuardNoGoodWorkers", alertstate="firing", severity="critical", namespace="kube-skew-guard"}', value: 1}
 
   - name: an open breaker warns
     interval: 1m
@@ -230,7 +237,7 @@ tests:
       - expr: ALERTS{alertname="KubeSkewGuardBreakerOpen", alertstate="firing"}
         eval_time: 15m
         exp_samples:
-          - {labels: 'ALERTS{alertname="KubeSkewGuardBreakerOpen", alertstate="firing", severity="warning", standing="spared"}', value: 1}
+          - {labels: 'ALERTS{alertname="KubeSkewGuardBreakerOpen", alertstate="firing", severity="warning", standing="spared", namespace="kube-skew-guard"}', value: 1}
       - expr: ALERTS{alertname="KubeSkewGuardBreakerOpen", alertstate="firing"}
         eval_time: 20m
         exp_samples: []
@@ -249,7 +256,7 @@ tests:
       - expr: ALERTS{alertname="KubeSkewGuardWouldHold", alertstate="firing"}
         eval_time: 15m
         exp_samples:
-          - {labels: 'ALERTS{alertname="KubeSkewGuardWouldHold", alertstate="firing", severity="info", standing="audited", pool="gpu", minor="1.35"}', value: 1}
+          - {labels: 'ALERTS{alertname="KubeSkewGuardWouldHold", alertstate="firing", severity="info", standing="audited", pool="gpu", minor="1.35", namespace="kube-skew-guard"}', value: 1}
       - expr: ALERTS{alertname="KubeSkewGuardWouldHold", alertstate="firing"}
         eval_time: 20m
         exp_samples: []

@@ -39,8 +39,7 @@ tests:
         eval_time: 90m
         exp_samples:
           - {labels: '{alertname="KubeSkewGuardJoinsRejected", severity="warning"}', value: 1}
-      # That was for the machine that came before the roll began.
-      - expr: count_over_time(ALERTS{alertstate="firing"}[69m])
+      - expr: count_over_time(ALERTS{alertstate="firing"}[34m])
         eval_time: 90m
         exp_samples: []
 

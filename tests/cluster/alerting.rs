@@ -1,5 +1,6 @@
-//! The shipped rules and dashboard, on real Prometheus and Alertmanager.
+//! The shipped rules and dashboard, on real Prometheus, Alertmanager and vmalert.
 
+mod chart;
 mod dashboard;
 
 use std::{collections::BTreeSet, fs, process::Command, sync::mpsc, thread};
@@ -30,34 +31,26 @@ fn every_rule_has_passing_promtool_tests_and_a_runbook_section() {
         tests.iter().flat_map(|path| all(&yaml(path.to_str().unwrap()), "tests", "promql_expr_test")).collect();
     for rule in rules() {
         let name = rule["alert"].as_str().unwrap();
+        let reason = rule["labels"]["reason"].as_str();
+        let selector =
+            format!("\"{name}\"{}", reason.map(|reason| format!(", reason=\"{reason}\"")).unwrap_or_default());
         let fires = |case: &Value| case["exp_samples"].as_array().is_some_and(|alerts| !alerts.is_empty());
-        let outcomes: Vec<bool> = cases
-            .iter()
-            .filter(|case| case["expr"].as_str().unwrap().contains(&format!("\"{name}\"")))
-            .map(fires)
-            .collect();
-        assert!(outcomes.contains(&true) && outcomes.contains(&false), "{name} needs a firing and a silent test");
+        let outcomes: Vec<bool> =
+            cases.iter().filter(|case| case["expr"].as_str().unwrap().contains(&selector)).map(fires).collect();
+        assert!(outcomes.contains(&true) && outcomes.contains(&false), "{selector} needs a firing and a silent test");
         assert!(runbook.contains(&format!("\n## {name}\n")), "{name} has no runbook section");
+        assert!(reason.is_none_or(|reason| runbook.contains(&format!("\n| `{reason}` |"))), "{selector} has no row");
     }
 }
 
-#[test]
-fn the_reference_lists_exactly_the_metrics_that_a_guard_serves() {
-    isolated(|| {
-        let lab = Lab::new();
-        let _apiserver = lab.apiserver(1, OLD);
-        let guard = lab.guard(&["--mode=reject"]);
-        // A family is served only once it has a series.
-        lab.api.join("good", OLD);
-        assert_eq!(lab.api.register(&node("early", NEW)).status, 400);
-        guard.wait_for_metric("nodes{standing=\"ok\"}", 1);
-        let scrape = guard.admin.get("/metrics").text;
-        let served: BTreeSet<_> =
-            scrape.lines().filter_map(|line| line.strip_prefix("# TYPE kube_skew_guard_")?.split(' ').next()).collect();
-        let reference = include_str!("../../docs/reference.md").lines();
-        let listed = reference.filter_map(|line| line.strip_prefix("| `kube_skew_guard_")?.split('`').next()).collect();
-        assert_eq!(served, listed);
-    });
+/// A family is served only once it has a series, so the guard must have Nodes and have refused a machine.
+fn assert_the_reference_lists_exactly_the_metrics_of(guard: &Guard) {
+    let scrape = guard.admin.get("/metrics").text;
+    let served: BTreeSet<_> =
+        scrape.lines().filter_map(|line| line.strip_prefix("# TYPE kube_skew_guard_")?.split(' ').next()).collect();
+    let reference = include_str!("../../docs/reference.md").lines();
+    let listed = reference.filter_map(|line| line.strip_prefix("| `kube_skew_guard_")?.split('`').next()).collect();
+    assert_eq!(served, listed);
 }
 
 pub fn yaml(path: &str) -> Value {
@@ -95,12 +88,14 @@ fn receiver() -> mpsc::Receiver<Value> {
     alerts
 }
 
-fn monitoring() -> [Process; 2] {
+/// Prometheus sends its alerts to Alertmanager. vmalert reads from Prometheus, and keeps its own.
+fn monitoring() -> [Process; 3] {
     let targets = [1, 2].map(|number| format!("127.0.0.1:{}", admin_port(number)));
+    let job = json!({ "job_name": "kube-skew-guard", "static_configs": [{ "targets": targets, "labels": { "site": "lab" } }] });
     let prometheus = json!({
         "global": { "scrape_interval": "1s", "evaluation_interval": "1s" },
         "rule_files": [format!("{FILES}/alerts.yaml")],
-        "scrape_configs": [{ "job_name": "kube-skew-guard", "static_configs": [{ "targets": targets }] }],
+        "scrape_configs": [job],
         "alerting": { "alertmanagers": [{ "static_configs": [{ "targets": ["127.0.0.1:9093"] }] }] },
     });
     let alertmanager = json!({
@@ -112,7 +107,14 @@ fn monitoring() -> [Process; 2] {
         command.arg("--config.file").arg(lab::write(&format!("{name}.yaml"), config.to_string()));
         Process::start(name, command.args(flags).current_dir(lab::ROOT))
     };
+    let mut vmalert = Command::new(tool("bin/vmalert"));
+    vmalert
+        .arg(format!("-rule={FILES}/alerts.yaml"))
+        .args(["-httpListenAddr=127.0.0.1:8880", "-evaluationInterval=1s"]);
+    // It insists on a notifier. This path leads nowhere.
+    vmalert.args(["-datasource.url=http://127.0.0.1:9090", "-notifier.url=http://127.0.0.1:9093/unused"]);
     [
+        Process::start("vmalert", &mut vmalert),
         start("alertmanager", alertmanager, &["--storage.path=alerts", "--cluster.listen-address="]),
         start("prometheus", prometheus, &["--storage.tsdb.path=series", "--rules.alert.resend-delay=2s"]),
     ]
@@ -123,6 +125,15 @@ fn query(expression: &str) -> Vec<Value> {
     let parameters = form_urlencoded::Serializer::new(String::new()).append_pair("query", expression).finish();
     let answer = Api::plain("127.0.0.1:9090").read(&format!("/api/v1/query?{parameters}"));
     answer["data"]["result"].as_array().unwrap().clone()
+}
+
+/// Once it has evaluated every rule without an error.
+fn firing_in_vmalert() -> Option<Value> {
+    let vmalert = Api::plain("127.0.0.1:8880");
+    let rules = all(&vmalert.read("/api/v1/rules")["data"], "groups", "rules");
+    let alerts = vmalert.read("/api/v1/alerts")["data"]["alerts"].take();
+    let firing = alerts.as_array()?.iter().find(|alert| alert["state"] == "firing").cloned();
+    firing.filter(|_| rules.iter().all(|rule| rule["health"] == "ok"))
 }
 
 #[test]
@@ -157,14 +168,20 @@ fn a_wrong_pool_reaches_a_receiver_and_the_dashboard_follows_it() {
 
         let next_alert = || eventually("an alert arrives", || alerts.try_recv().ok());
         let alert = next_alert();
-        let labels =
-            json!({ "alertname": "KubeSkewGuardJoinsRejected", "severity": "warning", "pool": "gpu", "minor": NEW });
+        let labels = json!({
+            "alertname": "KubeSkewGuardJoinsRejected", "severity": "warning", "pool": "gpu", "minor": NEW,
+            "job": "kube-skew-guard", "namespace": "kube-skew-guard", "site": "lab",
+        });
         assert_eq!((&alert["labels"], &alert["status"]), (&labels, &json!("firing")));
         // Prometheus may have come between two refusals, so their count is left out.
-        let description = alert["annotations"]["description"].as_str().unwrap();
         let ending = format!("(kubelet {NEW}). The apiservers run {OLD}. Run `kube-skew-guard explain 'pool/gpu'`.");
-        assert!(description.starts_with("3 held in pool gpu") && description.ends_with(&ending), "{description}");
+        for alert in [alert, eventually("vmalert fires", firing_in_vmalert)] {
+            let description = alert["annotations"]["description"].as_str().unwrap();
+            assert!(description.starts_with("3 held in pool gpu") && description.ends_with(&ending), "{description}");
+            assert_eq!(with(alert["labels"].clone(), json!({ "alertgroup": null })), labels);
+        }
         assert_eq!(query("ALERTS{alertstate=\"firing\"}").len(), 1, "two replicas must give one alert");
+        assert_the_reference_lists_exactly_the_metrics_of(&guards[0]);
 
         let expressions = dashboard.expressions();
         assert!(expressions.len() > 10);

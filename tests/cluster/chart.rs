@@ -49,8 +49,8 @@ fn all_of<'a>(objects: &'a [Value], kind: &str) -> Vec<&'a Value> {
 }
 
 /// Stands in for an operator's own definition, and accepts any content.
-fn define(lab: &Lab, group: &str, kind: &str) {
-    let plural = format!("{}s", kind.to_lowercase());
+pub fn define(lab: &Lab, group: &str, kind: &str) {
+    let plural = format!("{}{}", kind.to_lowercase(), if kind.ends_with('s') { "es" } else { "s" });
     let schema = json!({ "openAPIV3Schema": { "type": "object", "x-kubernetes-preserve-unknown-fields": true } });
     let definition = json!({ "metadata": { "name": format!("{plural}.{group}") }, "spec": {
         "group": group, "scope": "Namespaced", "names": { "kind": kind, "plural": plural },

@@ -1,3 +1,4 @@
+{{- $labels := include "guard.monitoringLabels" . | fromYaml }}
 {{- if and .Values.serviceMonitor.enabled (not .Values.webhook.url) }}
 ---
 apiVersion: monitoring.coreos.com/v1
@@ -6,7 +7,7 @@ metadata:
   name: kube-skew-guard
   namespace: {{ quote .Release.Namespace }}
   labels:
-    {{- merge (include "guard.labels" . | fromYaml) (.Values.serviceMonitor.labels | default dict) | toYaml | nindent 4 }}
+    {{- toYaml $labels.serviceMonitor | nindent 4 }}
 spec:
   # The alerts expect job="kube-skew-guard"; the default would be the Service's name.
   jobLabel: app.kubernetes.io/name
@@ -31,7 +32,7 @@ metadata:
   name: kube-skew-guard
   namespace: {{ quote .Release.Namespace }}
   labels:
-    {{- merge (include "guard.labels" . | fromYaml) (.Values.prometheusRule.labels | default dict) | toYaml | nindent 4 }}
+    {{- toYaml $labels.rule | nindent 4 }}
 spec:
   {{- include "guard.alerts" . | nindent 2 }}
 {{- end }}

@@ -1,8 +1,8 @@
 //! The shipped dashboard, with a stand-in for Grafana: it fills in variables, and applies thresholds and mappings.
 
-use std::{collections::BTreeMap, fs, process::Command};
+use std::{collections::BTreeMap, fs, iter, process::Command};
 
-use super::{FILES, all, query};
+use super::{FILES, query};
 use crate::{
     lab::process::{output_of, tool},
     prelude::*,
@@ -18,7 +18,8 @@ impl Dashboard {
     }
 
     pub fn expressions(&self) -> Vec<String> {
-        all(&self.0, "panels", "targets").iter().map(|target| target["expr"].as_str().unwrap().to_owned()).collect()
+        let targets = self.panels().flat_map(|panel| children(panel, "targets"));
+        targets.map(|target| target["expr"].as_str().unwrap().to_owned()).collect()
     }
 
     pub fn tiles(&self) -> Vec<&Value> {
@@ -54,13 +55,18 @@ impl Dashboard {
         rows
     }
 
+    /// With those in a folded row.
     fn panels(&self) -> impl Iterator<Item = &Value> {
-        self.0["panels"].as_array().unwrap().iter()
+        children(&self.0, "panels").flat_map(|panel| iter::once(panel).chain(children(panel, "panels")))
     }
 
     fn panel(&self, title: &str) -> &Value {
         self.panels().find(|panel| panel["title"] == title).unwrap_or_else(|| panic!("no panel is called {title}"))
     }
+}
+
+fn children<'a>(parent: &'a Value, key: &str) -> impl Iterator<Item = &'a Value> + use<'a> {
+    parent[key].as_array().into_iter().flatten()
 }
 
 fn expression_of(panel: &Value) -> &str {
@@ -77,6 +83,16 @@ fn look_of(tile: &Value, value: Option<f64>) -> String {
         None => settings["noValue"].as_str().unwrap().to_owned(),
     };
     format!("{} {text}", step["color"].as_str().unwrap())
+}
+
+#[test]
+fn what_is_not_folded_fits_one_screen() {
+    // Grafana gives each unit of height 38 pixels, and its own bars take about 150 of a laptop's 800.
+    const UNITS: u64 = 17;
+    for panel in children(&Dashboard::of_cluster("").0, "panels") {
+        let [top, height] = ["y", "h"].map(|key| panel["gridPos"][key].as_u64().unwrap());
+        assert!(top + height <= UNITS && (panel["type"] != "row" || panel["collapsed"] == true), "{}", panel["title"]);
+    }
 }
 
 #[test]

@@ -91,17 +91,17 @@ prometheusRule:
   enabled: true
   alertLabels: {team: a}
   alerts:
-    KubeSkewGuardBlind: {for: 1h30m, labels: {severity: page, team: b}}
-    KubeSkewGuardNoLeader: {for: 0}
+    KubeSkewGuardNotGuarding: {for: 0, labels: {team: b}}
+    KubeSkewGuardNotGuarding/blind: {for: 1h30m, labels: {severity: page}}
+    KubeSkewGuardNotGuarding/left-paused: {enabled: false}
     KubeSkewGuardWouldHold: {enabled: false}",
         ));
         let expected = shipped.into_iter().filter_map(|rule| {
-            let change = match rule["alert"].as_str() {
-                Some("KubeSkewGuardWouldHold") => return None,
-                Some("KubeSkewGuardBlind") => json!({ "for": "1h30m", "labels": { "severity": "page", "team": "b" } }),
-                Some("KubeSkewGuardNoLeader") => json!({ "for": "0", "labels": { "team": "a" } }),
-                Some(_) => json!({ "labels": { "team": "a" } }),
-                None => json!({}),
+            let change = match (rule["alert"].as_str().unwrap(), rule["labels"]["reason"].as_str()) {
+                ("KubeSkewGuardWouldHold", _) | (_, Some("left-paused")) => return None,
+                (_, Some("blind")) => json!({ "for": "1h30m", "labels": { "severity": "page", "team": "b" } }),
+                (_, Some(_)) => json!({ "for": "0", "labels": { "team": "b" } }),
+                (_, None) => json!({ "labels": { "team": "a" } }),
             };
             Some(with(rule, change))
         });

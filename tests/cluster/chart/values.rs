@@ -96,8 +96,8 @@ const REFUSED: &[(&str, &str)] = &[
     ("tls: {mode: cert-manager, issuerRef: {kind: ClusterIssuer}}", "needs a name"),
     ("enabled: false", "condition: kube-skew-guard.enabled"),
     ("prometheusRule: {runbookUrl: docs/runbook.md}", "runbookUrl"),
-    ("prometheusRule: {enabled: true, alerts: {Blind: {enabled: false}}}", "KubeSkewGuardBlind"),
-    ("prometheusRule: {alerts: {KubeSkewGuardBlind: {for: 10}}}", "KubeSkewGuardBlind"),
+    ("prometheusRule: {enabled: true, alerts: {WouldHold: {enabled: false}}}", "KubeSkewGuardWouldHold"),
+    ("prometheusRule: {alerts: {KubeSkewGuardWouldHold: {for: 10}}}", "KubeSkewGuardWouldHold"),
     ("prometheusRule: {alertLabels: {on-call: a}}", "on-call"),
 ];
 
