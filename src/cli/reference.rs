@@ -63,7 +63,7 @@ fn generate(cli: &Command, scrape: &str) -> String {
     flags(&mut page, cli.get_arguments());
     for command in cli.get_subcommands() {
         writeln!(page, "## `{}`\n\n{}.\n", command.get_name(), command.get_about().unwrap()).unwrap();
-        flags(&mut page, command.get_arguments());
+        flags(&mut page, command.get_arguments().filter(|argument| !argument.is_hide_set()));
     }
     page += "## Metrics\n\nEvery replica serves them all at `/metrics` on the admin port.\n\n";
     page += "| Metric | Type | Labels | Meaning |\n|---|---|---|---|\n";

@@ -178,9 +178,6 @@ impl<'a> Adviser<'a> {
         let remedy = match risk {
             Risk::HoldsPastLimit(_) => self.for_halt(),
             Risk::KarpenterInitialized(_, pool) => self.after_any_upgrade(self.block_node_pool(pool.as_deref(), true)),
-            Risk::CustomTaintPrefix(_) => {
-                Remedy::new("Remove --taint-prefix (the chart value taintPrefix), unless no autoscaler runs here.")
-            }
         };
         NamedRisk { kind: risk.kind(), what: risk.what(), remedy }
     }
@@ -309,10 +306,6 @@ impl Risk {
                 "Karpenter has marked {} as initialized. It takes them for working nodes, so it goes on launching \
                  machines for the same pods, and may drain a working node in their favour.",
                 count(*nodes, "held node")
-            ),
-            Self::CustomTaintPrefix(prefix) => format!(
-                "cluster-autoscaler does not know the taint prefix {prefix}. It may launch machine after machine for \
-                 the same pods, and then stop using that pool until it is restarted."
             ),
         }
     }

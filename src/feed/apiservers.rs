@@ -13,7 +13,7 @@ use crate::{
     api::{Client, Error, follow::hold},
     failure::LastingFailure,
     index::{Index, Input, NextProbe, PROBE_INTERVAL},
-    policy::version::ServerVersion,
+    policy::{apiservers::LONGEST_PROBE, version::ServerVersion},
 };
 
 /// At rest, how long each connection is kept. An address is asked whenever it gets a new one.
@@ -81,10 +81,39 @@ impl<'a> Prober<'a> {
                 () = self.ask_now.notified() => {}
                 () = sleep(interval) => {}
             }
-            let samples = self.sample().await;
+            let is_foreign = self.is_foreign().await;
+            let asked = Instant::now();
+            let samples = match is_foreign {
+                Ok(true) => {
+                    tracing::warn!(address = self.address, "this apiserver is another cluster's, and counts no longer");
+                    return self.index.apply(Input::Foreign(self.address.clone()));
+                }
+                Ok(false) => self.sample().await,
+                Err(error) => Err(error),
+            };
+            if asked.elapsed() > LONGEST_PROBE {
+                // The replica has stood still meanwhile, so the answers may be of any age.
+                continue;
+            }
             failure.note(&samples);
             self.index.apply(Input::Probed { address: self.address.clone(), samples });
         }
+    }
+
+    /// A cluster that was restored from another's snapshot remembers the original's apiservers, and shares their CA,
+    /// tokens and UIDs. Only the addresses that they list tell the two apart.
+    async fn is_foreign(&self) -> Result<bool, Error> {
+        if !self.index.read().is_only_remembered(&self.address) {
+            return Ok(false);
+        }
+        self.index.until(|index| index.listing().is_some()).await;
+        let Some(Ok(cached)) = self.index.read().listing().cloned() else { return Ok(false) };
+        if cached.addresses.contains(&self.address) {
+            return Ok(false);
+        }
+        let theirs = slices::read(&self.client.as_ref().map_err(Error::clone)?.within(probe::DEADLINE)).await?;
+        // The watch may be a moment behind.
+        Ok(theirs != cached.addresses && theirs != slices::read(&self.own.within(probe::DEADLINE)).await?)
     }
 
     async fn sample(&self) -> Result<Vec<ServerVersion>, Error> {
@@ -109,7 +138,7 @@ impl<'a> Prober<'a> {
             let is_direct = self.index.read().is_direct(&self.address);
             let keep = async {
                 let client = self.client.as_ref().map_err(Error::clone)?;
-                let ended = hold(client, &slices::by_name(), CONNECTION_LENGTH).await?;
+                let ended = hold(client, &slices::query(), CONNECTION_LENGTH).await?;
                 // Only now, so that no restart can fall between the answer and the connection.
                 self.ask_now.notify_one();
                 ended.await

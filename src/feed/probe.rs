@@ -11,7 +11,7 @@ use crate::{
     text::printable,
 };
 
-const DEADLINE: Duration = Duration::from_secs(2);
+pub const DEADLINE: Duration = Duration::from_secs(2);
 const REPLY_LIMIT: usize = 16 << 10;
 /// Enough that one old apiserver of three behind a random balancer is missed twice in a million.
 const FIRST_CONTACT_SAMPLES: usize = 32;

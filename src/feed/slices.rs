@@ -4,18 +4,15 @@ use std::{
     collections::BTreeMap,
     convert::identity,
     net::{IpAddr, SocketAddr},
-    time::Duration,
 };
 
-use http::StatusCode;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::ResourceExt;
-use tokio::sync::Notify;
 
 use super::SharedIndex;
 use crate::{
     api::{
-        Client,
+        Client, Error,
         follow::{self, Change, Query},
         names::DEFAULT_NAMESPACE,
     },
@@ -25,45 +22,24 @@ use crate::{
 /// The apiservers keep this one themselves. With `--endpoint-reconciler-type=none` there are only mirrored ones.
 const NAME: &str = "kubernetes";
 const OF_THE_SERVICE: &str = "kubernetes.io/service-name=kubernetes";
-/// A starting apiserver answers 403 for a moment too, so all are tried again soon.
-const FIRST_TIME_BY_NAME: Duration = Duration::from_secs(2);
-/// And a Role can be widened.
-const LONGEST_BY_NAME: Duration = Duration::from_secs(60);
 
-/// The Role of an earlier release allows only this.
-pub fn by_name() -> Query {
-    Query::all::<EndpointSlice>(Some(DEFAULT_NAMESPACE)).named(NAME)
+pub fn query() -> Query {
+    Query::all::<EndpointSlice>(Some(DEFAULT_NAMESPACE)).labelled(OF_THE_SERVICE)
 }
 
 /// Never returns. `client` should be unpooled.
 pub async fn follow(index: &SharedIndex, client: &Client) {
-    let all = Query::all::<EndpointSlice>(Some(DEFAULT_NAMESPACE)).labelled(OF_THE_SERVICE);
-    let mut by_name_for = FIRST_TIME_BY_NAME;
-    loop {
-        let forbidden = Notify::new();
-        let mut take = sink(index);
-        // Someone who may list them and not watch them is better served by lists than by the one slice.
-        let mut is_listing = false;
-        let follow_all = follow::follow(client.clone(), all.clone(), identity, |change| match change {
-            Change::Failed(error) if is_listing && error.is(StatusCode::FORBIDDEN) => forbidden.notify_one(),
-            change => {
-                is_listing = matches!(change, Change::ListBegun);
-                if matches!(change, Change::ListEnded) {
-                    by_name_for = FIRST_TIME_BY_NAME;
-                }
-                take(change);
-            }
-        });
-        tokio::select! {
-            () = follow_all => {}
-            () = forbidden.notified() => {}
-        }
-        _ = tokio::time::timeout(by_name_for, follow::follow(client.clone(), by_name(), identity, sink(index))).await;
-        by_name_for = LONGEST_BY_NAME.min(by_name_for * 2);
-    }
+    follow::follow(client.clone(), query(), identity, sink(|listing| index.apply(Input::Slices(listing)))).await;
 }
 
-fn sink(index: &SharedIndex) -> impl FnMut(Change<EndpointSlice>) {
+/// The addresses that this client's server lists now.
+pub async fn read(client: &Client) -> Result<Vec<String>, Error> {
+    let mut read = Ok(Listing::default());
+    follow::list_once(client, &query(), identity, sink(|listing| read = listing)).await;
+    read.map(|listing| listing.addresses)
+}
+
+fn sink(mut take: impl FnMut(Result<Listing, Error>)) -> impl FnMut(Change<EndpointSlice>) {
     let (mut slices, mut has_failed) = (BTreeMap::new(), false);
     move |change| {
         match change {
@@ -74,13 +50,13 @@ fn sink(index: &SharedIndex) -> impl FnMut(Change<EndpointSlice>) {
             Change::Deleted(slice) => drop(slices.remove(&slice.name_any())),
             Change::Failed(error) => {
                 has_failed = true;
-                return index.apply(Input::Slices(Err(error)));
+                return take(Err(error));
             }
             Change::Contact if has_failed => {}
             Change::Contact | Change::Doubted | Change::Confirmed => return,
         }
         has_failed = false;
-        index.apply(Input::Slices(Ok(listing(&slices))));
+        take(Ok(listing(&slices)));
     }
 }
 

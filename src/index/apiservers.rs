@@ -24,8 +24,8 @@ pub(super) struct Apiservers {
     pub addresses: Vec<Address>,
     /// `None` until the slices have been asked for. An error only if they have never been read.
     listing: Option<Result<Listing, Error>>,
-    /// The last request for them failed, so an apiserver may have been added unseen.
-    pub listing_fails: bool,
+    /// While requests for them fail: from when on that counts as having lost them.
+    list_lost_at: Option<Instant>,
     settling: SettlingClock,
     is_settled: bool,
     /// What the last guard published has been read, or is known to be absent.
@@ -55,7 +55,7 @@ impl Apiservers {
             roster,
             addresses: Vec::new(),
             listing: None,
-            listing_fails: false,
+            list_lost_at: None,
             settling: SettlingClock::default(),
             is_settled: false,
             has_stored_view: false,
@@ -73,13 +73,19 @@ impl Apiservers {
     }
 
     pub fn take_listing(&mut self, listing: Result<Listing, Error>, now: Instant) {
-        self.listing_fails = listing.is_err();
+        self.list_lost_at =
+            listing.is_err().then(|| self.list_lost_at.unwrap_or(now + self.roster.timing.silent_limit));
         match &listing {
             Ok(listing) => self.roster.set_listed(&listing.addresses, now),
             Err(_) if matches!(self.listing, Some(Ok(_))) => return self.roster.wake(now),
             Err(_) => {}
         }
         self.listing = Some(listing);
+    }
+
+    /// Then an apiserver may have been added unseen.
+    pub fn has_lost_the_list(&self, now: Instant) -> bool {
+        self.list_lost_at.is_some_and(|at| at <= now)
     }
 
     pub fn take_samples(&mut self, address: &str, samples: Result<Vec<ServerVersion>, Error>, now: Instant) {
@@ -149,6 +155,12 @@ impl Index {
     /// Whether it is an apiserver's own, rather than just the way in that the client was given.
     pub fn is_direct(&self, address: &str) -> bool {
         self.apiservers.roster.records().get(address).is_some_and(|known| known.origin.is_direct(known.listed))
+    }
+
+    /// Whether only the past says that an apiserver of this cluster is there.
+    pub fn is_only_remembered(&self, address: &str) -> bool {
+        let known = self.apiservers.roster.records().get(address);
+        known.is_some_and(|known| known.origin == Origin::Discovered && !known.listed)
     }
 
     /// Then one sample would say too little about a balancer.

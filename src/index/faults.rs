@@ -23,6 +23,11 @@ pub enum Fault {
     NoJoinLimit,
     ForgetsWhomItAdmitted,
     HoldsKarpenter,
+    RefusesTheControlPlane,
+    ForgetsWhatWasJoining,
+    ForgetsWhomItSpared,
+    TakesA401ForAnAnswer,
+    TrustsWhatItKnewBeforeItFroze,
     IgnoresAPause,
 }
 
@@ -44,6 +49,9 @@ impl FaultyIndex {
     }
 
     pub fn apply_all(&mut self, inputs: Vec<Input>, now: Instant) {
+        if self.fault == Some(Fault::TrustsWhatItKnewBeforeItFroze) {
+            self.index.apiservers.roster.forget_when_it_last_asked();
+        }
         let inputs: Vec<Input> = inputs.into_iter().filter_map(|input| self.mistake(input)).collect();
         self.index.apply_all(inputs, now);
         if self.fault == Some(Fault::NoLateJoins) {
@@ -52,15 +60,16 @@ impl FaultyIndex {
     }
 
     pub fn register(&mut self, mut node: Node, lookup: Lookup, now: Instant) -> Admission {
-        let held_at_join = self.index.basis.tally.cluster.held_at_join;
+        let held_at_join = self.index.basis.tally.held_at_join;
         match self.fault {
-            Some(Fault::NoJoinLimit) => self.index.basis.tally.cluster.held_at_join = 0,
+            Some(Fault::NoJoinLimit) => self.index.basis.tally.held_at_join = 0,
             Some(Fault::ForgetsWhomItAdmitted) => self.index.admitted.clear(),
             Some(Fault::HoldsKarpenter) => node.provisioner = None,
+            Some(Fault::RefusesTheControlPlane) => node.is_known_worker = true,
             _ => {}
         }
         let admission = self.index.register(Registration { node: &node, dry_run: false }, lookup, now);
-        self.index.basis.tally.cluster.held_at_join = held_at_join;
+        self.index.basis.tally.held_at_join = held_at_join;
         admission
     }
 
@@ -77,6 +86,19 @@ impl FaultyIndex {
             (Some(Fault::OneSampleAtFirstContact), Input::Probed { samples: Ok(samples), .. }) => samples.truncate(1),
             (Some(Fault::SkipsTheStoredView), Input::Stored(Some(stored))) => {
                 stored.published.iter_mut().for_each(|published| published.apiservers.clear());
+            }
+            (Some(Fault::ForgetsWhatWasJoining), Input::Stored(Some(stored))) => {
+                stored.published.iter_mut().for_each(|published| published.control_plane = None);
+            }
+            (Some(Fault::ForgetsWhomItSpared), Input::Stored(Some(stored))) => {
+                stored.published.iter_mut().for_each(|published| published.spared = Default::default());
+            }
+            (
+                Some(Fault::TakesA401ForAnAnswer),
+                Input::Probed { address, samples: samples @ Err(Error::Refused { .. }) },
+            ) => {
+                let known = self.index.addresses().iter().find(|known| known.address == *address)?;
+                *samples = Ok(Some(known.versions.clone()).filter(|versions| !versions.is_empty())?);
             }
             (
                 Some(Fault::BreakerCountsCordonedNodes),

@@ -9,9 +9,9 @@ use crate::{
     policy::{
         apiservers::{Address, Timing, View},
         components::ComponentPod,
-        holds::Enforcement,
+        holds::{Enforcement, Spared},
         settings::Policy,
-        version::{Minor, ServerVersion},
+        version::ServerVersion,
     },
     stored::{
         node::NodeRecord,
@@ -61,6 +61,10 @@ pub enum Input {
         address: String,
         samples: Result<Vec<ServerVersion>, Error>,
     },
+    /// An address that is not listed serves another cluster's data.
+    Foreign(String),
+    /// The canary did not come through to the webhook.
+    Unreached,
     /// A connection that was kept open to an apiserver has ended.
     Disconnected,
     Nodes(Change<Arc<NodeRecord>>),
@@ -98,7 +102,7 @@ pub struct Adopted {
     pub addresses: Vec<Address>,
     pub view: View,
     pub enforcement: Enforcement,
-    pub rolled_back_from: Option<Minor>,
+    pub spared: Spared,
 }
 
 /// Whose marks may now be wrong.

@@ -5,7 +5,10 @@ use std::time::{Duration, Instant};
 use super::{Attempt, Index};
 use crate::{
     policy::{
-        holds::{Context, Decision, JoinHolds, Phase, Reason, Standing, Treatment, Unheld, decide, treatment},
+        holds::{
+            Context, Decision, JoinHolds, Phase, Reason, Standing, Treatment, Unheld, decide, installers_patience,
+            treatment,
+        },
         nodes::Node,
     },
     stored::{events::EventKind, history::EntryKind, node::NodeRecord, refusals::Refusal},
@@ -15,8 +18,6 @@ use crate::{
 /// Longer than a watch can hang. A machine that has no Node by then was turned away by something else.
 const ADMITTED_PATIENCE: Duration = Duration::from_secs(15);
 const MAX_ADMITTED: usize = 1024;
-/// kubeadm gives up on a control-plane machine that has not registered by then.
-const KUBEADM_PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy)]
 pub struct Registration<'a> {
@@ -50,13 +51,12 @@ pub enum Admission {
 #[derive(Clone)]
 pub(super) struct AdmittedMachine {
     name: String,
-    pool: Option<String>,
     at: Instant,
 }
 
 /// Why a machine is refused rather than held.
 enum Ground {
-    Mode,
+    Rule,
     Limit(JoinHolds),
 }
 
@@ -88,6 +88,9 @@ impl Index {
         if decision.standing == Standing::Held && is_new && !dry_run {
             self.count_admitted(node, now);
         }
+        if decision.unheld == Some(Unheld::Paused) && can_be_recorded && !dry_run {
+            self.journal.count(EntryKind::Admitted, node, self.cluster_time(now));
+        }
         let is_audited = decision.unheld == Some(Unheld::Audit) && can_be_recorded && !dry_run;
         let attempt = if is_audited { self.audit(node, Phase::Registering, now) } else { None };
         Admission::Admit { decision, attempt: attempt.map(Box::new) }
@@ -112,26 +115,25 @@ impl Index {
     fn ground_to_refuse(&self, node: &Node, reason: &Reason, now: Instant) -> Option<Ground> {
         match self.treatment(node, reason, self.context()) {
             Treatment::Hold => None,
-            Treatment::Refuse => Some(Ground::Mode),
+            Treatment::Refuse => Some(Ground::Rule),
             Treatment::HoldWithinLimit => {
-                Some(self.limit_for(node, false, now)).filter(|holds| holds.room() == 0).map(Ground::Limit)
+                // A machine's own earlier try does not count against it.
+                let others =
+                    self.admitted.iter().filter(|other| other.name != node.name && self.is_awaited(other, now));
+                let mut holds = self.join_holds();
+                holds.used += others.count();
+                (holds.used >= holds.limit).then_some(Ground::Limit(holds))
             }
         }
     }
 
-    pub(super) fn treatment(&self, node: &Node, reason: &Reason, context: Context<'_>) -> Treatment {
-        let was_given_up_by = |appeared: Instant| {
-            self.machines.refused_since(node, appeared).is_some_and(|since| since + KUBEADM_PATIENCE < appeared)
+    fn treatment(&self, node: &Node, reason: &Reason, context: Context<'_>) -> Treatment {
+        let was_given_up_by = |began: Instant| {
+            self.machines
+                .refused_since(node, began)
+                .is_some_and(|since| since + installers_patience(context.hosts) < began)
         };
-        let may_run_new_apiserver = self.new_apiserver_since.is_some_and(|appeared| !was_given_up_by(appeared));
-        treatment(node, reason.skew, context, may_run_new_apiserver)
-    }
-
-    /// A machine's own earlier try does not count against it.
-    pub(super) fn limit_for(&self, node: &Node, as_if_enforcing: bool, now: Instant) -> JoinHolds {
-        let others = self.admitted.iter().filter(|other| other.name != node.name && self.is_awaited(other, now));
-        let pools = others.map(|other| other.pool.as_deref());
-        JoinHolds::tightest(node.pool.as_deref(), self.context(), pools, as_if_enforcing)
+        treatment(node, reason.skew, context, self.joining_since.is_some_and(|began| !was_given_up_by(began)))
     }
 
     fn is_awaited(&self, machine: &AdmittedMachine, now: Instant) -> bool {
@@ -151,7 +153,7 @@ impl Index {
     fn count_admitted(&mut self, node: &Node, now: Instant) {
         self.admitted.retain(|other| other.name != node.name);
         if self.admitted.len() < MAX_ADMITTED {
-            self.admitted.push(AdmittedMachine { name: node.name.clone(), pool: node.pool.clone(), at: now });
+            self.admitted.push(AdmittedMachine { name: node.name.clone(), at: now });
         }
     }
 
@@ -159,7 +161,8 @@ impl Index {
         let mut message = reason.until("refused");
         let mut past_limit = None;
         if let Ground::Limit(holds) = ground {
-            message += &format!("; not held, because {} (--max-join-holds)", holds.why_refused());
+            message +=
+                &format!("; not held, because the limit on nodes held at join is reached: {holds} (--max-join-holds)");
             past_limit = Some(holds.to_string());
         }
         let attempt = (!registration.dry_run).then(|| {
@@ -179,10 +182,8 @@ impl Index {
             (Standing::Held, Phase::Running) => "held",
             (Standing::Held, Phase::Registering) => match self.treatment(node, &reason, context) {
                 Treatment::Hold => "held at join",
-                Treatment::HoldWithinLimit if self.limit_for(node, true, now).room() > 0 => {
-                    "held at join, or refused once the limit on such holds is reached"
-                }
-                Treatment::HoldWithinLimit | Treatment::Refuse => "refused",
+                Treatment::HoldWithinLimit => "held at join, or refused once the limit on such holds is reached",
+                Treatment::Refuse => "refused",
             },
             _ => return None,
         };
@@ -192,7 +193,8 @@ impl Index {
     }
 
     fn note_attempt(&mut self, kind: EntryKind, node: &Node, record: Refusal, now: Instant) -> Attempt {
-        let attempt = self.machines.note(record, self.new_apiserver_since.unwrap_or(now), now);
+        let record = Refusal { provisioner: self.provisioner_of(node), ..record };
+        let attempt = self.machines.note(record, self.joining_since.unwrap_or(now), now);
         if attempt.is_first {
             self.journal.count(kind, node, self.cluster_time(now));
         }

@@ -64,6 +64,12 @@ impl Journal {
         spell.add_to_spell(std::slice::from_ref(&node.name), node.minor.as_slice());
     }
 
+    pub fn note_unreached(&mut self, from: Timestamp, until: Timestamp) {
+        if let Some(spell) = self.spell(EntryKind::Unreached, &None, until) {
+            spell.time = spell.time.min(from);
+        }
+    }
+
     /// The spell that is under way, made to last until `time`.
     fn spell(&mut self, kind: EntryKind, pool: &Option<String>, time: Timestamp) -> Option<&mut Entry> {
         let key = (kind.clone(), pool.clone());

@@ -27,7 +27,7 @@ use jiff::Timestamp;
 use crate::{
     policy::{
         apiservers::{Address, Blindness, View},
-        holds::{Breaker, Context, Enforcement},
+        holds::{Breaker, Context, Enforcement, KnownControlPlane},
         nodes::{Hosts, Tally},
         settings::Policy,
     },
@@ -46,7 +46,7 @@ pub use machines::Attempt;
 use machines::Machines;
 use nodes::Nodes;
 use pods::Pods;
-pub use pools::{NextMachine, Pool};
+pub use pools::Pool;
 
 #[derive(Clone)]
 pub struct Index {
@@ -63,8 +63,9 @@ pub struct Index {
     resumed: Option<Resumed>,
     admitted: Vec<AdmittedMachine>,
     machines: Machines,
-    /// Since when some listed apiserver has had no Ready control-plane Node, or the list has been out of sight.
-    new_apiserver_since: Option<Instant>,
+    control_plane: Option<KnownControlPlane>,
+    /// Since when a control-plane machine has been joining, or could have been unseen.
+    joining_since: Option<Instant>,
     journal: Journal,
 }
 
@@ -85,15 +86,7 @@ struct Basis {
 impl Basis {
     fn context(&self) -> Context<'_> {
         let Self { policy, view, hosts, tally, breaker, enforcement, trusts_cache, .. } = self;
-        Context {
-            policy,
-            view,
-            hosts,
-            tally,
-            breaker: *breaker,
-            enforcement: *enforcement,
-            trusts_cache: *trusts_cache,
-        }
+        Context { policy, view, hosts, tally, breaker, enforcement: *enforcement, trusts_cache: *trusts_cache }
     }
 
     fn if_enforcing(&self) -> Context<'_> {
@@ -125,7 +118,8 @@ impl Index {
             resumed: None,
             admitted: Vec::new(),
             machines: Machines::default(),
-            new_apiserver_since: None,
+            control_plane: None,
+            joining_since: None,
             journal: Journal::default(),
         }
     }
@@ -158,6 +152,8 @@ impl Index {
             Input::Slices(listing) => self.apiservers.take_listing(listing, now),
             Input::Glimpsed { address, version } => self.apiservers.roster.glimpsed(&address, &version, now),
             Input::Probed { address, samples } => self.apiservers.take_samples(&address, samples, now),
+            Input::Unreached => self.journal.note_unreached(self.cluster_time(now), self.cluster_time(now)),
+            Input::Foreign(address) => self.apiservers.roster.disown(&address, now),
             Input::Disconnected => self.apiservers.roster.wake(now),
             Input::Wrote { node, error } => self.nodes.note_write(node, error),
             Input::Policy(policy) => {
@@ -165,7 +161,7 @@ impl Index {
                 self.basis.policy = policy.into();
             }
             Input::Adopt(adopted) => {
-                self.basis.breaker = Breaker::restored(None, adopted.rolled_back_from);
+                self.basis.breaker = Breaker::restored(adopted.spared.clone());
                 self.adopted = Some(adopted);
                 self.refresh(now);
                 return Some(self.recount(now));
@@ -181,9 +177,11 @@ impl Index {
         self.clock = (stored.server_time, now);
         self.take_pause(stored.pause.clone(), None);
         self.nodes.follow_earlier_guard(stored.unguarded_since());
-        if let Some(published) = &stored.published {
-            let top = published.view().window().map(|window| window.max);
-            self.basis.breaker = Breaker::restored(top, published.rolled_back_from);
+        let Some(published) = &stored.published else { return };
+        self.basis.breaker = Breaker::restored(published.spared.clone());
+        self.control_plane.clone_from(&published.control_plane);
+        if let (None, Ok(last_sign)) = (stored.current(), stored.server_time.checked_sub(stored.age)) {
+            self.journal.note_unreached(last_sign, stored.server_time);
         }
     }
 
@@ -207,8 +205,7 @@ impl Index {
             (None, view) => (view, self.own_enforcement(now)),
         };
         let hosts = Hosts::of(self.addresses(), self.nodes.control_plane());
-        let may_have_new_apiserver = !hosts.all_have_joined() || self.apiservers.listing_fails;
-        self.new_apiserver_since = may_have_new_apiserver.then(|| self.new_apiserver_since.unwrap_or(now));
+        self.look_for_joining(now);
         self.look_over_admitted(trusts_cache, now);
 
         let basis = &self.basis;
@@ -224,6 +221,18 @@ impl Index {
         self.rest_if_calm(now);
         self.keep_journal(now);
         update
+    }
+
+    fn look_for_joining(&mut self, now: Instant) {
+        let has_both_lists = matches!(self.listing(), Some(Ok(_))) && self.nodes.freshness.is_whole();
+        if has_both_lists && self.apiservers.has_stored_view {
+            let (known, time) = (self.control_plane.take(), self.cluster_time(now));
+            self.control_plane =
+                Some(KnownControlPlane::updated(known, self.addresses(), self.nodes.control_plane(), time));
+        }
+        let is_seen = self.control_plane.as_ref().is_some_and(|known| known.joining_since.is_some());
+        self.joining_since =
+            (is_seen || self.apiservers.has_lost_the_list(now)).then(|| self.joining_since.unwrap_or(now));
     }
 
     fn own_enforcement(&self, now: Instant) -> Enforcement {

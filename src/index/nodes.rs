@@ -16,7 +16,7 @@ use crate::{
             Context, Decision, JoinHolds, LATE_JOIN_AGE, Phase, Risk, TaintHistory, TaintState, awaited_taint, decide,
             risks,
         },
-        nodes::{Node, Role, Tally},
+        nodes::{Node, Provisioner, Role, Tally},
     },
     stored::{history::EntryKind, node::NodeRecord},
 };
@@ -121,6 +121,7 @@ impl Index {
             Change::Deleted(record) => (record.node.name.clone(), None),
             Change::ListBegun => {
                 self.nodes.entries.values_mut().for_each(|entry| entry.listed = false);
+                self.basis.breaker.expect_any_past();
                 return None;
             }
             Change::ListEnded => return Some(self.end_list(now)),
@@ -160,10 +161,10 @@ impl Index {
 
     /// Whether anything has changed that a rule reads. A heartbeat changes nothing.
     fn store(&mut self, name: &str, record: Option<Arc<NodeRecord>>, now: Instant) -> bool {
-        let (hosts, window) = (&self.basis.hosts, self.basis.view.window());
+        let hosts = &self.basis.hosts;
         let previous = self.nodes.entries.remove(name);
         if let Some(previous) = &previous {
-            self.basis.tally.remove(&previous.record.node, hosts, window);
+            self.basis.tally.remove(&previous.record.node, hosts);
             self.nodes.control_plane.remove(name);
         }
         let Some(record) = record else {
@@ -171,7 +172,7 @@ impl Index {
             return previous.is_some();
         };
         let node = &record.node;
-        self.basis.tally.add(node, hosts, window);
+        self.basis.tally.add(node, hosts);
         if node.role == Role::ControlPlane {
             self.nodes.control_plane.insert(name.to_owned(), record.clone());
         }
@@ -202,7 +203,7 @@ impl Index {
 
     pub(super) fn recount(&mut self, now: Instant) -> Update {
         let nodes = self.nodes.entries.values().map(|entry| &entry.record.node);
-        self.basis.tally = Tally::of(nodes, &self.basis.hosts, self.basis.view.window());
+        self.basis.tally = Tally::of(nodes, &self.basis.hosts);
         self.journal.has_current_pools = false;
         self.update_breaker();
         self.judge_all(now)
@@ -211,8 +212,8 @@ impl Index {
     /// Whether it changed.
     fn update_breaker(&mut self) -> bool {
         let basis = &mut self.basis;
-        let (before, max_hold_percent) = (basis.breaker, basis.policy.max_hold_percent);
-        basis.breaker = before.updated(&basis.tally, basis.view.window(), max_hold_percent);
+        let (before, max_hold_percent) = (basis.breaker.clone(), basis.policy.max_hold_percent);
+        basis.breaker.update(&basis.tally, basis.view.window(), max_hold_percent, self.nodes.freshness.is_whole());
         if before.is_open() != basis.breaker.is_open() {
             tracing::warn!(open = basis.breaker.is_open(), max_hold_percent, "breaker changed");
         }
@@ -267,12 +268,16 @@ impl Index {
         self.basis.hosts.role_of(node)
     }
 
+    pub fn provisioner_of(&self, node: &Node) -> Option<Provisioner> {
+        self.basis.hosts.provisioner_of(node)
+    }
+
     pub fn join_holds(&self) -> JoinHolds {
-        JoinHolds::in_cluster(&self.basis.tally, &self.basis.policy)
+        JoinHolds::of(&self.basis.tally, &self.basis.policy)
     }
 
     pub fn risks(&self) -> Vec<Risk> {
-        risks(self.entries().map(|entry| &entry.record.node), &self.basis.tally, &self.basis.policy)
+        risks(self.entries().map(|entry| &entry.record.node), self.join_holds())
     }
 
     /// `None` until the Nodes have been listed.

@@ -1,9 +1,8 @@
-//! The workers by pool, and what would become of each pool's next machine.
+//! The workers by pool.
 
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
-    fmt,
     time::Instant,
 };
 
@@ -12,8 +11,8 @@ use jiff::Timestamp;
 use super::Index;
 use crate::{
     policy::{
-        holds::{Enforcement, Phase, Standing, Treatment, Unheld, decide},
-        nodes::{Node, Provisioner, Role, WorkerEvidence},
+        holds::{Standing, Unheld},
+        nodes::{Node, Provisioner, Role, UNNAMED_POOL},
         version::Minor,
     },
     stored::{history::RememberedPool, node::NodeRecord},
@@ -37,25 +36,12 @@ pub struct Pool {
     pub refused: BTreeMap<Minor, usize>,
     /// The minors outside the window, of its Nodes, its refused machines or, if it is empty, its last Node.
     pub outside: BTreeSet<Minor>,
-    /// `None` while there is no window.
-    pub on_wrong_image: Option<NextMachine>,
     /// As its newest Node shows it, or its last one did. `None` if none of its machines has ever got in.
     pub memory: Option<RememberedPool>,
 }
 
-/// What happens to the machines of a pool that registers with a kubelet outside the window. In audit mode, what would.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum NextMachine {
-    Refused,
-    /// This many more are held.
-    HeldThenRefused(usize),
-    HeldWithoutLimit,
-    LetIn(Unheld),
-}
-
 impl Pool {
-    /// What stands for the unnamed pool, in metrics and commands. No label can have this value.
-    pub const UNNAMED: &str = "(none)";
+    pub const UNNAMED: &str = UNNAMED_POOL;
 
     pub fn label(&self) -> &str {
         self.name.as_deref().unwrap_or(Self::UNNAMED)
@@ -91,19 +77,6 @@ impl Pool {
     }
 }
 
-impl fmt::Display for NextMachine {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Refused => f.write_str("refused"),
-            Self::HeldThenRefused(held) => write!(f, "{held} held, then refused"),
-            Self::HeldWithoutLimit => f.write_str("held, with no limit"),
-            Self::LetIn(Unheld::Paused) => f.write_str("let in while paused"),
-            Self::LetIn(Unheld::NoGuard) => f.write_str("let in: no guard"),
-            Self::LetIn(_) => f.write_str("let in: exempt"),
-        }
-    }
-}
-
 impl Index {
     /// Troubled pools first. `refused` has the machines that are being refused, which a command knows from their Events.
     pub fn pools(
@@ -118,12 +91,12 @@ impl Index {
         }
         for machine in refused {
             let Some(minor) = machine.minor else { continue };
+            let provisioner = self.provisioner_of(&machine);
             let pool = pools.entry(machine.pool).or_default();
             *pool.refused.entry(minor).or_default() += 1;
-            pool.provisioner = pool.provisioner.or(machine.provisioner);
+            pool.provisioner = pool.provisioner.or(provisioner);
         }
-        let mut pools: Vec<Pool> =
-            pools.into_iter().map(|(name, pool)| self.complete(Pool { name, ..pool }, now)).collect();
+        let mut pools: Vec<Pool> = pools.into_iter().map(|(name, pool)| self.complete(Pool { name, ..pool })).collect();
         pools.sort_by_key(|pool| (Reverse(pool.in_trouble()), pool.is_empty()));
         pools
     }
@@ -150,77 +123,31 @@ impl Index {
             }
         }
         let with_memory = |(name, (pool, newest)): (&Option<String>, (Pool, &NodeRecord))| {
-            (name.clone(), Pool { memory: Some(remember(&newest.node, self.cluster_time(now))), ..pool })
+            (name.clone(), Pool { memory: Some(self.remember(&newest.node, now)), ..pool })
         };
         pools.into_iter().map(with_memory).collect()
     }
 
-    fn complete(&self, mut pool: Pool, now: Instant) -> Pool {
+    fn complete(&self, mut pool: Pool) -> Pool {
         pool.provisioner = pool.provisioner.or(pool.memory.as_ref().and_then(|memory| memory.provisioner));
-        let Some(window) = self.view().window() else { return pool };
-        pool.outside = pool.kubelets().into_iter().filter(|minor| window.skew(*minor).is_some()).collect();
-        // The image that it is known to have, or else the likeliest mistake.
-        let minor = pool.outside.last().copied().unwrap_or(window.max.next());
-        let is_being_refused = pool.refused.keys().any(|minor| pool.outside.contains(minor));
-        pool.on_wrong_image = if is_being_refused && self.basis.enforcement == Enforcement::On {
-            Some(NextMachine::Refused)
-        } else {
-            self.next_machine(&self.as_it_registers(&pool, minor), now)
-        };
+        let is_outside = |minor: &Minor| self.view().window().is_some_and(|window| window.skew(*minor).is_some());
+        pool.outside = pool.kubelets().into_iter().filter(is_outside).collect();
         pool
     }
 
-    /// A Node loses some signs once it has joined, and gains others.
-    fn as_it_registers(&self, pool: &Pool, minor: Minor) -> Node {
-        let memory = pool.memory.as_ref();
-        // Of Cluster API's bootstrap providers, only the one for kubeadm gives new workers a taint.
-        let has_taint = pool.provisioner == Some(Provisioner::ClusterApi) && self.basis.tally.is_kubeadms();
-        let evidence = memory.map(|memory| memory.worker_evidence).unwrap_or_default();
-        Node {
-            minor: Some(minor),
-            role: if memory.is_some_and(|memory| memory.exempt) { Role::Exempted } else { Role::Worker },
-            provisioner: pool.provisioner,
-            evidence: if has_taint { WorkerEvidence::Certain } else { evidence },
-            in_rejected_pool: memory.is_some_and(|memory| memory.matches_reject_selector),
-            pool: pool
-                .name
-                .clone()
-                .filter(|_| !pool.provisioner.is_some_and(Provisioner::names_the_pool_after_joining)),
-            ..Node::default()
+    fn remember(&self, node: &Node, now: Instant) -> RememberedPool {
+        let time = self.cluster_time(now);
+        RememberedPool {
+            name: node.pool.clone().unwrap_or_default(),
+            kubelet: node.minor,
+            last_seen: Timestamp::from_second(time.as_second()).unwrap_or(time),
+            provisioner: self.provisioner_of(node),
+            ..RememberedPool::default()
         }
-    }
-
-    fn next_machine(&self, node: &Node, now: Instant) -> Option<NextMachine> {
-        let decision = decide(node, Phase::Registering, self.context());
-        let (context, is_audited) = match decision.unheld {
-            None => (self.context(), false),
-            Some(Unheld::Audit) => (self.basis.if_enforcing(), true),
-            Some(why) => return Some(NextMachine::LetIn(why)),
-        };
-        Some(match self.treatment(node, &decision.reason?, context) {
-            Treatment::Refuse => NextMachine::Refused,
-            Treatment::Hold => NextMachine::HeldWithoutLimit,
-            Treatment::HoldWithinLimit => match self.limit_for(node, is_audited, now).room() {
-                0 => NextMachine::Refused,
-                room => NextMachine::HeldThenRefused(room),
-            },
-        })
     }
 }
 
 /// The newest Node, but not one that may have been exempted by hand.
 fn likeness_to_the_next(record: &NodeRecord) -> impl PartialOrd {
     (record.node.role != Role::Exempted, record.created, &record.node.name)
-}
-
-fn remember(node: &Node, time: Timestamp) -> RememberedPool {
-    RememberedPool {
-        name: node.pool.clone().unwrap_or_default(),
-        kubelet: node.minor,
-        last_seen: Timestamp::from_second(time.as_second()).unwrap_or(time),
-        provisioner: node.provisioner,
-        worker_evidence: node.evidence,
-        matches_reject_selector: node.in_rejected_pool,
-        exempt: node.role == Role::Exempted,
-    }
 }

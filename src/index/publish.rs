@@ -33,7 +33,9 @@ impl Index {
             canary,
             refused_machines: self.refused_machines(now).count(),
             unguarded_since: self.nodes.unguarded_since(),
-            rolled_back_from: self.basis.breaker.rolled_back_from,
+            spared: self.basis.breaker.spared.clone(),
+            control_plane: self.control_plane.clone(),
+            bind_check_error: None,
             stale_node_cache: !self.nodes.freshness.is_in_contact(now),
             failed_writes: failed_writes
                 .take(MAX_FAILED_WRITES)

@@ -96,10 +96,9 @@ fn a_heartbeat_makes_no_job_and_looks_at_no_other_node() {
 }
 
 #[test]
-fn a_node_that_closes_the_breaker_brings_back_the_spared() {
-    let mut scene = Scene::with(vec![record("a", worker(34))]);
-    assert_eq!(scene.see(record("a", worker(34))), None);
-    assert_eq!(scene.see(record("b", worker(33))), Some(Update::All));
+fn a_node_that_opens_the_breaker_has_every_other_judged_again() {
+    let mut scene = Scene::with(vec![record("a", worker(34)), record("b", worker(33))]);
+    assert_eq!(scene.see(record("b", worker(34))), Some(Update::All));
 }
 
 #[test]
@@ -156,7 +155,8 @@ fn a_rollback_spares_one_minor_until_the_window_admits_it_again() {
     };
     let mut scene = Scene::start(None, 34, workers(&[34, 34, 34, 33, 33]));
     scene.answer(33);
-    scene.list(workers(&[34, 35, 33, 33, 33]));
+    scene.list(workers(&[34, 33, 33, 33, 33]));
+    scene.see(record("b", worker(35)));
     let standing = |scene: &Scene, name| scene.index.decide(&scene.index.node(name).unwrap().record).standing.as_str();
     assert_eq!([standing(&scene, "a"), standing(&scene, "b")], ["spared", "held"]);
 

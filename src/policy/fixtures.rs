@@ -87,17 +87,17 @@ impl World {
         Self { addresses: addresses(minors), view: View::Settled(window(minors)), ..Self::blind() }.with_nodes(&[])
     }
 
-    pub fn with_nodes(self, nodes: &[Node]) -> Self {
+    pub fn with_nodes(mut self, nodes: &[Node]) -> Self {
         let hosts = Hosts::of(&self.addresses, nodes.iter().filter(|node| node.role == Role::ControlPlane));
-        let tally = Tally::of(nodes, &hosts, self.view.window());
-        let breaker = self.breaker.updated(&tally, self.view.window(), self.policy.max_hold_percent);
-        Self { hosts, tally, breaker, ..self }
+        let tally = Tally::of(nodes, &hosts);
+        self.breaker.update(&tally, self.view.window(), self.policy.max_hold_percent, true);
+        Self { hosts, tally, ..self }
     }
 
     pub fn context(&self) -> Context<'_> {
         let Self { policy, view, hosts, tally, .. } = self;
         let enforcement = if self.paused { Enforcement::Paused } else { Enforcement::On };
-        Context { policy, view, hosts, tally, breaker: self.breaker, enforcement, trusts_cache: self.trusts_cache }
+        Context { policy, view, hosts, tally, breaker: &self.breaker, enforcement, trusts_cache: self.trusts_cache }
     }
 
     pub fn decide(&self, node: &Node, phase: Phase) -> Decision {

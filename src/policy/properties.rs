@@ -21,7 +21,7 @@ prop_compose! {
         label in prop::option::of(select(vec!["too-new", "too-old", "x"])),
         reason in prop::option::of(Just("stale".to_owned())),
     ) -> Marks {
-        let taint = taint.map(|(value, effect)| Taint { key: "x/kubelet-version-skew".into(), value: value.into(), effect: effect.into() });
+        let taint = taint.map(|(value, effect)| Taint { key: "readiness.k8s.io/kubelet-version-skew".into(), value: value.into(), effect: effect.into() });
         Marks { taint, label: label.map(Into::into), reason, reason_says_join: false }
     }
 }
@@ -98,9 +98,8 @@ proptest! {
     }
 
     #[test]
-    fn a_selector_that_parses_survives_publishing(text in "[a-b!=(), ]{0,6}( (not)?in ?[a-b(), ]{0,6})?") {
-        if let Ok(selector) = text.parse::<Selector>() {
-            prop_assert_eq!(selector.to_string().parse(), Ok(selector));
-        }
+    fn a_selector_survives_publishing(terms in prop::collection::vec(" ?(!?[ab]|[ab] ?(=|==|!=) ?[ab]?|[ab] (not)?in ?\\([ab](, ?[ab])?\\)) ?", 1..4)) {
+        let selector: Selector = terms.join(",").parse()?;
+        prop_assert_eq!(serde_json::from_value::<Selector>(serde_json::to_value(&selector)?)?, selector);
     }
 }

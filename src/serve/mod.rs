@@ -25,7 +25,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     api::{self, Client},
     index::{Purpose, Settings},
-    policy::settings::{Mode, Policy},
+    policy::settings::Policy,
 };
 use flags::ServeFlags;
 use guard::Guard;
@@ -117,12 +117,6 @@ async fn certificate_keeper(
 fn settings(client: &Client, flags: &ServeFlags) -> Settings {
     let policy = Policy::from(flags.policy.clone());
     tracing::info!(version = env!("CARGO_PKG_VERSION"), server = client.server(), policy = %serde_json::json!(policy), "starting");
-    if policy.reject_selector.is_none() && [Some(policy.mode), policy.too_old_mode].contains(&Some(Mode::Reject)) {
-        tracing::warn!(
-            "a joining kubeadm control-plane node has no role label yet and could be refused; \
-             use --mode auto, or --reject-selector to refuse worker pools only"
-        );
-    }
     let purpose = Purpose::Guard { rest_after: flags.rest_after };
     Settings { purpose, policy, discovery: flags.discovery.clone().into(), server: client.server() }
 }

@@ -19,8 +19,8 @@ use crate::{
         apiservers::Timing,
         fixtures::{server, worker},
         holds::Gate,
-        nodes::{Marks, Node, Provisioner, Role, WorkerEvidence},
-        settings::Policy,
+        nodes::{Marks, Node, Provisioner, Role},
+        settings::{JoinLimit, Policy},
     },
     stored::{
         node::NodeRecord,
@@ -43,7 +43,7 @@ pub struct Guard {
     faulty: FaultyIndex,
     /// What the watches have last reported.
     listed: Option<Vec<String>>,
-    seen: Option<BTreeMap<String, (u16, bool, Marks)>>,
+    seen: Option<BTreeMap<String, (u16, bool, Origin, Marks)>>,
     /// The process at the other end of each connection that is kept at rest.
     connections: BTreeMap<usize, u32>,
     published: Option<(Published, u32)>,
@@ -63,19 +63,20 @@ pub fn read_back(published: &Published, at: Timestamp) -> StoredStatus {
 }
 
 fn record(machine: &Machine) -> NodeRecord {
-    let (role, evidence, provisioner) = match machine.origin {
-        Origin::Karpenter => (Role::Worker, WorkerEvidence::Certain, Some(Provisioner::Karpenter)),
-        Origin::NodeGroup => (Role::Worker, WorkerEvidence::Certain, None),
-        Origin::Kubeadm => (Role::Worker, WorkerEvidence::None, None),
-        Origin::ControlPlane => (Role::ControlPlane, WorkerEvidence::None, None),
-    };
+    let role = if machine.origin == Origin::ControlPlane { Role::ControlPlane } else { Role::Worker };
+    let provisioner = (machine.origin == Origin::Karpenter).then_some(Provisioner::Karpenter);
+    let is_known_worker = provisioner.is_some();
     let (name, marks, cordoned) = (machine.name.clone(), machine.marks.clone(), machine.cordoned);
-    let node = Node { name, role, evidence, provisioner, cordoned, marks, ..worker(machine.minor) };
+    let node = Node { name, role, is_known_worker, provisioner, cordoned, marks, ..worker(machine.minor) };
     NodeRecord { node, created: Some(cluster_time(machine.created)), ..NodeRecord::default() }
 }
 
 fn own_address(cluster: &Cluster, number: usize) -> String {
-    if cluster.hidden { BALANCER.to_owned() } else { format!("apiserver-{number}") }
+    if cluster.hidden {
+        BALANCER.to_owned()
+    } else {
+        format!("apiserver-{number}-{}", cluster.apiservers[number].address)
+    }
 }
 
 impl Store {
@@ -85,11 +86,12 @@ impl Store {
 }
 
 impl Guard {
-    pub fn start(store: &Store, tick: u32, fault: Option<Fault>) -> Self {
+    pub fn start(store: &Store, cluster: &Cluster, fault: Option<Fault>) -> Self {
+        let tick = cluster.tick;
         let timing = Timing { grace: TICK * GRACE, silent_limit: TICK * SILENT_LIMIT };
         let settings = Settings {
             purpose: Purpose::Guard { rest_after: TICK * REST_AFTER },
-            policy: Policy::default(),
+            policy: Policy { max_join_holds: JoinLimit::Count(cluster.max_join_holds), ..Policy::default() },
             discovery: Discovery { timing, named: Vec::new() },
             server: BALANCER.to_owned(),
         };
@@ -118,7 +120,10 @@ impl Guard {
     }
 
     pub fn observe(&mut self, cluster: &Cluster) {
-        self.tick = cluster.tick;
+        if std::mem::replace(&mut self.tick, cluster.tick) + 1 < cluster.tick {
+            // Its watches have ended meanwhile.
+            (self.listed, self.seen) = (None, None);
+        }
         let news = self.news_of_apiservers(cluster);
         self.apply(news);
         let addresses: Vec<String> = self.index().addresses_to_probe().cloned().collect();
@@ -127,6 +132,17 @@ impl Guard {
         inputs.push(Input::Nodes(Change::Contact));
         inputs.push(Input::Pause(cluster.paused.then(|| Pause::until(Timestamp::MAX)), None));
         self.apply(inputs);
+    }
+
+    /// Every request is answered with 401.
+    pub fn observe_locked_out(&mut self, cluster: &Cluster) {
+        (self.tick, self.listed, self.seen) = (cluster.tick, None, None);
+        let error = || Error::Refused { code: 401, message: String::new() };
+        let probes = self
+            .index()
+            .addresses_to_probe()
+            .map(|address| Input::Probed { address: address.clone(), samples: Err(error()) });
+        self.apply(probes.chain([Input::Slices(Err(error())), Input::Nodes(Change::Failed(error()))]).collect());
     }
 
     fn news_of_apiservers(&mut self, cluster: &Cluster) -> Vec<Input> {
@@ -178,20 +194,18 @@ impl Guard {
     fn news_of_nodes(&mut self, cluster: &Cluster) -> Vec<Input> {
         let is_list = self.seen.is_none();
         let seen = self.seen.get_or_insert_default();
-        let mut changes = Vec::new();
+        let mut changes = Vec::from_iter(is_list.then_some(Change::ListBegun));
+        for machine in &cluster.workers {
+            let state = (machine.minor, machine.cordoned, machine.origin, machine.marks.clone());
+            if seen.get(&machine.name) != Some(&state) {
+                seen.insert(machine.name.clone(), state);
+                changes.push(if is_list { Change::Listed } else { Change::Applied }(record(machine).into()));
+            }
+        }
         for (name, _) in seen.extract_if(.., |name, _| cluster.workers.iter().all(|worker| worker.name != *name)) {
             changes.push(Change::Deleted(
                 NodeRecord { node: Node { name, ..Node::default() }, ..Default::default() }.into(),
             ));
-        }
-        for machine in &cluster.workers {
-            let is_known = |(minor, cordoned, marks): &(u16, bool, Marks)| {
-                (*minor, *cordoned, marks) == (machine.minor, machine.cordoned, &machine.marks)
-            };
-            if !seen.get(&machine.name).is_some_and(is_known) {
-                seen.insert(machine.name.clone(), (machine.minor, machine.cordoned, machine.marks.clone()));
-                changes.push(if is_list { Change::Listed } else { Change::Applied }(record(machine).into()));
-            }
         }
         changes.extend(is_list.then_some(Change::ListEnded));
         changes.into_iter().map(Input::Nodes).collect()
@@ -210,8 +224,8 @@ impl Guard {
     }
 
     /// `None` if it is refused.
-    pub fn review(&mut self, machine: &Machine) -> Option<Marks> {
-        match self.faulty.register(record(machine).node, Lookup::NotFound, self.now()) {
+    pub fn review(&mut self, machine: &Machine, lookup: Lookup) -> Option<Marks> {
+        match self.faulty.register(record(machine).node, lookup, self.now()) {
             Admission::Admit { decision, .. } => Some(decision.change.unwrap_or_default()),
             Admission::Refuse { .. } => None,
             Admission::LookUp { .. } => unreachable!("it has been told what a read would find"),

@@ -44,7 +44,10 @@ impl Replica {
         let listed =
             ADDRESSES.iter().zip(round).filter(|(_, (listed, _))| *listed).map(|(address, _)| address.to_string());
         roster.set_listed(&listed.collect::<Vec<_>>(), now);
-        for (address, (_, reply)) in ADDRESSES.iter().zip(round) {
+        // They come together, and what a 401 shows depends on the others.
+        let mut replies: Vec<_> = ADDRESSES.iter().zip(round).collect();
+        replies.sort_by_key(|(_, (_, reply))| matches!(reply, Reply::Unauthorized));
+        for (address, (_, reply)) in replies {
             match reply {
                 Reply::Version(minor) => roster.answered(address, &[server(*minor)], now),
                 Reply::Unauthorized => roster.refused(address, String::new(), now),

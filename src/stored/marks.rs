@@ -3,12 +3,10 @@
 use json_patch::{AddOperation, Patch, PatchOperation, RemoveOperation, ReplaceOperation, jsonptr::PointerBuf};
 use serde_json::{Value, json};
 
-use crate::policy::nodes::{HoldKind, Marks, Taint};
+use crate::policy::nodes::{HoldKind, Marks, NO_SCHEDULE, Taint};
 
 pub const HELD_LABEL: &str = "kube-skew-guard/held";
 pub const REASON_ANNOTATION: &str = "kube-skew-guard/reason";
-/// A key, a value and an effect, each at its longest.
-const MAX_TAINT: usize = 317 + 63 + 16;
 
 /// Where the marks are in one version of a Node, and which of their parents exist.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -27,17 +25,19 @@ pub fn read(taint: Option<Taint>, label: Option<&str>, reason: Option<String>) -
 }
 
 /// The guard's taint that does the most, and the positions of them all.
-pub fn find_taint(taints: &[Taint]) -> (Option<Taint>, Vec<usize>) {
-    // Anything longer is invalid, so it can only come from a forged review, and must not be echoed in a patch.
-    let is_ours = |Taint { key, value, effect }: &Taint| {
-        key.len() + value.len() + effect.len() <= MAX_TAINT && Taint::is_ours(key)
-    };
-    let mut ours: Vec<(usize, Taint)> = (taints.iter().enumerate().filter(|(_, taint)| is_ours(taint)))
-        .map(|(position, taint)| (position, taint.clone()))
-        .collect();
-    ours.sort_by_key(|(_, taint)| !taint.keeps_pods_off());
-    let positions = ours.iter().map(|(position, _)| *position).collect();
-    (ours.into_iter().next().map(|(_, taint)| taint), positions)
+pub fn find_taint(taints: &[Taint], has_label: bool) -> (Option<Taint>, Vec<usize>) {
+    let mut ours: Vec<usize> = (0..taints.len()).filter(|position| Taint::is_ours(&taints[*position].key)).collect();
+    if ours.is_empty() && has_label {
+        ours.extend(taints.iter().position(is_under_a_custom_prefix));
+    }
+    ours.sort_by_key(|position| !taints[*position].keeps_pods_off());
+    (ours.first().map(|position| taints[*position].clone()), ours)
+}
+
+/// As releases up to 0.3.0 wrote it for `--taint-prefix`.
+fn is_under_a_custom_prefix(Taint { key, value, effect }: &Taint) -> bool {
+    let is_a_hold = [HoldKind::Join, HoldKind::Running].iter().any(|kind| kind.as_str() == value);
+    key.ends_with("/kubelet-version-skew") && is_a_hold && effect == NO_SCHEDULE
 }
 
 /// Taints go by position, so that no one else's is ever rewritten. The positions hold for one version of
@@ -128,13 +128,6 @@ mod tests {
     }
 
     #[test]
-    fn an_impossibly_long_taint_is_not_ours() {
-        let taint =
-            |prefix: usize| Taint { key: format!("{}/kubelet-version-skew", "a".repeat(prefix)), ..Taint::default() };
-        assert_eq!(find_taint(&[taint(1000), taint(253)]).1, [1]);
-    }
-
-    #[test]
     fn missing_parents_are_made() {
         for node in [json!({ "metadata": {} }), json!({ "metadata": { "labels": null }, "spec": { "taints": null } })] {
             with_marks(&node, &marked(34, HoldKind::Join).marks);
@@ -142,15 +135,28 @@ mod tests {
     }
 
     #[test]
-    fn a_release_removes_every_taint_of_our_name_and_no_lookalike() {
-        let taint = |key: &str, effect: &str| json!({ "key": key, "effect": effect });
-        let lookalike = taint("a/not-kubelet-version-skew", "NoSchedule");
-        let taints = [
-            taint("kubelet-version-skew", "PreferNoSchedule"),
-            lookalike.clone(),
-            taint("a/kubelet-version-skew", "NoSchedule"),
+    fn a_release_removes_the_guards_three_keys_and_nobody_elses_taint() {
+        let taint = |prefix: &str| json!({ "key": format!("{prefix}/kubelet-version-skew"), "value": "running", "effect": "NoSchedule" });
+        let prefixes = [
+            "readiness.k8s.io",
+            "example.com",
+            "startup-taint.cluster-autoscaler.kubernetes.io",
+            "status-taint.cluster-autoscaler.kubernetes.io",
         ];
-        let released = with_marks(&json!({ "metadata": {}, "spec": { "taints": taints } }), &Marks::default());
-        assert_eq!(released["spec"]["taints"], json!([lookalike]));
+        let node =
+            json!({ "metadata": { "labels": { HELD_LABEL: "too-new" } }, "spec": { "taints": prefixes.map(taint) } });
+        let released = with_marks(&node, &Marks::default());
+        assert_eq!(released["spec"]["taints"], json!([taint("example.com")]));
+    }
+
+    #[test]
+    fn a_hold_under_a_custom_prefix_is_taken_over_and_a_taint_that_no_release_wrote_is_not() {
+        let taint =
+            |value: &str| json!({ "key": "example.com/kubelet-version-skew", "value": value, "effect": "NoSchedule" });
+        let node = |value| json!({ "metadata": { "labels": { HELD_LABEL: "too-new" } }, "spec": { "taints": [taint(value)] } });
+        let wanted = marked(34, HoldKind::Running).marks;
+        let taints_once_held = |value| with_marks(&node(value), &wanted)["spec"]["taints"].as_array().unwrap().len();
+        assert_eq!([taints_once_held("running"), taints_once_held("theirs")], [1, 2]);
+        assert_eq!(with_marks(&node("join"), &Marks::default())["spec"]["taints"], json!([]));
     }
 }

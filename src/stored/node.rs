@@ -10,7 +10,7 @@ use crate::{
         follow::Followed,
     },
     policy::{
-        nodes::{Health, Marks, Node, Provisioner, Role, Taint, WorkerEvidence},
+        nodes::{Health, Marks, Node, Provisioner, Role, Taint, machine_deployment},
         settings::{Policy, Selector},
         version::Minor,
     },
@@ -72,7 +72,18 @@ struct Annotations {
     #[serde(rename = "alpha.kubernetes.io/provided-node-ip")]
     provided_ips: Option<String>,
     #[serde(rename = "cluster.x-k8s.io/owner-name")]
-    machine_set: Option<String>,
+    owner_name: Option<String>,
+    #[serde(rename = "cluster.x-k8s.io/owner-kind")]
+    owner_kind: Option<Word>,
+    #[serde(rename = "cluster.x-k8s.io/machine")]
+    machine: Option<String>,
+}
+
+impl Annotations {
+    fn cluster_api_pool(&self) -> Option<&str> {
+        let owner = self.owner_name.as_deref()?;
+        Some(if self.owner_kind == Some(Word::MachineSet) { machine_deployment(owner) } else { owner })
+    }
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -108,6 +119,7 @@ enum Word {
     Ready,
     True,
     Unknown,
+    MachineSet,
     #[serde(rename = "kubeadm")]
     Kubeadm,
     #[default]
@@ -154,14 +166,15 @@ impl NodeObject {
         let spec = spec.unwrap_or_default();
         let taints = spec.taints.unwrap_or_default();
         let taint;
-        (taint, layout.ours) = marks::find_taint(&taints.items);
+        (taint, layout.ours) = marks::find_taint(&taints.items, labels.get(HELD_LABEL).is_some());
 
         let kubelet_version = into_printable(status.node_info.kubelet_version, 64);
         // What was not read might have been an exemption or our own taint, so such a Node is left alone.
         let read_whole = !labels.cut_short && !taints.cut_short;
-        let signs = NodeSigns::read(&labels, &taints.items);
+        let others = taints.items.iter().filter(|other| !Taint::is_ours(&other.key) && Some(*other) != taint.as_ref());
+        let signs = NodeSigns::read(&labels, others);
         let chosen_pool = policy.pool_label.as_ref().and_then(|key| labels.get(key));
-        let pool = chosen_pool.or(signs.pool()).or(annotations.machine_set.as_deref());
+        let pool = chosen_pool.or(signs.pool).or(annotations.cluster_api_pool());
         let reported = status.addresses.unwrap_or_default().items;
         let provided = annotations.provided_ips.iter().flat_map(|ips| ips.split(',')).map(str::to_owned);
         let addresses = provided.chain(reported.into_iter().map(|entry| entry.address));
@@ -178,12 +191,13 @@ impl NodeObject {
             health: health(&status.conditions.unwrap_or_default().items),
             cordoned: spec.unschedulable || signs.unavailable || metadata.deletion_timestamp.is_some(),
             dedicated: signs.dedicated,
-            provisioner: signs.provisioner.or(annotations.machine_set.as_ref().map(|_| Provisioner::ClusterApi)),
-            evidence: signs.evidence.max(provider_id.as_ref().map_or(WorkerEvidence::None, |_| WorkerEvidence::Cloud)),
+            provisioner: signs.provisioner.or(annotations.owner_name.as_ref().map(|_| Provisioner::ClusterApi)),
+            is_known_worker: signs.is_known_worker,
             karpenter_initialized: signs.karpenter_initialized,
             by_kubeadm: managers.iter().any(|entry| entry.manager == Word::Kubeadm),
             in_rejected_pool,
             pool: pool.map(|pool| printable(pool, 63)),
+            machine: annotations.machine.map(|name| into_printable(name, 253)),
             provider_id: provider_id.map(|id| into_printable(id, 320)),
             addresses: addresses.take(MAX_ADDRESSES).map(|address| into_printable(address, 253)).collect(),
             marks: marks::read(taint, labels.get(HELD_LABEL), annotations.reason),
@@ -250,6 +264,7 @@ mod tests {
             (json!({ "juju-application": "kubernetes-control-plane" }), Role::ControlPlane),
             (json!({ "juju-application": "kubernetes-worker" }), Role::Worker),
             (json!({ "type": "virtual-kubelet" }), Role::Virtual),
+            (json!({ "liqo.io/type": "virtual-node" }), Role::Virtual),
             (json!({ "vcluster.loft.sh/fake-node": "true" }), Role::Virtual),
             (json!({ "kube-skew-guard/exempt": "True" }), Role::Exempted),
             (json!({ "kube-skew-guard/exempt": "false" }), Role::Worker),
@@ -261,30 +276,54 @@ mod tests {
     }
 
     #[test]
-    fn only_what_a_control_plane_machine_never_has_proves_a_worker() {
+    fn pool_labels_name_pools_and_only_what_a_control_plane_machine_never_has_proves_a_worker() {
         use Provisioner::*;
-        use WorkerEvidence as Is;
-        let label = |key: &str| trim(json!({ key: "a" }), json!([]));
+        let label = |key: &str| trim(json!({ key: "a", "pool": "plain" }), json!([]));
         let taint = |key: &str| trim(json!({}), json!([{ "key": key, "effect": "NoSchedule" }]));
-        for (node, evidence, provisioner, pool) in [
-            (label("karpenter.sh/nodepool"), Is::Certain, Some(Karpenter), Some("a")),
-            (taint("karpenter.sh/unregistered"), Is::Certain, Some(Karpenter), None),
-            (taint("node.cluster.x-k8s.io/uninitialized"), Is::Certain, Some(ClusterApi), None),
-            (label("eks.amazonaws.com/nodegroup"), Is::Certain, Some(Eks), Some("a")),
-            (label("alpha.eksctl.io/nodegroup-name"), Is::Certain, Some(Eks), Some("a")),
-            (label("cloud.google.com/gke-nodepool"), Is::Certain, Some(Gke), Some("a")),
-            (label("kubernetes.azure.com/agentpool"), Is::Certain, Some(Aks), Some("a")),
-            (taint("node.cloudprovider.kubernetes.io/uninitialized"), Is::Cloud, None, None),
-            (label("kops.k8s.io/instancegroup"), Is::None, Some(Kops), Some("a")),
-            (label("kops.k8s.io/kops-controller-pki"), Is::None, Some(Kops), None),
-            (label("node.openshift.io/os_id"), Is::Certain, None, None),
-            (label("node-role.kubernetes.io/worker"), Is::None, None, None),
-            (label("pool"), Is::None, None, Some("a")),
+        for (node, is_known_worker, provisioner, pool) in [
+            (label("karpenter.sh/nodepool"), true, Some(Karpenter), Some("a")),
+            (taint("karpenter.sh/unregistered"), true, Some(Karpenter), None),
+            (taint("node.cluster.x-k8s.io/uninitialized"), true, Some(ClusterApi), None),
+            (label("node.openshift.io/os_id"), true, None, Some("plain")),
+            (taint("node.cloudprovider.kubernetes.io/uninitialized"), false, None, None),
+            (label("node-role.kubernetes.io/worker"), false, None, Some("plain")),
+            (label("eks.amazonaws.com/nodegroup"), false, Some(Eks), Some("a")),
+            (label("alpha.eksctl.io/nodegroup-name"), false, Some(Eks), Some("a")),
+            (label("cloud.google.com/gke-nodepool"), false, Some(Gke), Some("a")),
+            (label("kubernetes.azure.com/agentpool"), false, Some(Aks), Some("a")),
+            (label("kops.k8s.io/instancegroup"), false, Some(Kops), Some("a")),
+            (label("kops.k8s.io/kops-controller-pki"), false, Some(Kops), Some("plain")),
+            (label("doks.digitalocean.com/node-pool"), false, None, Some("a")),
+            (label("lke.linode.com/pool-id"), false, None, Some("a")),
+            (label("k8s.scaleway.com/pool-name"), false, None, Some("a")),
+            (label("nodepool"), false, None, Some("a")),
+            (label("worker.gardener.cloud/pool"), false, None, Some("a")),
+            (label("oke.oraclecloud.com/pool.name"), false, None, Some("a")),
         ] {
-            assert_eq!((node.evidence, node.provisioner, node.pool.as_deref()), (evidence, provisioner, pool));
+            assert_eq!(
+                (node.is_known_worker, node.provisioner, node.pool.as_deref()),
+                (is_known_worker, provisioner, pool)
+            );
         }
         let both = trim(json!({ "eks.amazonaws.com/nodegroup": "a", "karpenter.sh/nodepool": "b" }), json!([]));
         assert_eq!((both.provisioner, both.pool.as_deref()), (Some(Karpenter), Some("b")));
+    }
+
+    #[test]
+    fn in_cluster_api_the_pool_is_the_machine_deployment() {
+        for (kind, owner, pool) in [
+            ("MachineSet", "prod-md-0-x7k2p", "prod-md-0"),
+            ("MachineSet", "prod-md-0-5d8f9c7b64", "prod-md-0"),
+            ("MachineSet", "prod-workers", "prod-workers"),
+            ("MachinePool", "prod-mp-x7k2p", "prod-mp-x7k2p"),
+        ] {
+            let annotations = json!({
+                "cluster.x-k8s.io/owner-kind": kind, "cluster.x-k8s.io/owner-name": owner, "cluster.x-k8s.io/machine": "m",
+            });
+            let object = NodeObject::deserialize(json!({ "metadata": { "annotations": annotations } })).unwrap();
+            let node = object.trim(&Policy::default()).node;
+            assert_eq!((node.pool.as_deref(), node.machine.as_deref()), (Some(pool), Some("m")));
+        }
     }
 
     #[test]
@@ -294,7 +333,8 @@ mod tests {
             ("node.kubernetes.io/disk-pressure", "NoSchedule", true, false),
             ("example.com/gpu", "NoExecute", false, true),
             ("example.com/gpu", "PreferNoSchedule", false, false),
-            ("example.com/kubelet-version-skew", "NoSchedule", false, false),
+            ("readiness.k8s.io/kubelet-version-skew", "NoSchedule", false, false),
+            ("example.com/kubelet-version-skew", "NoSchedule", false, true),
         ] {
             let node = trim(json!({}), json!([{ "key": key, "effect": effect }]));
             assert_eq!((node.cordoned, node.dedicated), (cordoned, dedicated), "{key}:{effect}");

@@ -12,7 +12,7 @@ use super::{events, events::EventKind};
 use crate::{
     policy::{
         holds::{JoinHolds, Reason},
-        nodes::{Node, Provisioner},
+        nodes::{Node, Provisioner, UNNAMED_POOL},
         version::Minor,
     },
     text::printable,
@@ -79,7 +79,7 @@ impl Refusal {
             past_limit: None,
             kind,
         };
-        let pool = node.pool.as_deref().unwrap_or("none");
+        let pool = node.pool.as_deref().unwrap_or(UNNAMED_POOL);
         refusal.message = format!("{sentence} (machine {}, pool {pool})", refusal.machine());
         refusal
     }
@@ -93,8 +93,8 @@ impl Refusal {
     /// `past_limit`, read back.
     pub fn join_holds(&self) -> Option<JoinHolds> {
         let (used, rest) = self.past_limit.as_ref()?.split_once(" of ")?;
-        let (limit, pool) = rest.split_once(" in pool ").map_or((rest, None), |(limit, pool)| (limit, Some(pool)));
-        Some(JoinHolds { used: used.parse().ok()?, limit: limit.parse().ok()?, pool: pool.map(str::to_owned) })
+        // Up to 0.3.0, a pool's name may follow.
+        Some(JoinHolds { used: used.parse().ok()?, limit: rest.split(' ').next()?.parse().ok()? })
     }
 
     /// The same on every replica. Clouds reuse a node's name, so the instance counts too.

@@ -1,6 +1,5 @@
 //! The status ConfigMap: the view that the leader publishes.
 
-use crate::policy::version::Minor;
 use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
@@ -8,11 +7,12 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
-use super::pause::Pause;
+use super::{earlier, pause::Pause};
 use crate::{
     api::{names, names::STATUS_CONFIG_MAP},
     policy::{
         apiservers::{Address, Blindness, View, Window},
+        holds::{KnownControlPlane, Spared},
         settings::Policy,
     },
 };
@@ -35,7 +35,6 @@ pub struct Published {
     pub apiservers: Vec<Address>,
     /// Why the EndpointSlice has never been read.
     pub slice_error: Option<String>,
-    #[serde(with = "policy")]
     pub policy: Policy,
     pub canary: Canary,
     /// Those that the leader is refusing. In a mass refusal their Events lag behind.
@@ -44,47 +43,20 @@ pub struct Published {
     /// Present while the leader is blind, or has late joins to hold.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unguarded_since: Option<Timestamp>,
-    /// The minor whose workers the breaker is sparing through a rollback.
+    #[serde(default)]
+    pub spared: Spared,
+    /// Absent until the Nodes and the apiservers have both been listed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub rolled_back_from: Option<Minor>,
+    pub control_plane: Option<KnownControlPlane>,
+    /// Why the guard cannot switch the check of binds on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bind_check_error: Option<String>,
     /// The leader's Node cache is out of contact, so it holds no running node that it has not heard of.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub stale_node_cache: bool,
     /// Why the last write to a Node failed, for the first few such Nodes by name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub failed_writes: BTreeMap<String, String>,
-}
-
-/// The first release fails on a mode that it does not know, so `auto` is stored as `taint` beside a flag.
-mod policy {
-    use serde::{Deserialize, Deserializer, Serialize, Serializer};
-
-    use crate::policy::settings::{Mode, Policy};
-
-    #[derive(Serialize, Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct StoredPolicy {
-        #[serde(flatten)]
-        policy: Policy,
-        #[serde(default)]
-        auto: bool,
-        #[serde(default)]
-        too_old_auto: bool,
-    }
-
-    pub fn serialize<S: Serializer>(policy: &Policy, serializer: S) -> Result<S::Ok, S::Error> {
-        let known = |mode: Mode| if mode == Mode::Auto { Mode::Taint } else { mode };
-        let (auto, too_old_auto) = (policy.mode == Mode::Auto, policy.too_old_mode == Some(Mode::Auto));
-        let policy =
-            Policy { mode: known(policy.mode), too_old_mode: policy.too_old_mode.map(known), ..policy.clone() };
-        StoredPolicy { policy, auto, too_old_auto }.serialize(serializer)
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Policy, D::Error> {
-        let StoredPolicy { policy, auto, too_old_auto } = StoredPolicy::deserialize(deserializer)?;
-        let mode = if auto { Mode::Auto } else { policy.mode };
-        Ok(Policy { mode, too_old_mode: too_old_auto.then_some(Mode::Auto).or(policy.too_old_mode), ..policy })
-    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -143,7 +115,7 @@ impl StoredStatus {
 
     pub fn from_config_map(status: &ConfigMap, server_time: Timestamp) -> Self {
         let published = (status.data.as_ref().and_then(|data| data.get(VIEW_KEY)))
-            .and_then(|json| serde_json::from_str::<Published>(json).ok())
+            .and_then(|json| Published::deserialize(earlier::migrate_view(serde_json::from_str(json).ok()?)).ok())
             .filter(|published| published.format == FORMAT);
         // The apiserver stamps each manager's last write, so the guard's clock does not come into it.
         let stamped = status.managed_fields().iter().filter(|entry| entry.manager.as_deref() == Some(names::GUARD));
@@ -189,20 +161,21 @@ mod tests {
     fn format_1_is_read_whole() {
         let published = stored(FORMAT_1, json!({})).published.unwrap();
         let mut expected: Value = serde_json::from_str(FORMAT_1).unwrap();
-        let added =
-            json!({ "refusedMachines": 0, "policy": { "maxJoinHolds": "3", "auto": false, "tooOldAuto": false } });
+        let added = json!({ "refusedMachines": 0, "spared": { "minors": [], "liftsHolds": false }, "policy": { "maxJoinHolds": "0", "taintPrefix": null } });
         json_patch::merge(&mut expected, &added);
         assert_eq!(json!(published), expected);
         assert_eq!(published.view().window().map(|window| (window.min.minor, window.max.minor)), Some((30, 32)));
     }
 
     #[test]
-    fn auto_is_stored_as_a_mode_that_the_first_release_knows() {
-        let policy = Policy { too_old_mode: Some(Mode::Auto), ..Policy::default() };
-        let published = Published { format: FORMAT, policy, ..Published::default() };
-        let written = json!(published);
-        assert_eq!([&written["policy"]["mode"], &written["policy"]["tooOldMode"]], ["taint", "taint"]);
-        assert_eq!(stored(&written.to_string(), json!({})).published, Some(published));
+    fn a_mode_and_a_rollback_are_read_as_earlier_releases_stored_them() {
+        let mut view: Value = serde_json::from_str(FORMAT_1).unwrap();
+        let policy = json!({ "mode": "taint", "tooOldMode": "taint", "auto": true, "tooOldAuto": true });
+        json_patch::merge(&mut view, &json!({ "policy": policy, "rolledBackFrom": "1.34" }));
+        let published = stored(&view.to_string(), json!({})).published.unwrap();
+        assert_eq!((published.policy.mode, published.policy.too_old_mode), (Mode::Auto, Some(Mode::Auto)));
+        assert_eq!(json!(published.spared.minors), json!(["1.34"]));
+        assert_eq!(json!(published)["policy"]["mode"], "auto");
     }
 
     #[test]

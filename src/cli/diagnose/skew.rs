@@ -215,15 +215,11 @@ pub fn of_refused(
     [Occasion::of(reason, around.adviser).refused(reason, remedy)].into_iter().chain(past_limit.map(of_limit)).collect()
 }
 
-fn of_limit(JoinHolds { used, limit, pool }: &JoinHolds) -> Finding {
-    let place = pool.as_ref().map_or("this cluster".to_owned(), |pool| format!("its pool {pool}"));
-    let what = match (limit, pool) {
-        (0, None) => "This cluster refuses new workers rather than hold them.".to_owned(),
-        (0, Some(_)) => {
-            format!("It was refused rather than held, because {place} has too few working nodes for a hold.")
-        }
+fn of_limit(JoinHolds { used, limit }: &JoinHolds) -> Finding {
+    let what = match limit {
+        0 => "This cluster refuses new workers rather than hold them.".to_owned(),
         _ => format!(
-            "It was refused rather than held, because {place} had {} held already, and may have {limit}.",
+            "It was refused rather than held, because this cluster had {} held already, and may have {limit}.",
             count(*used, "new node")
         ),
     };

@@ -19,7 +19,6 @@ struct PoolRow<'a> {
     held: usize,
     would_hold: usize,
     refused: usize,
-    on_wrong_image: Option<String>,
     last_seen: Option<Timestamp>,
 }
 
@@ -34,7 +33,6 @@ impl Serialize for Pool {
             held: self.with_standing(Standing::Held),
             would_hold: self.would_hold,
             refused: self.refused_machines(),
-            on_wrong_image: self.on_wrong_image.map(|next| next.to_string()),
             last_seen: self.memory.as_ref().map(|memory| memory.last_seen),
         };
         row.serialize(serializer)

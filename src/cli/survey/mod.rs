@@ -69,7 +69,7 @@ impl Survey {
                 (Some(_), Some(_)) => Enforcement::Paused,
                 (Some(_), None) => Enforcement::On,
             },
-            rolled_back_from: plane.guard.as_ref().and_then(|guard| guard.rolled_back_from),
+            spared: plane.guard.as_ref().map(|guard| guard.spared.clone()).unwrap_or_default(),
         };
         let tick = Input::Tick { cluster_time: plane.now, after_restore: false };
         index.apply_all([tick, Input::Adopt(adopted.into())], now());

@@ -1,34 +1,51 @@
 //! Stops the guard from taking most of a running fleet out of service.
 
-use super::decide::Unheld;
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
 use crate::policy::{
     apiservers::Window,
     nodes::{Node, Tally, WorkerClass},
     version::Minor,
 };
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Breaker {
+    is_open: bool,
     over_the_share: bool,
     /// The same, were every worker that is outside able to take pods again. After an outage none is able to, and
     /// that must not be taken as leave to hold them all.
     over_if_they_return: bool,
-    /// The minor that the control plane has gone back from. Its workers stay spared as they follow one by one, or
-    /// half of the fleet would be held at once, half way through.
-    pub rolled_back_from: Option<Minor>,
-    /// The top of the last window.
-    top: Option<Minor>,
+    pub spared: Spared,
+    /// Those that it has finished with, in case an etcd restore brings their workers back.
+    spared_earlier: BTreeSet<Minor>,
+}
+
+/// What the breaker has taken on. It is stored, so that the next guard sees it through.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Spared {
+    /// Their workers stay spared as they move one by one, or half of the fleet would be held at once, half way through.
+    pub minors: BTreeSet<Minor>,
+    /// No other worker was left, so those of them that are held are being released.
+    pub lifts_holds: bool,
 }
 
 impl Breaker {
     /// As another guard left it.
-    pub fn restored(top: Option<Minor>, rolled_back_from: Option<Minor>) -> Self {
-        Self { top, rolled_back_from, ..Self::default() }
+    pub fn restored(spared: Spared) -> Self {
+        Self { spared, ..Self::default() }
     }
 
-    /// The breaker after a change in the Nodes or the window.
-    pub fn updated(self, tally: &Tally, window: Option<&Window>, max_hold_percent: u8) -> Self {
-        let Some(window) = window else { return Self::restored(self.top, self.rolled_back_from) };
+    /// The Nodes are about to be listed again, and may have gone back in time.
+    pub fn expect_any_past(&mut self) {
+        self.spared.minors.append(&mut self.spared_earlier);
+    }
+
+    /// After a change in the Nodes or the window. `is_whole` is false while the Nodes are being listed.
+    pub fn update(&mut self, tally: &Tally, window: Option<&Window>, max_hold_percent: u8, is_whole: bool) {
+        let Some(window) = window else { return };
         let is_over_the_share = |counts: &dyn Fn(WorkerClass) -> bool| {
             let (mut lost, mut all) = (0, 0);
             for (class, count) in tally.running().filter(|(class, _)| counts(*class)) {
@@ -41,29 +58,38 @@ impl Breaker {
         let is_over_among = |capacity: &dyn Fn(WorkerClass) -> bool| {
             is_over_the_share(capacity) || is_over_the_share(&|class| capacity(class) && !class.dedicated)
         };
-        let over_the_share = is_over_the_share(&|class| class.live) || is_over_among(&|class| class.can_take_pods);
-        let over_if_they_return = is_over_among(&|class| class.can_take_pods || class.is_lost(window));
+        self.over_the_share = is_over_the_share(&|class| class.live) || is_over_among(&|class| class.can_take_pods);
+        self.over_if_they_return = is_over_among(&|class| class.can_take_pods || class.is_lost(window));
 
-        let has_workers_outside = |minor: &Minor| {
-            *minor > window.max && tally.running().any(|(class, _)| class.minor == Some(*minor) && !class.held)
-        };
-        // The workers may all be silent at that moment, if the rollback came with an outage.
-        let opens = over_the_share || is_over_the_share(&|_| true);
-        let just_dropped = self.top.filter(|_| opens).filter(has_workers_outside);
-        let rolled_back_from = just_dropped.or(self.rolled_back_from.filter(has_workers_outside));
-        Self { over_the_share, over_if_they_return, rolled_back_from, top: Some(window.max) }
-    }
+        let live = || tally.running().map(|(class, _)| class).filter(|class| class.live);
+        let is_held_outside = |class: WorkerClass| class.held && class.minor_outside(window).is_some();
+        let is_back_inside = |class: WorkerClass| class.minor.is_some() && class.minor_outside(window).is_none();
+        let none_is_left = tally.usable == 0 && live().all(|class| class.held && !is_back_inside(class));
+        let Spared { minors, lifts_holds } = &mut self.spared;
+        *lifts_holds =
+            (*lifts_holds || (self.over_the_share && none_is_left && is_whole)) && live().any(is_held_outside);
 
-    pub fn is_open(self) -> bool {
-        self.over_the_share || self.rolled_back_from.is_some()
-    }
-
-    /// A node that cannot take pods is judged again when it can.
-    pub fn spares(self, node: &Node) -> Option<Unheld> {
-        if self.rolled_back_from.is_some() && self.rolled_back_from == node.minor {
-            return Some(Unheld::Rollback);
+        let in_need =
+            live().filter(|class| !class.held || *lifts_holds).filter_map(|class| class.minor_outside(window));
+        let in_need: BTreeSet<Minor> = in_need.collect();
+        if is_whole {
+            minors.extend(in_need.iter().filter(|_| self.over_the_share));
+            self.spared_earlier.extend(minors.extract_if(.., |minor| !in_need.contains(minor)));
         }
-        (self.over_the_share || (!node.can_take_pods() && self.over_if_they_return)).then_some(Unheld::Breaker)
+        self.is_open = self.over_the_share || !minors.is_disjoint(&in_need);
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.is_open
+    }
+
+    /// For a running node outside the window. One that cannot take pods is judged again when it can.
+    pub fn spares(&self, node: &Node) -> bool {
+        let has_spared_minor = node.minor.is_some_and(|minor| self.spared.minors.contains(&minor));
+        if !node.marks.is_empty() {
+            return has_spared_minor && self.spared.lifts_holds && !node.is_held_at_join();
+        }
+        has_spared_minor || self.over_the_share || (!node.can_take_pods() && self.over_if_they_return)
     }
 }
 
@@ -104,8 +130,8 @@ mod tests {
 
     #[test]
     fn a_fleet_that_has_all_gone_silent_is_spared() {
-        assert!(breaker(&[silent(34), silent(34)]).spares(&silent(34)).is_some());
-        assert!(breaker(&[silent(34), worker(33)]).spares(&silent(34)).is_none());
+        assert!(breaker(&[silent(34), silent(34)]).spares(&silent(34)));
+        assert!(!breaker(&[silent(34), worker(33)]).spares(&silent(34)));
     }
 
     #[test]
@@ -130,7 +156,7 @@ mod tests {
         for health in [Health::NotReady, Health::Silent] {
             let blinking = Node { health, ..worker(34) };
             for idle in [Node { cordoned: true, ..worker(33) }, Node { dedicated: true, ..worker(33) }] {
-                assert!(breaker(&[idle, blinking.clone()]).spares(&blinking).is_some());
+                assert!(breaker(&[idle, blinking.clone()]).spares(&blinking));
             }
         }
     }
@@ -138,6 +164,42 @@ mod tests {
     #[test]
     fn a_node_that_is_drained_for_its_upgrade_can_still_be_held() {
         let drained = Node { cordoned: true, ..worker(34) };
-        assert!(breaker(&[drained.clone(), worker(33)]).spares(&drained).is_none());
+        assert!(!breaker(&[drained.clone(), worker(33)]).spares(&drained));
+    }
+
+    /// The breaker after the fleet has been each of these in turn.
+    fn after(fleets: &[&[Node]]) -> Breaker {
+        fleets.iter().fold(World::settled(&[33]), |world, nodes| world.with_nodes(nodes)).breaker
+    }
+
+    #[test]
+    fn the_minors_that_opened_it_stay_spared_in_either_direction_while_a_live_worker_needs_that() {
+        for (minor, other) in [(29, 34), (34, 29)] {
+            let (opens, good) = ([worker(minor), worker(minor), worker(33)], [worker(33), worker(33), worker(33)]);
+            let with = |last: Node| after(&[&opens, &[&good[..], &[last]].concat()]);
+            let half_way = with(worker(minor));
+            assert!(half_way.is_open() && half_way.spares(&worker(minor)) && !half_way.spares(&worker(other)));
+            for last in [worker(33), silent(minor), marked(minor, HoldKind::Running), marked(minor, HoldKind::Join)] {
+                let ended = with(last.clone());
+                assert!(!ended.is_open() && !ended.spares(&worker(minor)), "{last:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn holds_are_lifted_when_no_other_worker_is_left_and_to_the_last_one() {
+        let (held, joined) = (marked(34, HoldKind::Running), marked(34, HoldKind::Join));
+        let alone = [held.clone(), held.clone(), joined.clone(), silent(33)];
+        assert!(after(&[&alone]).spares(&held) && !after(&[&alone]).spares(&joined));
+        assert!(after(&[&alone, &[worker(34), held.clone()]]).spares(&held));
+        assert!(!after(&[&alone, &[worker(34), worker(34)], &[worker(34), held.clone()]]).spares(&held));
+
+        let (exempt, drained) = (Node { role: Role::Exempted, ..worker(33) }, Node { cordoned: true, ..worker(33) });
+        for other in [worker(33), worker(34), exempt, drained, marked(33, HoldKind::Running)] {
+            assert!(!after(&[&[held.clone(), held.clone(), other.clone()]]).spares(&held), "{other:?}");
+        }
+        let mut never_opens = World::settled(&[33]);
+        never_opens.policy.max_hold_percent = 100;
+        assert!(!never_opens.with_nodes(&alone).breaker.spares(&held));
     }
 }

@@ -18,7 +18,7 @@ pub struct Context<'a> {
     pub view: &'a View,
     pub hosts: &'a Hosts,
     pub tally: &'a Tally,
-    pub breaker: Breaker,
+    pub breaker: &'a Breaker,
     pub enforcement: Enforcement,
     /// False while the Node cache is old or in doubt.
     pub trusts_cache: bool,
@@ -63,7 +63,6 @@ pub enum Unheld {
     Audit,
     NoGuard,
     Breaker,
-    Rollback,
     Paused,
 }
 
@@ -91,7 +90,7 @@ pub fn decide(node: &Node, phase: Phase, context: Context<'_>) -> Decision {
         (None, _) => Standing::Unknown,
     };
     let wanted = match (&reason, unheld) {
-        (Some(reason), None) => Some(hold(node, phase, reason, context.policy)),
+        (Some(reason), None) => Some(hold(node, phase, reason)),
         _ if context.enforcement == Enforcement::Paused => Some(Marks::default()),
         _ if !context.trusts_cache => None,
         (None, None) if !is_judged || !context.view.is_settled() => None,
@@ -116,12 +115,13 @@ fn why_unheld(node: &Node, phase: Phase, reason: Option<&Reason>, context: Conte
     if context.policy.mode_for(node, direction(node, reason)) == Mode::Audit {
         return Some(Unheld::Audit);
     }
-    if context.enforcement == Enforcement::Absent && !marked {
-        return Some(Unheld::NoGuard);
+    let is_spared = reason.is_some() && phase == Phase::Running && context.breaker.spares(node);
+    match context.enforcement {
+        Enforcement::Absent => (!marked).then_some(Unheld::NoGuard),
+        _ if is_spared => Some(Unheld::Breaker),
+        Enforcement::Paused => Some(Unheld::Paused),
+        Enforcement::On => None,
     }
-    let is_new_running_hold = reason.is_some() && phase == Phase::Running && !marked;
-    let spared = context.breaker.spares(node).filter(|_| is_new_running_hold);
-    spared.or((context.enforcement == Enforcement::Paused).then_some(Unheld::Paused))
 }
 
 /// Which of the two modes governs this node. With no skew in sight, its label says why it was held.
@@ -133,17 +133,18 @@ fn direction(node: &Node, reason: Option<&Reason>) -> Skew {
     }
 }
 
-fn hold(node: &Node, phase: Phase, reason: &Reason, policy: &Policy) -> Marks {
+fn hold(node: &Node, phase: Phase, reason: &Reason) -> Marks {
     let kind = match phase {
         Phase::Registering => HoldKind::Join,
         Phase::Running => node.marks.kind().unwrap_or(HoldKind::Running),
     };
-    let ours = |key: String| Taint { key, value: kind.as_str().to_owned(), effect: NO_SCHEDULE.to_owned() };
+    let ours =
+        |key: &str| Taint { key: key.to_owned(), value: kind.as_str().to_owned(), effect: NO_SCHEDULE.to_owned() };
     // A taint that is there already keeps its key: an autoscaler may have been told to expect that one.
-    let taint = match &node.marks.taint {
+    let taint = match node.marks.taint.as_ref().filter(|taint| Taint::is_ours(&taint.key)) {
         Some(taint) if taint.keeps_pods_off() && node.marks.kind() == Some(kind) => taint.clone(),
-        Some(taint) => ours(taint.key.clone()),
-        None => ours(policy.taint_key(node, kind)),
+        Some(taint) => ours(&taint.key),
+        None => ours(Taint::key_for(node, kind)),
     };
     Marks {
         taint: Some(taint),
@@ -158,7 +159,7 @@ impl Unheld {
         match self {
             Self::ControlPlane | Self::Exempt => Standing::Exempt,
             Self::Audit | Self::NoGuard | Self::Paused => Standing::Unenforced,
-            Self::Breaker | Self::Rollback => Standing::Spared,
+            Self::Breaker => Standing::Spared,
         }
     }
 }
@@ -170,8 +171,7 @@ impl fmt::Display for Unheld {
             Self::Exempt => "the node is exempt",
             Self::Audit => "the guard is in audit mode",
             Self::NoGuard => "no guard is seen running",
-            Self::Breaker => "that would take too many workers out of service",
-            Self::Rollback => "the control plane has gone back, and holds would take too many workers out of service",
+            Self::Breaker => "holds would take too many workers out of service",
             Self::Paused => "the guard is paused",
         })
     }
@@ -218,7 +218,7 @@ mod tests {
 
     #[test]
     fn the_taint_tells_each_autoscaler_what_it_means() {
-        let mut world = World::settled(&[33, 34]);
+        let world = World::settled(&[33, 34]);
         let karpenter = Node { provisioner: Some(Provisioner::Karpenter), ..worker(34) };
         assert_eq!(
             taint(&world, &worker(34), Phase::Registering),
@@ -232,21 +232,23 @@ mod tests {
             taint(&world, &karpenter, Phase::Running),
             "status-taint.cluster-autoscaler.kubernetes.io/kubelet-version-skew=running:NoSchedule"
         );
-        world.policy.taint_prefix = Some("example.com".into());
-        assert_eq!(taint(&world, &karpenter, Phase::Running), "example.com/kubelet-version-skew=running:NoSchedule");
     }
 
     #[test]
     fn a_taint_that_the_kubelet_brought_is_a_join_hold_under_its_own_key() {
         let world = World::settled(&[33]);
         let bringing = |value: &str, effect: &str| {
-            let taint = Taint { key: "own/kubelet-version-skew".into(), value: value.into(), effect: effect.into() };
+            let taint = Taint {
+                key: "readiness.k8s.io/kubelet-version-skew".into(),
+                value: value.into(),
+                effect: effect.into(),
+            };
             let node = Node { marks: Marks { taint: Some(taint), ..Marks::default() }, ..worker(34) };
             self::taint(&world, &node, Phase::Registering)
         };
-        assert_eq!(bringing("", "NoSchedule"), "own/kubelet-version-skew=:NoSchedule");
-        assert_eq!(bringing("running", "NoSchedule"), "own/kubelet-version-skew=join:NoSchedule");
-        assert_eq!(bringing("x", "PreferNoSchedule"), "own/kubelet-version-skew=join:NoSchedule");
+        assert_eq!(bringing("", "NoSchedule"), "readiness.k8s.io/kubelet-version-skew=:NoSchedule");
+        assert_eq!(bringing("running", "NoSchedule"), "readiness.k8s.io/kubelet-version-skew=join:NoSchedule");
+        assert_eq!(bringing("x", "PreferNoSchedule"), "readiness.k8s.io/kubelet-version-skew=join:NoSchedule");
     }
 
     #[test]

@@ -1,35 +1,27 @@
 //! Harm that the guard cannot prevent, but can see coming.
 
 use super::join::JoinHolds;
-use crate::policy::{
-    nodes::{Node, Tally, is_known_to_cluster_autoscaler},
-    settings::{Mode, Policy},
-};
+use crate::policy::nodes::Node;
 
 /// cluster-autoscaler puts up with this many unready nodes, whatever their share.
 const UNREADY_TOLERATED: usize = 3;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Risk {
+    /// The limit here is the configured one or `UNREADY_TOLERATED`, whichever is more.
     HoldsPastLimit(JoinHolds),
     /// How many, and the pool of the first that has one.
     KarpenterInitialized(usize, Option<String>),
-    CustomTaintPrefix(String),
 }
 
-pub fn risks<'a>(nodes: impl Iterator<Item = &'a Node>, tally: &Tally, policy: &Policy) -> Vec<Risk> {
-    let holds = JoinHolds::in_cluster(tally, policy);
-    // The limit falls as a stalled rollout removes good workers, and that alone is no danger.
-    let harmless = holds.limit.max(policy.max_join_holds.among(tally.cluster.usable).min(UNREADY_TOLERATED));
-    let past_limit = (holds.used > harmless).then_some(Risk::HoldsPastLimit(holds));
+pub fn risks<'a>(nodes: impl Iterator<Item = &'a Node>, holds: JoinHolds) -> Vec<Risk> {
+    let holds = JoinHolds { limit: holds.limit.max(UNREADY_TOLERATED), ..holds };
+    let past_limit = (holds.used > holds.limit).then_some(Risk::HoldsPastLimit(holds));
 
     let pools: Vec<&Option<String>> = nodes.filter(|node| is_taken_for_good(node)).map(|node| &node.pool).collect();
     let pool = pools.iter().copied().flatten().min().cloned();
     let initialized = (!pools.is_empty()).then_some(Risk::KarpenterInitialized(pools.len(), pool));
-
-    let taints = [Some(policy.mode), policy.too_old_mode].into_iter().flatten().any(|mode| mode != Mode::Audit);
-    let prefix = policy.taint_prefix.clone().filter(|prefix| taints && !is_known_to_cluster_autoscaler(prefix));
-    [past_limit, initialized, prefix.map(Risk::CustomTaintPrefix)].into_iter().flatten().collect()
+    past_limit.into_iter().chain(initialized).collect()
 }
 
 /// A node held while running was initialized before that, and rightly.
@@ -43,7 +35,6 @@ impl Risk {
         match self {
             Self::HoldsPastLimit(_) => node.is_held_at_join(),
             Self::KarpenterInitialized(..) => is_taken_for_good(node),
-            Self::CustomTaintPrefix(_) => !node.marks.is_empty(),
         }
     }
 
@@ -51,7 +42,6 @@ impl Risk {
         match self {
             Self::HoldsPastLimit(_) => "holds-past-limit",
             Self::KarpenterInitialized(..) => "karpenter-initialized",
-            Self::CustomTaintPrefix(_) => "custom-taint-prefix",
         }
     }
 }
@@ -59,43 +49,23 @@ impl Risk {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::policy::{
-        fixtures::{World, marked, worker},
-        nodes::HoldKind,
-    };
+    use crate::policy::{fixtures::marked, nodes::HoldKind};
 
-    fn kinds(nodes: &[Node], policy: &Policy) -> Vec<&'static str> {
-        let tally = World::settled(&[33]).with_nodes(nodes).tally;
-        risks(nodes.iter(), &tally, policy).iter().map(Risk::kind).collect()
+    fn kinds(nodes: &[Node], used: usize, limit: usize) -> Vec<&'static str> {
+        risks(nodes.iter(), JoinHolds { used, limit }).iter().map(Risk::kind).collect()
     }
 
     #[test]
-    fn holds_past_the_limit_are_a_risk_but_not_those_that_the_guard_itself_would_allow() {
-        for (good, held, setting, expected) in [
-            (5, 6, "3", true),
-            (10, 4, "3", true),
-            (3, 2, "3", false),
-            (10, 2, "1", true),
-            (4, 4, "9", true),
-            (20, 9, "9", false),
-        ] {
-            let nodes = [vec![worker(33); good], vec![marked(34, HoldKind::Join); held]].concat();
-            let policy = Policy { max_join_holds: setting.parse().unwrap(), ..Policy::default() };
-            assert_eq!(kinds(&nodes, &policy) == ["holds-past-limit"], expected, "{held} beside {good} at {setting}");
+    fn holds_are_a_risk_above_the_limit_or_three_whichever_is_more() {
+        for (used, limit, expected) in [(3, 0, false), (4, 0, true), (4, 3, true), (9, 9, false), (10, 9, true)] {
+            assert_eq!(kinds(&[], used, limit) == ["holds-past-limit"], expected, "{used} of {limit}");
         }
     }
 
     #[test]
     fn only_a_join_hold_that_karpenter_has_initialized_is_a_risk() {
         let initialized = |kind| [Node { karpenter_initialized: true, ..marked(34, kind) }];
-        assert_eq!(kinds(&initialized(HoldKind::Join), &Policy::default()), ["karpenter-initialized"]);
-        assert_eq!(kinds(&initialized(HoldKind::Running), &Policy::default()), [""; 0]);
-    }
-
-    #[test]
-    fn a_prefix_that_cluster_autoscaler_does_not_know_is_a_risk_before_any_hold() {
-        let with = |prefix: &str| Policy { taint_prefix: Some(prefix.into()), ..Policy::default() };
-        assert_eq!(kinds(&[], &with("example.com")), ["custom-taint-prefix"]);
-        assert_eq!(kinds(&[], &with("status-taint.cluster-autoscaler.kubernetes.io")), [""; 0]);
+        assert_eq!(kinds(&initialized(HoldKind::Join), 1, 0), ["karpenter-initialized"]);
+        assert_eq!(kinds(&initialized(HoldKind::Running), 0, 0), [""; 0]);
     }
 }

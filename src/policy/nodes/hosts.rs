@@ -1,19 +1,32 @@
 //! The apiservers' addresses, and the control-plane Nodes that have them.
 
-use super::node::{Health, Node, Role};
+use super::{
+    node::{Node, Role},
+    platforms::Provisioner,
+};
 use crate::policy::apiservers::Address;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Hosts(Vec<Host>);
+pub struct Hosts {
+    hosts: Vec<Host>,
+    /// `None` where the control plane has no Node, as when it is hosted.
+    pub installer: Option<Installer>,
+}
+
+/// What made the control-plane Nodes. In order of precedence.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Installer {
+    Kops,
+    Kubeadm,
+    Other,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 struct Host {
     address: String,
-    listed: bool,
     apiserver: Presence,
     /// The live Nodes that have this address and a control-plane role.
     owners: Vec<String>,
-    has_ready_owner: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,17 +45,20 @@ impl Hosts {
             let owners = control_plane.clone().filter(|node| node.is_live() && node.is_at(&address.address));
             Host {
                 address: address.address.clone(),
-                listed: address.listed,
                 apiserver: match address.is_direct() && !address.versions.is_empty() {
                     true if address.is_answering() => Presence::Answering,
                     true => Presence::Silent,
                     false => Presence::Absent,
                 },
-                has_ready_owner: owners.clone().any(|node| node.health == Health::Ready),
                 owners: owners.map(|node| node.name.clone()).collect(),
             }
         };
-        Self(addresses.iter().map(host).collect())
+        let installer = |node: &Node| match node.provisioner {
+            Some(Provisioner::Kops) => Installer::Kops,
+            _ if node.by_kubeadm => Installer::Kubeadm,
+            _ => Installer::Other,
+        };
+        Self { hosts: addresses.iter().map(host).collect(), installer: control_plane.map(installer).min() }
     }
 
     /// Whatever its labels say, a Node that runs a live apiserver is part of the control plane.
@@ -58,18 +74,17 @@ impl Hosts {
 
     /// Whether the Node has any of these addresses, whoever else does.
     pub fn include(&self, node: &Node) -> bool {
-        self.0.iter().any(|host| node.is_at(&host.address))
+        self.hosts.iter().any(|host| node.is_at(&host.address))
     }
 
-    /// Whether every listed apiserver is on a Ready control-plane Node. Any other may be on a machine that is joining.
-    pub fn all_have_joined(&self) -> bool {
-        let mut listed = self.0.iter().filter(|host| host.listed).peekable();
-        listed.peek().is_some() && listed.all(|host| host.has_ready_owner)
+    /// A machine of kops shows no sign of it until it has joined, and on AWS it may never.
+    pub fn provisioner_of(&self, node: &Node) -> Option<Provisioner> {
+        node.provisioner.or((self.installer == Some(Installer::Kops)).then_some(Provisioner::Kops))
     }
 
     /// Behind NAT, workers share the address of the control-plane Node that runs the apiserver.
     fn runs_on(&self, node: &Node, presence: Presence) -> bool {
         let is_anothers = |host: &Host| host.owners.iter().any(|owner| *owner != node.name);
-        self.0.iter().any(|host| host.apiserver == presence && node.is_at(&host.address) && !is_anothers(host))
+        self.hosts.iter().any(|host| host.apiserver == presence && node.is_at(&host.address) && !is_anothers(host))
     }
 }

@@ -5,7 +5,9 @@ mod node;
 mod platforms;
 mod tally;
 
-pub use hosts::Hosts;
-pub use node::{Health, HoldKind, Marks, NO_SCHEDULE, Node, Role, TAINT_NAME, Taint, WorkerEvidence, same_host};
-pub use platforms::{Meaning, Provisioner, is_known_to_cluster_autoscaler, meaning_of_label, meaning_of_taint};
-pub use tally::{Tally, WorkerClass, Workers};
+pub use hosts::{Hosts, Installer};
+pub use node::{Health, HoldKind, Marks, NO_SCHEDULE, Node, Role, Taint, same_host};
+pub use platforms::{
+    Meaning, POOL_LABELS, Provisioner, UNNAMED_POOL, machine_deployment, meaning_of_label, meaning_of_taint,
+};
+pub use tally::{Tally, WorkerClass};

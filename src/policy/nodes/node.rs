@@ -1,11 +1,12 @@
 //! A Node, as far as the policy cares.
 
-use serde::{Deserialize, Serialize};
-
 use super::platforms::Provisioner;
 use crate::policy::version::Minor;
 
-pub const TAINT_NAME: &str = "kubelet-version-skew";
+/// The prefix tells an autoscaler what the taint means, so that it does not launch machine after machine.
+const JOIN_TAINT: &str = "startup-taint.cluster-autoscaler.kubernetes.io/kubelet-version-skew";
+const KARPENTER_JOIN_TAINT: &str = "readiness.k8s.io/kubelet-version-skew";
+const RUNNING_TAINT: &str = "status-taint.cluster-autoscaler.kubernetes.io/kubelet-version-skew";
 pub const NO_SCHEDULE: &str = "NoSchedule";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -22,7 +23,9 @@ pub struct Node {
     /// Someone else's taint keeps ordinary pods off it.
     pub dedicated: bool,
     pub provisioner: Option<Provisioner>,
-    pub evidence: WorkerEvidence,
+    /// It has a label or taint that a control-plane machine never has alone. The lack of a role shows nothing, since
+    /// kubeadm registers those with none.
+    pub is_known_worker: bool,
     pub karpenter_initialized: bool,
     /// kubeadm has written to it.
     pub by_kubeadm: bool,
@@ -30,6 +33,8 @@ pub struct Node {
     pub in_rejected_pool: bool,
     pub marks: Marks,
     pub pool: Option<String>,
+    /// The name of its Machine in Cluster API, which often differs from its own.
+    pub machine: Option<String>,
     pub provider_id: Option<String>,
     pub addresses: Vec<String>,
 }
@@ -41,18 +46,6 @@ pub enum Role {
     ControlPlane,
     Virtual,
     Exempted,
-}
-
-/// A kubeadm control-plane machine registers with no role, so the lack of one does not make a worker.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum WorkerEvidence {
-    #[default]
-    None,
-    /// A cloud machine, which is a worker where the control plane is hosted or registers with its role.
-    Cloud,
-    /// It has a label or taint that only workers get.
-    Certain,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -129,9 +122,16 @@ impl Marks {
 }
 
 impl Taint {
-    /// The guard owns every taint of its name, whatever the prefix.
     pub fn is_ours(key: &str) -> bool {
-        key.rsplit('/').next() == Some(TAINT_NAME)
+        [JOIN_TAINT, KARPENTER_JOIN_TAINT, RUNNING_TAINT].contains(&key)
+    }
+
+    pub fn key_for(node: &Node, kind: HoldKind) -> &'static str {
+        match kind {
+            HoldKind::Join if node.is_karpenters() => KARPENTER_JOIN_TAINT,
+            HoldKind::Join => JOIN_TAINT,
+            HoldKind::Running => RUNNING_TAINT,
+        }
     }
 
     pub fn keeps_pods_off(&self) -> bool {

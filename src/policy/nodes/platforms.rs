@@ -14,7 +14,28 @@ pub enum Provisioner {
     Kops,
 }
 
-/// What a label or a taint says of a Node.
+/// What stands for the pool of workers that name none. No label can have this value.
+pub const UNNAMED_POOL: &str = "(none)";
+
+/// The labels whose value names a pool, in order of precedence, and whose pool each is.
+pub const POOL_LABELS: [(&str, Option<Provisioner>); 13] = [
+    ("karpenter.sh/nodepool", Some(Provisioner::Karpenter)),
+    ("eks.amazonaws.com/nodegroup", Some(Provisioner::Eks)),
+    ("alpha.eksctl.io/nodegroup-name", Some(Provisioner::Eks)),
+    ("cloud.google.com/gke-nodepool", Some(Provisioner::Gke)),
+    ("kubernetes.azure.com/agentpool", Some(Provisioner::Aks)),
+    ("kops.k8s.io/instancegroup", Some(Provisioner::Kops)),
+    ("doks.digitalocean.com/node-pool", None),
+    ("lke.linode.com/pool-id", None),
+    ("k8s.scaleway.com/pool-name", None),
+    ("worker.gardener.cloud/pool", None),
+    ("oke.oraclecloud.com/pool.name", None),
+    // OVH's.
+    ("nodepool", None),
+    ("pool", None),
+];
+
+/// What else a label or a taint says of a Node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Meaning {
     ControlPlane,
@@ -23,16 +44,10 @@ pub enum Meaning {
     Virtual,
     /// Its distribution registers control-plane machines with their role, so one without is a worker.
     RegistersWithRole,
-    /// Only this provisioner's workers have it. A label's value is the pool.
+    /// Only this provisioner's workers have it.
     WorkerOf(Provisioner),
-    /// This provisioner's, whether a worker or not. The label's value is the pool.
-    PoolOf(Provisioner),
     /// This provisioner's, whether a worker or not.
     MadeBy(Provisioner),
-    /// The label's value is the pool, and that is all that it says.
-    Pool,
-    /// A cloud provider has yet to initialise it.
-    CloudMachine,
     KarpenterInitialized,
     /// It is being drained or removed, or is not fit for pods.
     Unavailable,
@@ -44,14 +59,11 @@ pub fn meaning_of_label(key: &str, value: &str) -> Option<Meaning> {
     Some(match (key, value) {
         ("karpenter.sh/nodepool", _) => WorkerOf(Karpenter),
         ("karpenter.sh/initialized", "true") => KarpenterInitialized,
-        ("eks.amazonaws.com/nodegroup" | "alpha.eksctl.io/nodegroup-name", _) => WorkerOf(Eks),
-        ("cloud.google.com/gke-nodepool", _) => WorkerOf(Gke),
-        ("kubernetes.azure.com/agentpool", _) => WorkerOf(Aks),
-        ("kops.k8s.io/instancegroup", _) => PoolOf(Kops),
         _ if key.starts_with("kops.k8s.io/") => MadeBy(Kops),
-        ("node.cluster.x-k8s.io/pool", _) => PoolOf(ClusterApi),
-        ("pool", _) => Pool,
-        ("type", "virtual-kubelet") | ("vcluster.loft.sh/fake-node", "true") => Virtual,
+        ("type", "virtual-kubelet")
+        | ("virtual-kubelet.io/provider", _)
+        | ("liqo.io/type", "virtual-node")
+        | ("vcluster.loft.sh/fake-node", "true") => Virtual,
         ("node.openshift.io/os_id", _) => RegistersWithRole,
         // Some installers write a role on every node, with `false` where it does not apply.
         (_, "false") => return None,
@@ -70,7 +82,8 @@ pub fn meaning_of_taint(key: &str) -> Option<Meaning> {
     Some(match key {
         "karpenter.sh/unregistered" => WorkerOf(Karpenter),
         "node.cluster.x-k8s.io/uninitialized" => WorkerOf(ClusterApi),
-        "node.cloudprovider.kubernetes.io/uninitialized" => CloudMachine,
+        // What builds on virtual-kubelet gets this by default, whatever its labels.
+        "virtual-kubelet.io/provider" => Virtual,
         // Charmed Kubernetes and Mirantis.
         "juju.is/kubernetes-control-plane" | "com.docker.ucp.manager" => ControlPlane,
         "ToBeDeletedByClusterAutoscaler" | "karpenter.sh/disrupted" | "karpenter.sh/disruption" => Unavailable,
@@ -90,10 +103,12 @@ fn meaning_of_role(key: &str) -> Option<Meaning> {
     }
 }
 
-/// cluster-autoscaler leaves taints with these prefixes out of its picture of a new node.
-pub fn is_known_to_cluster_autoscaler(taint_prefix: &str) -> bool {
-    let kind = taint_prefix.strip_suffix("-taint.cluster-autoscaler.kubernetes.io");
-    matches!(kind, Some("startup" | "status" | "ignore"))
+/// A Node names only its MachineSet, which is new for each rollout. Cluster API names that after its
+/// MachineDeployment, with a suffix from Kubernetes' alphabet for random names.
+pub fn machine_deployment(machine_set: &str) -> &str {
+    let is_random =
+        |suffix: &str| suffix.len() >= 5 && suffix.chars().all(|c| "bcdfghjklmnpqrstvwxz2456789".contains(c));
+    machine_set.rsplit_once('-').filter(|(_, suffix)| is_random(suffix)).map_or(machine_set, |(name, _)| name)
 }
 
 impl Provisioner {
@@ -110,7 +125,7 @@ impl Provisioner {
         }
     }
 
-    /// Then a registration does not show the pool, and only the cluster's limit on holds applies to it.
+    /// Then a refused machine does not show its pool.
     pub fn names_the_pool_after_joining(self) -> bool {
         matches!(self, Self::ClusterApi | Self::Kops)
     }

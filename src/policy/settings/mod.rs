@@ -6,16 +6,13 @@ use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-use super::{
-    apiservers::Skew,
-    nodes::{HoldKind, Node, TAINT_NAME},
-};
+use super::{apiservers::Skew, nodes::Node};
 pub use selector::Selector;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Mode {
-    /// Holds a few joining workers and refuses the rest.
+    /// Refuses new workers, once `max_join_holds` of them are held.
     #[default]
     Auto,
     Taint,
@@ -33,7 +30,6 @@ pub struct Policy {
     pub max_lag: Option<u16>,
     pub max_hold_percent: u8,
     pub max_join_holds: JoinLimit,
-    pub taint_prefix: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pool_label: Option<String>,
 }
@@ -58,8 +54,7 @@ impl Default for Policy {
             exempt_selector: None,
             max_lag: None,
             max_hold_percent: 50,
-            max_join_holds: JoinLimit::Count(3),
-            taint_prefix: None,
+            max_join_holds: JoinLimit::Count(0),
             pool_label: None,
         }
     }
@@ -129,16 +124,6 @@ impl Policy {
             Some(_) if mode == Mode::Reject => Mode::Taint,
             _ => mode,
         }
-    }
-
-    /// The prefix tells an autoscaler what the taint means, so that it does not launch machine after machine.
-    pub fn taint_key(&self, node: &Node, kind: HoldKind) -> String {
-        let prefix = self.taint_prefix.as_deref().unwrap_or(match kind {
-            HoldKind::Join if node.is_karpenters() => "readiness.k8s.io",
-            HoldKind::Join => "startup-taint.cluster-autoscaler.kubernetes.io",
-            HoldKind::Running => "status-taint.cluster-autoscaler.kubernetes.io",
-        });
-        format!("{prefix}/{TAINT_NAME}")
     }
 }
 

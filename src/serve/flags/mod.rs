@@ -66,7 +66,7 @@ pub struct ServeFlags {
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct PolicyFlags {
-    /// What to do with a node outside the skew policy: auto, taint, reject or audit. auto holds a few joining workers and refuses the rest
+    /// What to do with a node outside the skew policy: auto, taint, reject or audit. auto refuses new workers and holds running ones
     #[arg(long, env = "SKEW_GUARD_MODE", default_value = "auto", value_parser = values::mode)]
     mode: Mode,
 
@@ -90,12 +90,11 @@ pub struct PolicyFlags {
     #[arg(long, env = "SKEW_GUARD_MAX_HOLD_PERCENT", value_name = "PERCENT", default_value_t = Policy::default().max_hold_percent, value_parser = values::percent)]
     max_hold_percent: u8,
 
-    /// In mode auto, the most Nodes held at join, as a count or a percentage of the good workers. Never over half of those
+    /// In mode auto, hold this many new workers before refusing the rest, as a count or a percentage of the good workers
     #[arg(long, env = "SKEW_GUARD_MAX_JOIN_HOLDS", value_name = "LIMIT", default_value_t = Policy::default().max_join_holds)]
     max_join_holds: JoinLimit,
 
-    /// Put this before /kubelet-version-skew, instead of the prefixes that autoscalers know
-    #[arg(long, env = "SKEW_GUARD_TAINT_PREFIX", value_name = "PREFIX", value_parser = values::taint_prefix)]
+    #[arg(long, env = "SKEW_GUARD_TAINT_PREFIX", hide = true, value_parser = values::removed_taint_prefix)]
     taint_prefix: Option<String>,
 
     /// The Node label that names its pool, in place of the labels that the guard knows
@@ -128,7 +127,6 @@ impl From<PolicyFlags> for Policy {
             max_lag: flags.max_lag,
             max_hold_percent: flags.max_hold_percent,
             max_join_holds: flags.max_join_holds,
-            taint_prefix: flags.taint_prefix,
             pool_label: flags.pool_label,
         }
     }

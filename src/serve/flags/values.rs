@@ -40,13 +40,10 @@ pub fn minors(text: &str) -> Result<u16, String> {
     text.trim().parse().map_err(|_| "write a number of minor versions, like 1".to_owned())
 }
 
-/// An invalid taint would fail the Node's validation, which no failure policy covers.
-pub fn taint_prefix(text: &str) -> Result<String, String> {
-    let prefix = text.trim().trim_end_matches('/').to_ascii_lowercase();
-    if !is_dns_subdomain(&prefix) {
-        return Err("a taint's prefix is a DNS name, like example.com".to_owned());
-    }
-    Ok(prefix)
+/// Its variable would otherwise be ignored in silence.
+pub fn removed_taint_prefix(_: &str) -> Result<String, &'static str> {
+    Err("it was removed in 0.4.0. Unset it, and give the pods that tolerated that taint the guard's own keys; \
+         nodes that are held under the old prefix are taken over")
 }
 
 pub fn label_key(text: &str) -> Result<String, &'static str> {
@@ -128,13 +125,7 @@ mod tests {
     fn other_values_read_like_their_clean_form() {
         assert_eq!(mode(" Reject\r"), Ok(Mode::Reject));
         assert_eq!(percent("25 %"), Ok(25));
-        assert_eq!(taint_prefix("Example.com/").as_deref(), Ok("example.com"));
         assert_eq!(listen_address(":1"), listen_address("0.0.0.0:1"));
-        assert!(
-            percent("0.5").is_err()
-                && percent("101").is_err()
-                && taint_prefix("a/b").is_err()
-                && namespace("../a").is_err()
-        );
+        assert!(percent("0.5").is_err() && percent("101").is_err() && namespace("../a").is_err());
     }
 }

@@ -72,7 +72,7 @@ pub fn gather(index: &Index, state: &Replica) -> Result<Vec<MetricFamily>> {
     let gauges = Gauges(Registry::new_custom(Some(PREFIX.to_owned()), None)?);
     let census = census(index);
     pool_gauges(&gauges, index, &census)?;
-    node_gauges(&gauges, census, index.context().tally.cluster.usable)?;
+    node_gauges(&gauges, census, index.context().tally.usable)?;
     risk_gauges(&gauges, index)?;
     let help = "Since the Node watch last heard from an apiserver; -1 until the Nodes are listed.";
     gauges.one("node_cache_age_seconds", help, index.cache_age(now()).map_or(-1, |age| i128::from(age.as_secs())))?;
@@ -177,22 +177,16 @@ fn risk_gauges(gauges: &Gauges, index: &Index) -> Result<()> {
         "How many Nodes mode auto holds at join now, before it refuses workers.",
         holds.limit,
     )?;
-    let (mut past_limit, mut initialized, mut custom_prefix) = (0, 0, false);
+    let (mut past_limit, mut initialized) = (0, 0);
     for risk in index.risks() {
         match risk {
             Risk::HoldsPastLimit(holds) => past_limit = holds.used - holds.limit,
             Risk::KarpenterInitialized(nodes, _) => initialized = nodes,
-            Risk::CustomTaintPrefix(_) => custom_prefix = true,
         }
     }
-    let help = "Nodes held at join beyond the limit, unless they are few and only the limit has fallen.";
+    let help = "Nodes held at join beyond the limit or 3, whichever is more.";
     gauges.one("join_holds_past_limit", help, past_limit)?;
-    gauges.one(
-        "held_karpenter_initialized",
-        "Nodes held at join that Karpenter has marked initialized.",
-        initialized,
-    )?;
-    gauges.one("custom_taint_prefix", "1 when cluster-autoscaler does not know the --taint-prefix.", custom_prefix)
+    gauges.one("held_karpenter_initialized", "Nodes held at join that Karpenter has marked initialized.", initialized)
 }
 
 fn view_gauges(gauges: &Gauges, index: &Index) -> Result<()> {
@@ -204,7 +198,7 @@ fn view_gauges(gauges: &Gauges, index: &Index) -> Result<()> {
     gauges.one("window_max_minor", "The newest kubelet minor allowed; 0 when blind.", max)?;
     gauges.one(
         "breaker_open",
-        "1 while too many workers are outside the window to hold more, or a rollback is being seen through.",
+        "1 while too many workers are outside the window to hold more, and until the last that it spared has moved.",
         index.breaker_is_open(),
     )?;
     gauges.one("paused", "1 while paused.", context.enforcement == Enforcement::Paused)?;

@@ -40,7 +40,7 @@ async fn two_replicas_record_each_change_once_within_ten_seconds_and_a_restart_a
     follower.join(&labelled(node("m", 34), KARPENTER_POOL)).await;
     assert_eq!(news().await, ["at least 1 machine refused in pool a (kubelet 1.34)"]);
     put(&server, &node("good-0", 34));
-    assert_eq!(news().await, ["at least 1 hold with no pool (kubelet 1.34)"]);
+    assert_eq!(news().await, ["at least 1 hold in pool (none) (kubelet 1.34)"]);
 
     drop(leader);
     let _restarted = Guard::start(&server).await;
@@ -131,4 +131,36 @@ async fn a_stumble_after_an_upgrade_is_no_rollback_and_a_real_one_shows_through_
             assert_eq!(messages(&server).iter().filter(|message| message.starts_with("the apiserver at")).count(), 3);
         }
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_times_when_machines_went_unchecked_are_recorded() {
+    let server = cluster(2);
+    let guard = Guard::start(&server).await;
+    sleep(seconds(20)).await;
+    let unreached = || {
+        let history: crate::stored::history::History = serde_json::from_value(stored(&server)).unwrap();
+        let spells = history.entries.into_iter().filter(|entry| entry.message.contains("could not reach the webhook"));
+        spells.map(|spell| spell.last.unwrap().duration_since(spell.time).as_mins()).collect::<Vec<_>>()
+    };
+    server.always("dryRun=All", Answer::json(json!({})));
+    sleep(seconds(330)).await;
+    server.always("dryRun=All", Answer::json(json!({})).header("warning", canary::ANSWER));
+    sleep(seconds(700)).await;
+    assert_eq!(unreached(), [5]);
+
+    drop(guard);
+    sleep(seconds(200)).await;
+    let guard = Guard::start(&server).await;
+    sleep(seconds(10)).await;
+    assert_eq!(unreached(), [5, 3], "no guard was running");
+
+    pause(&server, Pause::until(jiff::Timestamp::MAX));
+    sleep(MOMENT).await;
+    for (name, minor) in [("a", 34), ("b", 34), ("good", 33), ("good-0", 34)] {
+        guard.join(&labelled(node(name, minor), EKS_POOL)).await;
+    }
+    sleep(seconds(10)).await;
+    let expected = "at least 2 machines outside the window let in by a pause in pool a (kubelet 1.34)";
+    assert_eq!(messages(&server).last().unwrap(), expected);
 }

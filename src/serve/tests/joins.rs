@@ -9,33 +9,31 @@ fn early(name: impl ToString) -> Value {
 #[tokio::test(start_paused = true)]
 async fn a_burst_is_held_up_to_the_limit_before_any_of_it_is_stored_and_the_refusal_says_why() {
     let server = cluster(10);
-    let guard = Guard::start(&server).await;
+    let guard = Guard::with(&server, holding_up_to(3)).await;
     assert!(guard.review("/nodes", &early("dry"), true).await["patch"].is_string());
     let burst: Vec<_> = (0..5).map(early).collect();
     let answers = futures::future::join_all(burst.iter().map(|node| guard.join(node))).await;
     assert_eq!(answers, ["held", "held", "held", "denied", "denied"]);
     assert_eq!(guard.join(&burst[0]).await, "held", "a machine's own try must not count against it");
-    assert_eq!(guard.join(&node("kubeadm", 34)).await, "held");
 
     let refusal = &guard.review("/nodes", &burst[4], false).await["status"];
-    assert!(refusal["message"].as_str().unwrap().ends_with("is reached: 4 of 3 (--max-join-holds)"), "{refusal}");
+    assert!(refusal["message"].as_str().unwrap().ends_with("is reached: 3 of 3 (--max-join-holds)"), "{refusal}");
     sleep(seconds(15)).await;
     assert_eq!(guard.join(&burst[4]).await, "held", "places that were never taken must come free");
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_limit_of_0_refuses_every_known_worker_and_never_what_might_be_the_control_plane() {
+async fn by_default_every_new_worker_is_refused_and_never_a_machine_at_an_apiservers_address() {
     let server = cluster(10);
     list_apiservers(&server, &[1, 2]);
     server.always("192.0.2.2:6443", Answer::broken());
-    let guard = Guard::with(&server, Policy { max_join_holds: "0".parse().unwrap(), ..Policy::default() }).await;
+    let guard = Guard::start(&server).await;
     let at = |address: &str| {
         let mut node = early(address);
         node["status"]["addresses"] = json!([{ "address": address }]);
         node
     };
     assert_eq!(guard.join(&early("worker")).await, "denied");
-    assert_eq!(guard.join(&node("kubeadm", 34)).await, "held");
     assert_eq!(guard.join(&at("192.0.2.1")).await, "exempt");
     assert_eq!(guard.join(&at("192.0.2.2")).await, "held");
 }
@@ -85,44 +83,6 @@ async fn a_worker_behind_the_control_planes_nat_address_is_held_and_never_refuse
 }
 
 #[tokio::test(start_paused = true)]
-async fn on_kubeadm_workers_meet_the_limit_and_a_machine_that_may_run_a_new_apiserver_gets_in() {
-    let server = cluster(0);
-    let control_plane = |number: u8| {
-        let mut node = labelled(node(&format!("cp-{number}"), 33), CONTROL_PLANE);
-        node["metadata"]["managedFields"] = json!([{ "manager": "kubelet" }, { "manager": "kubeadm" }]);
-        node["status"]["addresses"] = json!([{ "address": format!("192.0.2.{number}") }]);
-        node
-    };
-    put(&server, &control_plane(1));
-    let guard = Guard::with(&server, Policy { max_join_holds: "0".parse().unwrap(), ..Policy::default() }).await;
-    for _ in 0..10 {
-        assert_eq!(guard.join(&node("worker", 34)).await, "denied");
-        sleep(seconds(7)).await;
-    }
-    assert_eq!(guard.join(&node("cp-2", 34)).await, "denied", "its first try may come before its apiserver is listed");
-    list_apiservers(&server, &[1, 2]);
-    sleep(MOMENT).await;
-    assert_eq!([guard.join(&node("cp-2", 34)).await, guard.join(&node("worker", 34)).await], ["held", "denied"]);
-    put(&server, &control_plane(2));
-    sleep(MOMENT).await;
-    assert_eq!(guard.join(&node("another", 34)).await, "denied");
-}
-
-#[tokio::test(start_paused = true)]
-async fn with_no_room_for_holds_the_refusal_and_the_audit_record_say_so_plainly() {
-    let policy = Policy { max_join_holds: "0".parse().unwrap(), ..Policy::default() };
-    let refusal = Guard::with(&cluster(4), policy.clone()).await.review("/nodes", &early("a"), false).await;
-    let message = refusal["status"]["message"].as_str().unwrap();
-    assert!(message.contains("this cluster refuses new workers rather than hold them"), "{message}");
-
-    let server = cluster(4);
-    let guard = Guard::with(&server, Policy { mode: Mode::Audit, ..policy }).await;
-    guard.join(&early("a")).await;
-    sleep(MOMENT).await;
-    assert!(events(&server, "SkewAudited")[0].contains("it would have been refused"));
-}
-
-#[tokio::test(start_paused = true)]
 async fn a_kubelet_whose_node_exists_is_not_refused_whatever_the_cache_knows() {
     let server = cluster(1);
     let guard = Guard::with(&server, Policy { mode: Mode::Reject, ..Policy::default() }).await;
@@ -150,7 +110,7 @@ async fn a_kubelet_whose_node_exists_is_not_refused_whatever_the_cache_knows() {
 #[tokio::test(start_paused = true)]
 async fn audit_mode_records_each_machine_once_with_what_would_have_been_done() {
     let server = cluster(4);
-    let guard = Guard::with(&server, Policy { mode: Mode::Audit, ..Policy::default() }).await;
+    let guard = Guard::with(&server, Policy { mode: Mode::Audit, ..holding_up_to(3) }).await;
     let gone_at_once = labelled(node("gone", 34), "karpenter.sh/nodepool");
     assert_eq!(guard.join(&gone_at_once).await, "audited");
     sleep(MOMENT).await;
@@ -167,7 +127,11 @@ async fn audit_mode_records_each_machine_once_with_what_would_have_been_done() {
     };
     let mut outcomes: Vec<_> = stored["items"].as_array().unwrap().iter().map(outcome).collect();
     outcomes.sort();
-    let expected = [("gone", "refused"), ("good-0", "held"), ("stays", "held at join")];
+    let expected = [
+        ("gone", "refused"),
+        ("good-0", "held"),
+        ("stays", "held at join, or refused once the limit on such holds is reached"),
+    ];
     assert_eq!(outcomes, expected.map(|(name, outcome)| format!("\"SkewAudited\" \"{name}\": {outcome}")));
     assert_eq!((guard.metric("audited_machines_total").await, server.requests("PATCH /nodes").len()), (3, 0));
 }

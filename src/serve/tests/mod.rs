@@ -1,7 +1,9 @@
 //! Whole replicas, in process, over a stand-in for the apiservers and on a paused clock.
 
 mod binds;
+mod breaker;
 mod components;
+mod control_plane;
 mod history;
 mod joins;
 mod observing;
@@ -23,7 +25,7 @@ use crate::{
     index::{Discovery, Purpose, Settings},
     policy::{
         fixtures::TIMING,
-        settings::{Mode, Policy},
+        settings::{JoinLimit, Mode, Policy},
     },
     stored::pause::Pause,
 };
@@ -38,6 +40,10 @@ const MOMENT: Duration = Duration::from_millis(100);
 
 fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)
+}
+
+fn holding_up_to(limit: u32) -> Policy {
+    Policy { max_join_holds: JoinLimit::Count(limit), ..Policy::default() }
 }
 
 fn version(minor: u16) -> Answer {

@@ -45,14 +45,15 @@ async fn a_guard_that_cannot_read_the_stored_view_is_not_ready_and_neither_relea
     server.forget(&format!("GET {STATUS}"));
     sleep(seconds(1)).await;
     assert_eq!(guard.index.read().awaited(), None);
-    assert_eq!(guard.join(&node("new", 34)).await, "held");
+    assert_eq!(guard.join(&node("new", 34)).await, "denied");
     sleep(seconds(300)).await;
     assert_eq!(hold(&server, "early"), "running");
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_apiserver_that_has_long_answered_401_still_counts_after_a_restart() {
+async fn a_listed_apiserver_that_has_long_answered_401_still_counts_after_a_restart() {
     let (server, first) = draining().await;
+    list_apiservers(&server, &[1, 2]);
     server.always(OLD, Answer::status(401));
     sleep(seconds(300)).await;
     drop(first);
@@ -182,22 +183,34 @@ async fn after_a_long_outage_an_apiserver_of_the_stored_view_gets_more_than_one_
 }
 
 #[tokio::test(start_paused = true)]
-async fn mirrored_slices_are_found_and_a_role_that_allows_only_the_named_one_still_works() {
-    let mirrored =
-        json!({ "addressType": "IPv4", "endpoints": [{ "addresses": ["192.0.2.7"] }], "ports": [{ "port": 6443 }] });
-    for (may_list_all, newest) in [(true, 32), (false, 33)] {
-        let server = cluster(2);
-        server.always("192.0.2.100:6443 /version", version(34));
-        server.always("192.0.2.7:6443 /version", version(32));
-        server.put(&format!("{SLICE}-x7k2p"), &mirrored);
-        if !may_list_all {
-            server.always("endpointslices labelSelector", Answer::status(403));
-        }
+async fn a_replica_that_every_apiserver_turns_away_is_blind_after_the_silent_limit() {
+    let server = cluster(2);
+    let guard = Guard::start(&server).await;
+    server.always("", Answer::status(401));
+    server.interrupt("", Fault::Break);
+    sleep(seconds(118)).await;
+    assert_eq!(guard.newest_kubelet(), Some(33));
+    sleep(seconds(3)).await;
+    assert_eq!(guard.join(&node("good", 34)).await, "unknown");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restored_copy_of_a_cluster_does_not_count_the_originals_apiserver() {
+    let originals_slices = json!({ "metadata": { "resourceVersion": "1" }, "items": [{
+        "metadata": { "name": "kubernetes" }, "addressType": "IPv4",
+        "endpoints": [{ "addresses": ["192.0.2.1"] }], "ports": [{ "port": 6443 }],
+    }] });
+    // The original knows the copy's token only if it was made before the snapshot.
+    for (pattern, answer, within) in [
+        ("192.0.2.1:6443 endpointslices", Answer::json(originals_slices), 0),
+        ("192.0.2.1:6443", Answer::status(401), 121),
+    ] {
+        let (server, original) = draining().await;
+        drop(original);
+        server.always(pattern, answer);
         let guard = Guard::start(&server).await;
-        assert_eq!(guard.newest_kubelet(), Some(newest));
-        server.forget("endpointslices labelSelector");
-        sleep(seconds(61)).await;
-        assert_eq!(guard.newest_kubelet(), Some(32));
+        sleep(seconds(within)).await;
+        assert_eq!(guard.join(&node("good", 34)).await, "ok", "{pattern}");
     }
 }
 

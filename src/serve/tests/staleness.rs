@@ -19,7 +19,7 @@ async fn with_an_old_cache_machines_are_still_refused_or_held_and_binds_denied()
     let server = cluster(10);
     put(&server, &node("early", 34));
     server.put("/api/v1/namespaces/default/pods/p", json!({}));
-    let guard = Guard::start(&server).await;
+    let guard = Guard::with(&server, holding_up_to(3)).await;
     throttle_the_cache(&server);
     sleep(seconds(70)).await;
     assert_eq!(guard.join(&of_karpenter("new")).await, "denied");
@@ -163,7 +163,7 @@ async fn with_an_old_cache_more_machines_stay_refused_than_can_be_read_at_every_
 #[tokio::test(start_paused = true)]
 async fn machines_that_were_held_long_ago_do_not_use_up_the_limit_when_the_cache_falls_into_doubt() {
     let server = cluster(10);
-    let guard = Guard::start(&server).await;
+    let guard = Guard::with(&server, holding_up_to(3)).await;
     let join = async |name: &str| guard.join(&labelled(node(name, 34), EKS_POOL)).await;
     assert_eq!([join("a").await, join("b").await, join("c").await], ["held"; 3]);
     sleep(seconds(60)).await;

@@ -59,7 +59,7 @@ impl History {
         known.last = known.last.max(spell.last);
         known.add_to_spell(&spell.machines, &spell.minors);
         // A machine retries through both replicas, so their counts cannot be added up.
-        known.count = known.count.max(spell.count).max(Some(known.machines.len()));
+        known.count = known.count.max(spell.count).map(|count| count.max(known.machines.len()));
         known.describe_spell();
     }
 

@@ -15,7 +15,7 @@ use serde_json::{Map, Value};
 use crate::{
     api::names,
     policy::{
-        nodes::{Provisioner, WorkerEvidence},
+        nodes::{Provisioner, UNNAMED_POOL},
         version::Minor,
     },
     text::{count, first_line, join},
@@ -29,6 +29,7 @@ const FORMAT: u32 = 1;
 /// Holds or refusals in one pool are one spell until there has been none for this long.
 pub const SPELL_GAP: Duration = Duration::from_secs(600);
 pub const POOL_MEMORY: Duration = Duration::from_secs(30 * 86_400);
+const UNREACHED: &str = "the apiserver could not reach the webhook, so machines may have joined unchecked";
 const NAMES_IN_A_SPELL: usize = 5;
 const MINORS_IN_A_SPELL: usize = 5;
 
@@ -90,6 +91,10 @@ pub enum EntryKind {
     Held,
     Refused,
     Audited,
+    /// Outside the window, and let in by a pause.
+    Admitted,
+    /// The apiserver could not reach the webhook.
+    Unreached,
     #[serde(untagged)]
     OfLaterRelease(String),
 }
@@ -103,11 +108,9 @@ pub struct RememberedPool {
     pub last_seen: Timestamp,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub provisioner: Option<Provisioner>,
-    pub worker_evidence: WorkerEvidence,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub matches_reject_selector: bool,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub exempt: bool,
+    /// What another release knows of it.
+    #[serde(flatten)]
+    pub unknown: Map<String, Value>,
 }
 
 /// Such a history is left as it is, so that nothing in it is lost.
@@ -138,7 +141,7 @@ impl History {
 
 impl EntryKind {
     pub fn is_spell(&self) -> bool {
-        matches!(self, Self::Held | Self::Refused | Self::Audited)
+        matches!(self, Self::Held | Self::Refused | Self::Audited | Self::Admitted | Self::Unreached)
     }
 }
 
@@ -155,12 +158,14 @@ impl Entry {
         let what = match self.kind {
             EntryKind::Held => count(number, "hold"),
             EntryKind::Refused => format!("{} refused", count(number, "machine")),
+            EntryKind::Admitted => format!("{} outside the window let in by a pause", count(number, "machine")),
+            EntryKind::Unreached => return self.message = UNREACHED.to_owned(),
             _ => format!("{} outside the window and only audited", count(number, "machine")),
         };
-        let pool = self.pool.as_ref().map_or("with no pool".to_owned(), |pool| format!("in pool {pool}"));
+        let pool = self.pool.as_deref().unwrap_or(UNNAMED_POOL);
         let minors = join(&self.minors, ", ");
         let kubelets = if minors.is_empty() { String::new() } else { format!(" (kubelet {minors})") };
-        self.message = format!("at least {what} {pool}{kubelets}");
+        self.message = format!("at least {what} in pool {pool}{kubelets}");
     }
 }
 

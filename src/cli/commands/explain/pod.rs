@@ -31,7 +31,7 @@ use crate::{
     },
     policy::{
         components::ComponentKind,
-        nodes::{Meaning, Node, Role, meaning_of_label},
+        nodes::{Node, POOL_LABELS, Role},
     },
     stored::{denial::denied_node, refusals::Refusal},
 };
@@ -135,9 +135,9 @@ async fn unbound(client: &Client, pod: &core::Pod, spec: &core::PodSpec, survey:
 fn likeliest(spec: &core::PodSpec, refusals: &[Refusal], fits: &[(String, Fit)], survey: &Survey) -> Vec<String> {
     let wanted_by_name = wanted_values(spec, |key| match &survey.plane.policy.pool_label {
         Some(label) => label == key,
-        None => matches!(meaning_of_label(key, ""), Some(Meaning::WorkerOf(_) | Meaning::PoolOf(_))),
+        None => POOL_LABELS.iter().any(|(label, _)| *label == key && key != "pool"),
     });
-    let wanted_by_bare_label = wanted_values(spec, |key| meaning_of_label(key, "") == Some(Meaning::Pool));
+    let wanted_by_bare_label = wanted_values(spec, |key| key == "pool");
     let suited = fits.iter().filter(|(_, fit)| *fit != Fit::Unsuited);
     let suited_pools: BTreeSet<&String> = suited.filter_map(|(name, _)| survey.node(name)?.pool.as_ref()).collect();
     let (mut likely, mut possible) = (Vec::new(), Vec::new());

@@ -117,9 +117,7 @@ fn render(report: &ResumeResult, cluster: &Cluster, format: Format) -> Page {
     for (why, names) in &unheld {
         let next = match why {
             None => Some(why_writes_fail(cluster)),
-            Some(Unheld::Breaker | Unheld::Rollback) => {
-                Some("New pods on them may fail. Bring them inside the window.".to_owned())
-            }
+            Some(Unheld::Breaker) => Some("New pods on them may fail. Bring them inside the window.".to_owned()),
             Some(_) => None,
         };
         let why = why.map_or_else(|| "the taint has not come".to_owned(), |why| why.to_string());

@@ -6,7 +6,7 @@ use crate::{
         survey::{ControlPlane, Survey},
         upgrade::control_plane_at,
     },
-    index::{NextMachine, Pool},
+    index::Pool,
     policy::{apiservers::Window, holds::Standing, settings::Mode, version::Minor},
     stored::refusals::Refusal,
     text::{age, count},
@@ -57,8 +57,7 @@ pub fn table(page: &mut Page, pools: &[Pool], plane: &ControlPlane, all: bool) {
         ("REFUSED", is_auditing && none_has(Pool::refused_machines)),
     ];
     let hidden: Vec<&str> = hidden.into_iter().filter_map(|(title, is_hidden)| is_hidden.then_some(title)).collect();
-    let last = if is_auditing { "ON A WRONG IMAGE, IF ENFORCING" } else { "ON A WRONG IMAGE" };
-    let header = ["POOL", "KUBELETS", "USABLE", "HELD", "WOULD HOLD", "SPARED", "REFUSED", last];
+    let header = ["POOL", "KUBELETS", "USABLE", "HELD", "WOULD HOLD", "SPARED", "REFUSED"];
     page.table_without(&hidden, header, shown.iter().map(|pool| row(pool, plane)));
     if !folded.is_empty() {
         let (usable, nodes) = (folded.iter().map(|pool| pool.usable), folded.iter().map(Pool::size));
@@ -72,7 +71,7 @@ pub fn table(page: &mut Page, pools: &[Pool], plane: &ControlPlane, all: bool) {
     }
 }
 
-fn row(pool: &Pool, plane: &ControlPlane) -> [Cell; 8] {
+fn row(pool: &Pool, plane: &ControlPlane) -> [Cell; 7] {
     let number = |number: usize| match number {
         _ if pool.is_empty() => "".into(),
         0 => "0".into(),
@@ -84,16 +83,6 @@ fn row(pool: &Pool, plane: &ControlPlane) -> [Cell; 8] {
         }
         _ => format!("{}/{}", pool.usable, pool.size()).into(),
     };
-    let next = match pool.on_wrong_image {
-        None => "-".into(),
-        Some(next @ NextMachine::HeldWithoutLimit) if plane.policy.mode == Mode::Taint => {
-            Cell::styled(WARN, format!("{next}: set --mode auto"))
-        }
-        Some(next @ NextMachine::HeldWithoutLimit) => {
-            Cell::styled(WARN, format!("{next}: set --reject-selector to one of its kubelets' --node-labels"))
-        }
-        Some(next) => next.to_string().into(),
-    };
     [
         pool.label().into(),
         minors(pool.kubelets()).into(),
@@ -102,6 +91,5 @@ fn row(pool: &Pool, plane: &ControlPlane) -> [Cell; 8] {
         number(pool.would_hold),
         number(pool.with_standing(Standing::Spared)),
         number(pool.refused_machines()),
-        next,
     ]
 }

@@ -15,7 +15,7 @@ use crate::{
         apiservers::{Blindness, Fading, View, Window},
         components::{ComponentKind, ComponentPod},
         fixtures::{marked, server, worker},
-        nodes::{Health, HoldKind, Node, Provisioner, Role, WorkerEvidence},
+        nodes::{Health, HoldKind, Node, Provisioner, Role},
         settings::Mode,
         version::{Minor, ServerVersion},
     },
@@ -92,8 +92,7 @@ fn a_node_that_is_too_new_for_an_apiserver_that_the_guard_cannot_ask_is_a_proble
 
 #[test]
 fn the_limit_on_join_holds_and_each_risk() {
-    let mut plane = control_plane(&[33]);
-    plane.policy.taint_prefix = Some("example.com".into());
+    let plane = control_plane(&[33]);
     let good = (1..=4).map(|n| named(&format!("good-{n}"), "a", worker(33)));
     let held = |n| Node { karpenter_initialized: n == 1, ..marked(34, HoldKind::Join) };
     let nodes = good.chain((1..=4).map(|n| named(&format!("held-{n}"), "b", held(n)))).collect();
@@ -165,7 +164,7 @@ fn first_lines(report: &StatusReport, lines: usize) -> Vec<String> {
 }
 
 fn pool_of(pool: &str, size: usize, node: Node) -> Vec<Node> {
-    let node = Node { evidence: WorkerEvidence::Certain, ..node };
+    let node = Node { is_known_worker: true, ..node };
     (0..size).map(|number| named(&format!("{pool}-{number}"), pool, node.clone())).collect()
 }
 
@@ -178,7 +177,6 @@ fn a_wrong_pool_leads_the_verdict_and_an_empty_one_is_shown_only_if_the_next_ste
         name: name.into(),
         kubelet: Some(Minor::v1(minor)),
         last_seen: plane.now - Duration::from_secs(3 * 86_400),
-        worker_evidence: WorkerEvidence::Certain,
         ..RememberedPool::default()
     };
     survey.history.pools = vec![empty("batch", 30), empty("renamed", 31)];
@@ -189,10 +187,10 @@ fn a_wrong_pool_leads_the_verdict_and_an_empty_one_is_shown_only_if_the_next_ste
             "Pool c is being refused: its kubelets are 1.34, and no upgrade is under way. It has 2 working nodes.",
             "kube-skew-guard explain pool/c",
             "",
-            "POOL KUBELETS USABLE HELD REFUSED ON A WRONG IMAGE",
-            "c 1.33, 1.34 2/2 0 1 refused",
-            "batch 1.30 empty for 3d 3 held, then refused",
-            "a 1.33 40/40 0 0 3 held, then refused",
+            "POOL KUBELETS USABLE HELD REFUSED",
+            "c 1.33, 1.34 2/2 0 1",
+            "batch 1.30 empty for 3d",
+            "a 1.33 40/40 0 0",
             "",
         ]
     );
@@ -212,10 +210,7 @@ fn audit_mode_says_what_a_pool_would_lose_and_never_that_it_holds() {
         lines[0].starts_with("Pool windows would lose 2 of its 2 working nodes if the guard enforced"),
         "{lines:?}"
     );
-    assert_eq!(
-        lines[3..5],
-        ["POOL KUBELETS USABLE WOULD HOLD ON A WRONG IMAGE, IF ENFORCING", "windows 1.29 2/2 2 3 held, then refused"]
-    );
+    assert_eq!(lines[3..5], ["POOL KUBELETS USABLE WOULD HOLD", "windows 1.29 2/2 2"]);
     assert!(!lines.concat().contains("it holds"));
 }
 

@@ -89,8 +89,8 @@ fn summary(page: &mut Page, report: &StatusReport) {
         rows.push(("Paused", Cell::styled(WARN, format!("until {until}{} ({reason})", by.collect::<String>()))));
     }
     if report.breaker_open {
-        let why = match report.plane.guard.as_ref().and_then(|guard| guard.rolled_back_from) {
-            Some(minor) => format!("workers on {minor} are spared until the last has followed the rollback"),
+        let why = match report.plane.guard.as_ref().and_then(|guard| guard.spared.minors.last()) {
+            Some(minor) => format!("workers on {minor} are spared until the last has moved"),
             None => {
                 format!("over {}% of the fleet is outside, so running nodes are spared", plane.policy.max_hold_percent)
             }

@@ -21,6 +21,8 @@ use rest::Pace;
 
 /// Answers further apart than this are not one unbroken stretch.
 const LONGEST_GAP: Duration = Duration::from_secs(5);
+/// A probe has ended by then, one way or the other, unless the replica itself has stood still.
+pub const LONGEST_PROBE: Duration = Duration::from_secs(8);
 const MAX_ADDRESSES: usize = 64;
 const MAX_VERSIONS_PER_ADDRESS: usize = 16;
 
@@ -55,14 +57,23 @@ pub struct KnownAddress {
     /// Its last answer, or since then its last HTTP error.
     last_sign: Instant,
     versions: Vec<Seen>,
-    /// Its versions are from an earlier guard, and it has not answered this one.
-    inherited: bool,
+    knowledge: Knowledge,
     /// Its versions have come in turn, so there is more than one apiserver behind it.
     shared: bool,
     /// An earlier guard counted it, so it is waited for as if it were listed.
     awaited: bool,
     /// Its versions in a view too old to count. They do if it turns out to be serving and turning the guard away.
     dormant: Vec<Seen>,
+}
+
+/// Where an address's versions come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Knowledge {
+    Own,
+    /// From an earlier guard. They lapse as if they were this one's own.
+    Inherited,
+    /// From before a time in which nobody asked. Its next answers replace them.
+    Outdated,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -82,13 +93,15 @@ struct Seen {
 
 #[derive(Clone, Debug)]
 pub struct Roster {
-    timing: Timing,
+    pub timing: Timing,
     records: BTreeMap<String, KnownAddress>,
     /// The first and last answer, from any address, of the current unbroken stretch.
     heard: Option<(Instant, Instant)>,
+    /// When a probe of any address last ended.
+    last_asked: Option<Instant>,
     has_list: bool,
     pace: Pace,
-    /// A command cannot wait for an inherited version to lapse, and may be where no apiserver's own address answers.
+    /// A command may be where no apiserver's own address answers.
     for_command: bool,
     reached_directly: bool,
 }
@@ -123,6 +136,7 @@ impl Roster {
             timing,
             records: BTreeMap::new(),
             heard: None,
+            last_asked: None,
             has_list: false,
             pace: Pace::Alert,
             for_command: false,
@@ -159,7 +173,7 @@ impl Roster {
             known_since: now,
             last_sign: now,
             versions: Vec::new(),
-            inherited: false,
+            knowledge: Knowledge::Own,
             shared: false,
             awaited: false,
             dormant: Vec::new(),
@@ -198,7 +212,22 @@ impl Roster {
 
     /// Nothing current is known of this address, so one sample would say too little about a balancer.
     pub fn is_first_contact(&self, address: &str, now: Instant) -> bool {
-        self.records.get(address).is_some_and(|record| record.inherited || self.versions(record, now).next().is_none())
+        let is_current =
+            |record: &KnownAddress| record.knowledge == Knowledge::Own && self.versions(record, now).next().is_some();
+        self.stood_still_since(now).is_some() || !self.records.get(address).is_none_or(is_current)
+    }
+
+    /// Present if the replica has asked nothing for longer than the grace, as when it was frozen.
+    fn stood_still_since(&self, now: Instant) -> Option<Instant> {
+        self.last_asked.filter(|at| now.saturating_duration_since(*at) > self.timing.grace.max(LONGEST_PROBE))
+    }
+
+    fn note_asked(&mut self, now: Instant) {
+        if self.stood_still_since(now).is_some() {
+            self.wake(now);
+            self.records.values_mut().for_each(|record| record.knowledge = Knowledge::Outdated);
+        }
+        self.last_asked = Some(now);
     }
 
     /// The first of many samples. It counts at once, but the address is not taken to be known until `answered`.
@@ -213,6 +242,7 @@ impl Roster {
     }
 
     pub fn answered(&mut self, address: &str, samples: &[ServerVersion], now: Instant) {
+        self.note_asked(now);
         let is_known = |record: &KnownAddress, version: &ServerVersion| {
             record.versions.iter().any(|seen| seen.version == *version)
         };
@@ -223,7 +253,7 @@ impl Roster {
         let Some(record) = self.records.get_mut(address) else { return };
         // A few samples are no evidence that a version has gone.
         let gap = if resting { Duration::ZERO } else { record.silent_for(now) };
-        if gap >= self.timing.silent_limit || (record.inherited && self.for_command) {
+        if gap >= self.timing.silent_limit || record.knowledge == Knowledge::Outdated {
             record.versions.clear();
         }
         record.shared |= samples.iter().any(|version| *version != samples[0]);
@@ -246,35 +276,43 @@ impl Roster {
         record.versions.truncate(MAX_VERSIONS_PER_ADDRESS);
         (record.last_answer, record.last_sign) = (Some(now), now);
         record.last_probe = LastProbe::Answered;
-        record.inherited = false;
+        record.knowledge = Knowledge::Own;
         self.reached_directly |= record.origin.is_direct(record.listed);
         record.shared &= record.versions.len() > 1;
         self.heard = Some((self.heard_since(now).unwrap_or(now), now));
     }
 
-    /// An apiserver that turns the guard away, over its token or its own load, is still serving kubelets.
-    /// A balancer may do the same with nothing behind it.
+    /// An apiserver that turns the guard away, over its token or its own load, is still serving kubelets. That holds
+    /// only while another answers: if none does, the guard is shut out, and cannot know what they run by now. Nor does
+    /// it hold for a balancer, or for an address that has left the list, which may be another cluster's.
     pub fn refused(&mut self, address: &str, error: String, now: Instant) {
-        self.wake(now);
-        let limit = self.timing.silent_limit;
-        let record = self.records.get_mut(address).filter(|record| record.origin.is_direct(record.listed));
-        if let Some(record) = record {
-            if record.silent_for(now) >= limit {
-                record.versions.clear();
-            }
-            if !record.dormant.is_empty() && record.last_answer.is_none() {
-                record.versions = std::mem::take(&mut record.dormant);
-            }
-            record.last_sign = now;
-        }
         self.failed(address, error, now);
+        let last_answer = self.records.values().filter_map(|record| record.last_answer).max();
+        let Some(record) = self.records.get_mut(address).filter(|record| record.origin.is_expected(record.listed))
+        else {
+            return;
+        };
+        if record.silent_for(now) >= self.timing.silent_limit {
+            record.versions.clear();
+        }
+        if !record.dormant.is_empty() && record.last_answer.is_none() {
+            record.versions = std::mem::take(&mut record.dormant);
+        }
+        record.last_sign = last_answer.map_or(record.last_sign, |at| at.max(record.last_sign));
     }
 
     pub fn failed(&mut self, address: &str, error: String, now: Instant) {
+        self.note_asked(now);
         self.wake(now);
         if let Some(record) = self.records.get_mut(address) {
             record.last_probe = LastProbe::Failed(error);
         }
+    }
+
+    /// It is another cluster's. It is added again if it is ever listed.
+    pub fn disown(&mut self, address: &str, now: Instant) {
+        self.note_asked(now);
+        self.records.retain(|known, record| known != address || record.listed);
     }
 
     /// Drops addresses that nobody lists and that have been silent past the limit.

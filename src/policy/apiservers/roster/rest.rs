@@ -37,7 +37,8 @@ impl Roster {
 
     pub fn wake(&mut self, now: Instant) {
         if std::mem::take(&mut self.pace) == Pace::Resting {
-            self.records.values_mut().for_each(|record| record.last_sign = now);
+            let last_sign = self.stood_still_since(now).unwrap_or(now);
+            self.records.values_mut().for_each(|record| record.last_sign = last_sign);
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{MAX_VERSIONS_PER_ADDRESS, Origin, Roster, Seen};
+use super::{Knowledge, MAX_VERSIONS_PER_ADDRESS, Origin, Roster, Seen};
 use crate::policy::{apiservers::address::Address, version::ServerVersion};
 
 /// More than two probes that time out.
@@ -49,6 +49,7 @@ impl Roster {
 
     fn inherit(&mut self, at: &str, stored: &Address, age: Duration, further_silence: Duration, now: Instant) {
         let limit = self.timing.silent_limit;
+        let knowledge = if self.for_command { Knowledge::Outdated } else { Knowledge::Inherited };
         let Some(record) = self.add(at, Origin::Discovered, now) else { return };
         let silence = stored.silent_for().map(|silence| silence.saturating_add(further_silence));
         record.awaited = !stored.versions.is_empty() || stored.seconds_since_answer.is_none();
@@ -64,7 +65,7 @@ impl Roster {
             let ago = |time: Duration| now.checked_sub(time).unwrap_or(now);
             let since_answer = Duration::from_secs(stored.seconds_since_answer.unwrap_or_default());
             (record.last_answer, record.last_sign) = (Some(ago(since_answer.saturating_add(age))), ago(silence));
-            record.inherited = true;
+            record.knowledge = knowledge;
         }
     }
 }

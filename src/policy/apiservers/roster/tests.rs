@@ -214,7 +214,10 @@ fn whatever_might_be_a_change_ends_the_rest() {
 #[test]
 fn time_at_rest_counts_neither_as_silence_nor_towards_the_grace() {
     let mut scene = at_rest();
-    scene.now += Duration::from_secs(100);
+    for _ in 0..30 {
+        scene.now += Duration::from_secs(3);
+        scene.roster.answered("b", &[server(33)], scene.now);
+    }
     scene.run(119, &[("b", 34)]);
     assert_eq!(scene.run(1, &[("b", 34)]).1, Some(33));
     assert_eq!(scene.run(1, &[("b", 34)]).1, Some(34));
@@ -223,6 +226,19 @@ fn time_at_rest_counts_neither_as_silence_nor_towards_the_grace() {
     scene.now += Duration::from_secs(3);
     assert_eq!(scene.run(30, &[("a", 34), ("b", 34)]).1, Some(33));
     assert_eq!(scene.run(1, &[("a", 34), ("b", 34)]).1, Some(34));
+}
+
+#[test]
+fn after_standing_still_for_longer_than_the_grace_new_answers_replace_the_old_at_once() {
+    for (frozen, newest) in [(29, 33), (45, 34)] {
+        let mut scene = at_rest();
+        scene.now += Duration::from_secs(frozen);
+        assert_eq!(scene.roster.is_first_contact("b", scene.now), newest == 34);
+        assert_eq!(scene.run(1, &[("a", 34), ("b", 34)]).1, Some(newest));
+    }
+    let mut scene = at_rest();
+    scene.now += Duration::from_secs(110);
+    assert_eq!([9, 1].map(|seconds| scene.run(seconds, &[("b", 34)]).1), [Some(33), Some(34)], "that time was silence");
 }
 
 #[test]
@@ -241,6 +257,8 @@ fn apiservers_that_differ_or_fail_never_rest() {
 fn a_view_from_long_ago_counts_for_an_apiserver_that_still_turns_the_guard_away() {
     let mut scene = Scene::listing(&["b"]);
     scene.roster.restore(&stored("a", 33), Duration::from_secs(600), scene.now);
+    scene.list(&["a", "b"]);
+    scene.run(1, &[("b", 34)]);
     scene.roster.refused("a", "401".into(), scene.now);
     assert_eq!(scene.run(1, &[("b", 34)]).1, Some(33));
 }
@@ -251,4 +269,11 @@ fn the_first_addresses_of_a_list_get_in_however_many_came_before() {
     let mut scene = Scene::listing(&many.iter().map(String::as_str).collect::<Vec<_>>());
     scene.roster.set_listed(&[&["a".to_owned()], &many[..]].concat(), scene.now);
     assert_eq!(scene.run(1, &[("a", 33)]).1, Some(33));
+}
+
+impl Roster {
+    /// For planting a fault.
+    pub fn forget_when_it_last_asked(&mut self) {
+        self.last_asked = None;
+    }
 }

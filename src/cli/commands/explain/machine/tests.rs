@@ -64,8 +64,7 @@ async fn a_held_node_names_its_risks_with_the_remedy_for_its_own_pool() {
         karpenter_initialized: true,
         ..marked(34, HoldKind::Join)
     };
-    let mut plane = control_plane(&[33]);
-    plane.policy.taint_prefix = Some("example.com".into());
+    let plane = control_plane(&[33]);
     insta::assert_snapshot!(explained(&Scripted::new(), plane, (1..=4).map(held).collect(), "k-2").await);
 }
 
@@ -109,8 +108,7 @@ async fn a_node_that_is_too_new_for_an_apiserver_that_the_guard_cannot_ask_is_no
 async fn the_limit_on_holds_is_put_in_plain_words() {
     for (stored, expected) in [
         ("0 of 0", "This cluster refuses new workers rather than hold them."),
-        ("0 of 0 in pool c", "its pool c has too few working nodes for a hold."),
-        ("1 of 1 in pool c", "its pool c had 1 new node held already, and may have 1."),
+        ("1 of 1 in pool c", "this cluster had 1 new node held already, and may have 1."),
     ] {
         let plane = control_plane(&[33]);
         let server = recording(&Refusal { past_limit: Some(stored.into()), ..refusal(&plane) });

@@ -5,7 +5,7 @@ use crate::{
     cli::survey::fixtures::{control_plane, refusal, survey},
     policy::{
         fixtures::{marked, worker},
-        nodes::{Provisioner, WorkerEvidence},
+        nodes::Provisioner,
         settings::Mode,
         version::Minor,
     },
@@ -16,7 +16,7 @@ fn in_pool(pool: &str, nodes: impl IntoIterator<Item = Node>) -> Vec<Node> {
     let named = |(number, node): (usize, Node)| Node {
         name: format!("{pool}-{number}"),
         pool: Some(pool.into()),
-        evidence: WorkerEvidence::Certain,
+        is_known_worker: true,
         ..node
     };
     (2..).zip(nodes).map(named).collect()
@@ -53,9 +53,7 @@ fn an_empty_pool_that_is_outside_gets_a_note_and_no_finding() {
         kubelet: Some(Minor::v1(30)),
         last_seen: survey.plane.now - Duration::from_secs(3 * 86_400),
         provisioner: None,
-        worker_evidence: WorkerEvidence::Certain,
-        matches_reject_selector: false,
-        exempt: false,
+        ..RememberedPool::default()
     });
     insta::assert_snapshot!(page("batch", &[], survey));
 }

@@ -8,7 +8,7 @@ use crate::{
         output::{BOLD, Cell, GOOD, Page},
         survey::ControlPlane,
     },
-    policy::{holds::Standing, settings::Mode},
+    policy::holds::Standing,
     text::{age, count, join},
 };
 
@@ -32,10 +32,6 @@ pub(super) fn render(report: &PoolExplanation, plane: &ControlPlane, wide: bool)
     if pool.would_hold > 0 {
         let (held, left) = (count(pool.would_hold, "node"), pool.usable - pool.would_lose);
         page.line(format!("Enforcing would hold {held}, and leave {left} usable."));
-    }
-    if let Some(next) = pool.on_wrong_image {
-        let condition = if plane.policy.mode == Mode::Audit { ", if it were enforced" } else { "" };
-        page.line(format!("New machines on a wrong image{condition}: {next}."));
     }
     if report.can_tell && !report.skew_is_the_cause && !pool.is_empty() {
         page.line(Cell::styled(
