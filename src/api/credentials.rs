@@ -1,4 +1,6 @@
 //! The credentials that change, from a token file or a plugin. All clients of a cluster share them.
+//!
+//! kube can read a token file too, but it fails on the line break that ends most, and does not read it again after a 401.
 
 use std::{fs, sync::Arc};
 

@@ -1,9 +1,12 @@
 //! One request, from sending it to the end of its answer: its deadline, its retries, and its count.
+//!
+//! kube's retries know no deadline, and would keep a 503 from a caller that can turn to another apiserver. Its timeouts
+//! are per connection, and those of tower end with the head of the answer.
 
 use std::time::Duration;
 
 use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, header};
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, LengthLimitError, Limited};
 use kube::client::Body;
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -105,19 +108,24 @@ impl<'a> Exchange<'a> {
             Ok(())
         };
         self.read(response.into_body(), keep).await?;
+        if code == StatusCode::UNAUTHORIZED && self.transport.is_in_the_clear() {
+            let message = "the server wants credentials, which are never sent over http://; use https://".to_owned();
+            return Ok(Error::Refused { code, message });
+        }
         Ok(Error::refused_with(code, &complaint))
     }
 
-    async fn read(&self, mut body: Body, mut take: impl FnMut(&[u8]) -> Result<(), Error>) -> Result<(), Error> {
-        let (mut length, limit) = (0, self.limits.bytes);
+    async fn read(&self, body: Body, mut take: impl FnMut(&[u8]) -> Result<(), Error>) -> Result<(), Error> {
+        let limit = self.limits.bytes;
+        let mut body = Limited::new(body, limit);
         while let Some(frame) = self.in_time(body.frame()).await? {
-            let frame = frame.map_err(|error| Error::unreachable(&error, self.transport.server()))?;
-            let part = frame.into_data().unwrap_or_default();
-            length += part.len();
-            if length > limit {
-                return Err(Error::Unreadable(format!("it is longer than {limit} bytes")));
+            match frame {
+                Ok(frame) => take(&frame.into_data().unwrap_or_default())?,
+                Err(error) if error.is::<LengthLimitError>() => {
+                    return Err(Error::Unreadable(format!("it is longer than {limit} bytes")));
+                }
+                Err(error) => return Err(Error::unreachable(&*error, self.transport.server())),
             }
-            take(&part)?;
         }
         Ok(())
     }
@@ -206,6 +214,15 @@ mod tests {
         _ = client.unpooled().unwrap().fetch("/version").await;
         sleep(SECOND * 60).await;
         assert_eq!(client.now().to_string(), "2026-01-01T12:01:00Z");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_answer_is_given_up_once_its_parts_pass_the_limit() {
+        let server = Scripted::new();
+        server.always("/version", Answer::parts(200, vec![(SECOND, b"1".to_vec()); 3], Fault::End));
+        let within = async |limit| server.client().with_reply_limit(limit).get::<u8>("/version").await;
+        assert_eq!(within(3).await.unwrap(), 111);
+        assert_eq!(within(2).await.unwrap_err().to_string(), "unreadable answer: it is longer than 2 bytes");
     }
 
     #[tokio::test(start_paused = true)]

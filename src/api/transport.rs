@@ -76,6 +76,10 @@ impl Transport {
         !self.config.headers.iter().any(|(name, _)| name == header::CONNECTION)
     }
 
+    pub fn is_in_the_clear(&self) -> bool {
+        self.config.cluster_url.scheme_str() == Some("http")
+    }
+
     fn to(mut config: Config, cluster: Arc<Cluster>) -> Result<Self, Error> {
         config.proxy_url = cluster.proxies.leading_to(&config.cluster_url)?;
         Ok(Self { config, cluster, pool: Mutex::default() })

@@ -344,3 +344,59 @@ fn a_credential_plugin_runs_once_and_again_when_its_certificate_expires() {
         });
     });
 }
+
+/// A stand-in for a server without TLS. It answers 401, and keeps the headers that say who asks.
+fn server_in_the_clear() -> Arc<Mutex<BTreeSet<String>>> {
+    let (listener, heard) = (TcpListener::bind("127.0.0.1:8080").unwrap(), Arc::<Mutex<BTreeSet<_>>>::default());
+    let kept = heard.clone();
+    thread::spawn(move || {
+        for mut client in listener.incoming().flatten() {
+            let head = BufReader::new(&client).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+            let is_identity = |line: &String| line.starts_with("authorization") || line.starts_with("impersonate");
+            kept.lock().unwrap().extend(head.map(|line| line.to_lowercase()).filter(is_identity));
+            _ = client.write_all(b"HTTP/1.1 401 Unauthorized\r\nconnection: close\r\ncontent-length: 0\r\n\r\n");
+        }
+    });
+    heard
+}
+
+#[test]
+fn no_credentials_go_to_a_server_without_tls_but_impersonation_does() {
+    isolated(|| {
+        let heard = server_in_the_clear();
+        let (with_plugin, runs) = plugin("plugin", &[json!({ "token": "secret" })]);
+        let with_plugin = fs::read_to_string(lab::path(&with_plugin)).unwrap();
+        let at = |server: &str, user: &str| yaml(&format!("server: '{server}'"), user, "");
+        let (plain, reader) = ("http://127.0.0.1:8080", "token: secret, as: reader, as-uid: '7', as-groups: [readers]");
+        let as_reader = &["impersonate-group: readers", "impersonate-uid: 7", "impersonate-user: reader"][..];
+        lab::write("ca.crt", lab::pki::Authority::new().pem);
+        save("token", "secret");
+        let mut failures = Vec::new();
+        for (kubeconfig, flags, expected) in [
+            (at(plain, "token: secret"), "", &[][..]),
+            (at(plain, "tokenFile: token"), "", &[]),
+            (at(plain, "username: me, password: secret"), "", &[]),
+            (at(plain, "auth-provider: {name: oidc, config: {id-token: secret}}"), "", &[]),
+            (at(plain, ""), " --token secret", &[]),
+            (at("HTTP://127.0.0.1:8080", "token: secret"), "", &[]),
+            (with_plugin.replace(&format!("https://{SERVER}"), plain), "", &[]),
+            (with_plugin, " --server http://127.0.0.1:8080", &[]),
+            (at(plain, reader), "", as_reader),
+            (at("127.0.0.1:8080", reader), "", as_reader),
+            (at("https://127.0.0.1:1", reader), " --server http://127.0.0.1:8080", as_reader),
+        ] {
+            let file = save("clear", &kubeconfig);
+            for (program, line, refusal) in
+                [(tool("bin/kubectl"), "get --raw /api", "logged in"), (binary(), "check", "never sent over http://")]
+            {
+                let run = run(program, &format!("{line}{flags}"), &file, &[]);
+                let sent = Vec::from_iter(std::mem::take(&mut *heard.lock().unwrap()));
+                if sent != expected || !run.stderr.contains(refusal) {
+                    failures.push(format!("{line}{flags} sent {sent:?} and said {:?}, with\n{kubeconfig}", run.stderr));
+                }
+            }
+        }
+        assert!(failures.is_empty(), "{}", failures.join("\n"));
+        assert_eq!(runs(), 0, "a login would be for nothing");
+    });
+}

@@ -1,4 +1,6 @@
 //! Finds the cluster as kubectl does.
+//!
+//! kube's own loader takes no flags, fails on a missing file in KUBECONFIG, and sends credentials to an `http://` server.
 
 mod overrides;
 mod tidy;
@@ -151,14 +153,14 @@ fn config_of(cluster: &Cluster, mut user: AuthInfo) -> Result<Config, String> {
     let server = match cluster.server.as_deref().ok_or("the cluster has no server")?.trim() {
         server if server.contains("://") => server.to_owned(),
         server if authorities.is_some() || skip_verification => format!("https://{server}"),
-        // As for `kubectl proxy`. Nobody asked for credentials to go in the clear.
-        server => {
-            user = AuthInfo::default();
-            format!("http://{server}")
-        }
+        // As for `kubectl proxy`.
+        server => format!("http://{server}"),
     };
     let url = server.parse::<Uri>().ok().filter(|url| matches!(url.scheme_str(), Some("http" | "https")));
     let url = url.ok_or_else(|| format!("the server {:?} is not an http(s) URL", without_password(&server)))?;
+    if url.scheme_str() == Some("http") {
+        user = without_credentials(user);
+    }
     let mut config = Config::new(url);
     config.root_cert = authorities;
     config.accept_invalid_certs = skip_verification;
@@ -169,6 +171,12 @@ fn config_of(cluster: &Cluster, mut user: AuthInfo) -> Result<Config, String> {
     }
     config.auth_info = user;
     Ok(config)
+}
+
+/// What kubectl sends in the clear. Without the impersonation, a proxy would act with its own wider rights.
+fn without_credentials(user: AuthInfo) -> AuthInfo {
+    let AuthInfo { impersonate, impersonate_uid, impersonate_groups, impersonate_user_extra, .. } = user;
+    AuthInfo { impersonate, impersonate_uid, impersonate_groups, impersonate_user_extra, ..AuthInfo::default() }
 }
 
 /// Like Go, this passes over any block of a bundle that is not a certificate that it can read.

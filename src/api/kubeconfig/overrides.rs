@@ -106,10 +106,6 @@ impl Overrides {
             user.client_key.clone_from(&self.client_key);
             user.client_key_data = None;
         }
-        // As with kubectl, credentials do not go in the clear.
-        if self.server.as_ref().is_some_and(|server| server.to_ascii_lowercase().starts_with("http://")) {
-            *user = AuthInfo::default();
-        }
     }
 
     pub(super) fn contradiction(&self) -> Option<&'static str> {
