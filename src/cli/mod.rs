@@ -125,8 +125,14 @@ fn program() -> Vec<String> {
 
 fn parse() -> Result<Cli> {
     let program = program().join(" ");
-    let command = Cli::command().bin_name(program.rsplit('/').next().unwrap_or(GUARD));
-    command.try_get_matches().and_then(|matches| Cli::from_arg_matches(&matches)).map_err(|error| {
+    let mut command = Cli::command().bin_name(program.rsplit('/').next().unwrap_or(GUARD));
+    let matches = command.try_get_matches_from_mut(env::args_os());
+    if let Ok(Some(("serve", given))) = matches.as_ref().map(clap::ArgMatches::subcommand)
+        && let Some(serve) = command.find_subcommand("serve")
+    {
+        serve::flags::variables::ensure_all_are_read(serve, given)?;
+    }
+    matches.and_then(|matches| Cli::from_arg_matches(&matches)).map_err(|error| {
         if !error.use_stderr() || (error.kind() != ErrorKind::ValueValidation && !format_asked_for().is_data()) {
             error.exit();
         }

@@ -1,6 +1,7 @@
 //! The flags of `serve`, and the settings that they come to.
 
 pub mod values;
+pub mod variables;
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
@@ -44,11 +45,11 @@ pub struct ServeFlags {
     pub tls_key: Option<PathBuf>,
 
     /// Lifetime of a self-issued serving certificate
-    #[arg(long, env = "SKEW_GUARD_CERT_LIFETIME", value_name = "DURATION", default_value = "90d", value_parser = values::at_least::<15>)]
+    #[arg(long, env = "SKEW_GUARD_CERT_LIFETIME", value_name = "DURATION", default_value = "90d", conflicts_with = "tls_cert", value_parser = values::at_least::<15>)]
     pub cert_lifetime: Duration,
 
     /// Lifetime of the self-issued CA
-    #[arg(long, env = "SKEW_GUARD_CA_LIFETIME", value_name = "DURATION", default_value = "3650d", value_parser = values::at_least::<30>)]
+    #[arg(long, env = "SKEW_GUARD_CA_LIFETIME", value_name = "DURATION", default_value = "3650d", conflicts_with = "tls_cert", value_parser = values::at_least::<30>)]
     pub ca_lifetime: Duration,
 
     /// How long to keep serving after SIGTERM, while traffic moves to other replicas

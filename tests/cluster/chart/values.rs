@@ -17,7 +17,7 @@ use crate::{
 
 /// Values, and a part of the policy that the guard must then have.
 const STARTS: &[(&str, &str)] = &[
-    ("{}", "{mode: auto}"),
+    ("{}", "{mode: auto, maxJoinHolds: '0'}"),
     ("{mode: ' Reject ', tooOldMode: AUDIT}", "{mode: reject, tooOldMode: audit}"),
     ("{maxLag: 0, maxJoinHolds: 0, maxHoldPercent: 0}", "{maxLag: 0, maxJoinHolds: '0', maxHoldPercent: 0}"),
     ("{maxLag: '2', maxJoinHolds: 10 %, maxHoldPercent: 25%}", "{maxLag: 2, maxJoinHolds: 10%, maxHoldPercent: 25}"),
@@ -61,6 +61,14 @@ const STOPS: &[(&str, &str)] = &[
     ("extraArgs: [--loglevel=debug]", "--loglevel"),
     ("extraArgs: [--request-timeout=5s]", "takes no --request-timeout"),
     ("extraArgs: [--tls-cert=/a]", "--tls-key"),
+    ("{tls: {mode: cert-manager}, extraArgs: [--ca-lifetime=1000d]}", "cannot be used with '--ca-lifetime"),
+    ("extraEnv: [{name: SKEW_GUARD_MODE, value: audit}]", "SKEW_GUARD_MODE would not take effect"),
+    ("extraEnv: [{name: SKEW_GUARD_NAMESPACE, value: other}]", "SKEW_GUARD_NAMESPACE would not take effect"),
+    ("{apiservers: [127.0.0.1], extraEnv: [{name: SKEW_GUARD_APISERVER, value: 127.0.0.2}]}", "would not take effect"),
+    ("{extraArgs: [--max-lag=1], extraEnv: [{name: SKEW_GUARD_MAX_LAG, value: '2'}]}", "would not take effect"),
+    ("extraEnv: [{name: SKEW_GUARD_MAXLAG, value: '1'}]", "\"SKEW_GUARD_MAXLAG\" is no setting"),
+    ("extraEnv: [{name: skew_guard_max_lag, value: '1'}]", "\"skew_guard_max_lag\" is no setting"),
+    ("extraEnv: [{name: SKEW_GUARD_TAINT_PREFIX, value: example.com}]", "removed"),
     ("extraEnv: [{name: SKEW_GUARD_GRACE, value: ''}]", "--grace"),
 ];
 
@@ -192,7 +200,7 @@ fn the_values_of_the_last_release_still_work() {
         let kept = ["replicas: 2", "containerPort: 8443", "priorityClassName: \"system-cluster-critical\""];
         let rendered = reused("prometheusRule: {enabled: true}").expect(0, &kept);
         assert!(!rendered.stdout.contains("kind: PriorityClass"));
-        assert_eq!(policy_of(rendered, "defaults")["mode"], "auto");
+        assert_eq!(policy_of(rendered, "defaults")["maxJoinHolds"], "0");
 
         // All that the files for kops, Cluster API, EKS, GKE and AKS set. With `--reset-then-reuse-values` too.
         let platforms = "{maxJoinHolds: 0, rejectSelector: karpenter.sh/nodepool, port: 10250, priorityClassName: '', \
