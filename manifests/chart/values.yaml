@@ -28,7 +28,7 @@ tooOldMode: ""
 # good workers like 10% (0). Never Karpenter's. A hold lets cluster-autoscaler try another group, but
 # a rollout takes a held node for a good one, and removes a working node for it.
 maxJoinHolds: null
-# Label selector for machines that are surely workers, and are to be refused.
+# Label selector for machines that are surely workers, and are to be refused. Not in audit mode.
 rejectSelector: ""
 # Label selector for nodes to leave alone.
 exemptSelector: ""
