@@ -121,17 +121,23 @@ spec:
   variables:
     - {name: webhooks, expression: "dyn(object).?webhooks.orValue([])"}
     - {name: oldWebhooks, expression: "dyn(oldObject).?webhooks.orValue([])"}
+    - {name: isForBinds, expression: "request.resource.resource == 'validatingwebhookconfigurations'"}
+    - {name: issuesItsCertificate, expression: "true"}
   validations:
     - message: kube-skew-guard may not add, remove or rename a webhook
       reason: Forbidden
       expression: variables.webhooks.map(w, w.name) == variables.oldWebhooks.map(w, w.name)
-    - message: kube-skew-guard may change nothing in a webhook but caBundle
+    - message: kube-skew-guard may change nothing in a webhook but its path, its own caBundle and the bind check's objectSelector
       reason: Forbidden
       expression: >-
         variables.webhooks.all(new, variables.oldWebhooks.exists(old,
           [new, old].all(side,
-            side.all(k, k == 'clientConfig' || new[?k] == old[?k]) &&
-            side.clientConfig.all(k, k == 'caBundle' || new.clientConfig[?k] == old.clientConfig[?k]))))
+            side.all(k, new[?k] == old[?k] ||
+              k == 'clientConfig' || (k == 'objectSelector' && variables.isForBinds)) &&
+            side.clientConfig.all(k, new.clientConfig[?k] == old.clientConfig[?k] ||
+              k == 'service' || (k == 'caBundle' && variables.issuesItsCertificate)) &&
+            side.clientConfig.?service.orValue({}).all(k,
+              k == 'path' || new.clientConfig.?service[?k] == old.clientConfig.?service[?k]))))
     - message: kube-skew-guard may not change a webhook configuration's labels or annotations
       reason: Forbidden
       expression: >-
@@ -186,7 +192,7 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [get]
-  # To keep caBundle right.
+  # To learn the paths that it is called on and, with patch, to keep them, caBundle and the bind check right.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [kube-skew-guard]
@@ -543,12 +549,10 @@ webhooks:
       service:
         name: kube-skew-guard
         namespace: "kube-skew-guard"
-        path: /nodes
         port: 443
     failurePolicy: Ignore
     timeoutSeconds: 2
     matchPolicy: Equivalent
-    objectSelector: {}
     # A refusal records an Event.
     sideEffects: NoneOnDryRun
     reinvocationPolicy: Never
@@ -592,12 +596,10 @@ webhooks:
       service:
         name: kube-skew-guard
         namespace: "kube-skew-guard"
-        path: /binds
         port: 443
     failurePolicy: Ignore
     timeoutSeconds: 2
     matchPolicy: Equivalent
-    objectSelector: {}
     sideEffects: None
     rules:
       # The three ways onto a node.

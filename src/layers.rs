@@ -34,6 +34,14 @@ fn imports_point_down_and_the_webhook_and_the_controller_do_not_know_each_other(
 }
 
 #[test]
+fn no_part_of_a_replica_imports_the_module_that_wires_them_together() {
+    let parts = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("src/serve")).unwrap();
+    for part in parts.map(Result::unwrap).filter(|part| part.file_name() != "mod.rs" && part.file_name() != "tests") {
+        assert_eq!(offenders(&part.path(), &["guard"]), [""; 0]);
+    }
+}
+
+#[test]
 fn an_import_is_found_however_it_is_written() {
     for source in ["use crate::{a::B, cli::C};", "use super::super::cli::C;", "fn f() { super::cli::g() }"] {
         assert!(imported_words(source).contains(&"cli"), "{source}");

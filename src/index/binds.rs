@@ -4,11 +4,21 @@ use std::time::{Duration, Instant};
 
 use super::Index;
 use crate::{
-    policy::holds::{Gate, Phase, bind::gate, decide},
+    policy::{
+        apiservers::View,
+        holds::{Gate, Phase, bind::gate, decide},
+    },
     stored::node::NodeRecord,
 };
 
 impl Index {
+    /// Whether a bind could be denied now, or soon enough that the check should be on already.
+    pub fn must_check_binds(&self) -> bool {
+        let View::Settled(window) = self.view() else { return true };
+        let mut versions = self.addresses().iter().flat_map(|address| &address.versions);
+        !self.basis.tally.is_calm(window) || versions.any(|version| version.serves != window.max)
+    }
+
     /// `None` when only a live read of the Node can tell: the scheduler may hear of one before the guard does.
     pub fn gate(&self, node: &str, now: Instant) -> Option<Gate> {
         let Some(entry) = self.node(node) else { return self.view().window().is_none().then_some(Gate::Open) };

@@ -9,6 +9,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::{
+    configuration::Configurations,
     controller::leader::Leadership,
     metrics::{Metrics, gauges},
     tls::Served,
@@ -19,6 +20,7 @@ pub struct Admin {
     pub index: SharedIndex,
     pub metrics: Arc<Metrics>,
     pub certificate: Arc<Served>,
+    pub configurations: Configurations,
     pub leadership: Leadership,
     pub canary: watch::Receiver<Canary>,
     pub draining: CancellationToken,
@@ -37,6 +39,8 @@ pub fn router(admin: Admin) -> Router {
 async fn readyz(State(admin): State<Arc<Admin>>) -> (StatusCode, String) {
     let awaited = if admin.draining.is_cancelled() {
         Some("shutting down")
+    } else if admin.configurations.borrow().is_none() {
+        Some("the webhook configurations have not been read")
     } else if admin.certificate.expiry().is_none() {
         Some("there is no serving certificate")
     } else {

@@ -1,6 +1,6 @@
-//! Wires one replica together, all but its listeners and its certificate.
+//! Wires one replica together, all but its listeners and any certificate from files.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use axum::Router;
 use tokio::{sync::watch, task::JoinSet};
@@ -10,17 +10,20 @@ use super::{
     Error,
     admin::{self, Admin},
     canary,
+    configuration::Configurations,
     controller::{components::ComponentWatch, leader::Elector, publish::Publisher, reconcile::Reconciler},
     history,
+    keeper::{Keeper, switch::BindSwitch},
     metrics::Metrics,
     outbox::Outbox,
-    tls::Served,
+    parts::Parts,
+    tls::{Served, secret::SelfIssued},
     webhook,
 };
 use crate::{
     api::Client,
     feed::{self, SharedIndex},
-    index::Settings,
+    index::{Purpose, Settings},
     stored::status::Canary,
 };
 
@@ -28,6 +31,7 @@ use crate::{
 pub struct Guard {
     pub webhooks: Router,
     pub admin: Router,
+    pub configurations: Configurations,
     /// None of these ever ends.
     pub tasks: JoinSet<()>,
     /// These end by themselves at shutdown.
@@ -38,15 +42,6 @@ pub struct Guard {
     pub index: SharedIndex,
 }
 
-/// What the parts of a replica share.
-#[derive(Clone)]
-pub struct Parts {
-    pub client: Client,
-    pub index: SharedIndex,
-    pub metrics: Arc<Metrics>,
-    pub outbox: Arc<Outbox>,
-}
-
 impl Guard {
     pub fn new(
         client: &Client,
@@ -54,7 +49,12 @@ impl Guard {
         identity: &str,
         settings: Settings,
         certificate: Arc<Served>,
+        issuer: Option<SelfIssued>,
     ) -> Result<Self, Error> {
+        let rest_after = match settings.purpose {
+            Purpose::Guard { rest_after } => rest_after,
+            Purpose::Command => Duration::MAX,
+        };
         let parts = Parts {
             client: client.clone(),
             index: SharedIndex::new(settings, client),
@@ -71,13 +71,17 @@ impl Guard {
         tasks.spawn(index.clone().keep_time(client.clone()));
         tasks.spawn(parts.outbox.clone().run());
         tasks.spawn(history::run(index.clone(), unpooled.clone(), namespace.to_owned()));
+        let keeper = Keeper::new(client, issuer);
+        let configurations = keeper.configurations();
         let canary = Arc::new(watch::Sender::new(Canary::default()));
-        tasks.spawn(canary::run(unpooled, namespace.to_owned(), certificate.clone(), canary.clone()));
+        tasks.spawn(canary::run(unpooled.clone(), namespace.to_owned(), certificate.clone(), canary.clone()));
 
         let draining = CancellationToken::new();
         let elector = Elector::new(client, namespace, identity);
         let leadership = elector.leadership();
         services.spawn(elector.run(draining.clone()));
+        let switch = BindSwitch::new(&parts, leadership.clone(), rest_after);
+        tasks.spawn(keeper.run(switch, unpooled));
         let reconciler = Reconciler::new(&parts);
         let publisher = Publisher::new(&parts, namespace, identity, canary.subscribe());
         let components = ComponentWatch::new(&parts)?;
@@ -90,13 +94,15 @@ impl Guard {
             index: index.clone(),
             metrics: parts.metrics.clone(),
             certificate,
+            configurations: configurations.clone(),
             leadership,
             canary: canary.subscribe(),
             draining: draining.clone(),
         };
         Ok(Self {
-            webhooks: webhook::router(&parts)?,
+            webhooks: webhook::router(&parts, configurations.clone())?,
             admin: admin::router(admin),
+            configurations,
             tasks,
             services,
             draining,

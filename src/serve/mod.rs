@@ -2,14 +2,17 @@
 
 mod admin;
 mod canary;
+mod configuration;
 mod controller;
 pub mod flags;
 pub mod guard;
 mod history;
 mod http;
+mod keeper;
 pub mod logging;
 mod metrics;
 mod outbox;
+mod parts;
 mod rate_limit;
 #[cfg(test)]
 pub mod tests;
@@ -18,7 +21,6 @@ pub mod webhook;
 
 use std::{io, net::SocketAddr, sync::Arc};
 
-use futures::future::BoxFuture;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
@@ -65,10 +67,12 @@ pub async fn run(client: Client, namespace: String, flags: ServeFlags) -> Result
         (listen("--listen", flags.listen)?, listen("--admin-listen", flags.admin_listen)?);
     let certificate = Arc::new(Served::default());
     // Before the rest, so that a replica with unusable files ends before it can take the Lease.
-    let keeper = certificate_keeper(&client, &namespace, &flags, certificate.clone()).await?;
-    let Guard { webhooks, admin, mut tasks, mut services, draining, .. } =
-        Guard::new(&client, &namespace, &identity(), settings(&client, &flags), certificate.clone())?;
-    tasks.spawn(keeper);
+    let (files, issuer) = certificate_source(&client, &namespace, &flags, certificate.clone()).await?;
+    let Guard { webhooks, admin, configurations, mut tasks, mut services, draining, .. } =
+        Guard::new(&client, &namespace, &identity(), settings(&client, &flags), certificate.clone(), issuer)?;
+    if let Some(files) = files {
+        tasks.spawn(files.keep_fresh(configurations));
+    }
 
     let stopped = CancellationToken::new();
     let server = |router, tls, max_connections| Server {
@@ -100,17 +104,18 @@ pub async fn run(client: Client, namespace: String, flags: ServeFlags) -> Result
     Ok(())
 }
 
-async fn certificate_keeper(
+/// One of the two.
+async fn certificate_source(
     client: &Client,
     namespace: &str,
     flags: &ServeFlags,
     served: Arc<Served>,
-) -> Result<BoxFuture<'static, ()>, Error> {
+) -> Result<(Option<Files>, Option<SelfIssued>), Error> {
     let lifetimes = Lifetimes { leaf: flags.cert_lifetime, ca: flags.ca_lifetime };
     match flags.tls_cert.clone().zip(flags.tls_key.clone()) {
-        Some((cert, key)) => Ok(Box::pin(Files::open(cert, key, client, served).await?.keep_fresh())),
+        Some((cert, key)) => Ok((Some(Files::open(cert, key, client, served).await?), None)),
         None if lifetimes.leaf > lifetimes.ca => Err(Error::Lifetimes),
-        None => Ok(Box::pin(SelfIssued::new(client, namespace, lifetimes, served).run(client.unpooled()?))),
+        None => Ok((None, Some(SelfIssued::new(namespace, lifetimes, served)))),
     }
 }
 

@@ -19,7 +19,7 @@ fn what_is_not_a_review_is_refused_and_an_unexpected_object_passes_with_a_warnin
             for body in [&b""[..], b"\xff\xfe", b"{}", b"[1]", &[b'['; 200_000], br#"{"request":{"uid":"u"}}"#] {
                 guard.webhook.send("POST", route, "application/json", body).assert_refused(400, "not an admission");
             }
-            assert_eq!(guard.webhook.get(route).status, 405);
+            assert_eq!(guard.webhook.get(route).status, 404);
             for object in [
                 json!({ "kind": "Secret", "metadata": {} }),
                 json!({ "kind": "Node", "metadata": 7 }),

@@ -205,7 +205,8 @@ fn files_of_every_usual_kind_are_reloaded_and_a_bad_pair_keeps_the_last_good_one
         let as_guard = lab.api.with_token(&lab.guard_token(json!({})));
         assert_eq!(as_guard.get(&format!("{NAMESPACE}/secrets/kube-skew-guard-tls")).status, 403);
         assert_eq!(as_guard.post(&format!("{NAMESPACE}/secrets"), &json!({ "metadata": { "name": "x" } })).status, 403);
-        assert_eq!(as_guard.patch(WEBHOOKS[0], &json!({})).status, 403);
+        let other_ca = json!([{ "op": "add", "path": "/webhooks/0/clientConfig/caBundle", "value": "Y2E=" }]);
+        as_guard.patch(&format!("{}?dryRun=All", WEBHOOKS[0]), &other_ca).assert_refused(403, "its own caBundle");
 
         let expiry = || guard.metric("certificate_expiry_timestamp_seconds");
         under_load(&lab, || {

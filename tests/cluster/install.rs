@@ -20,7 +20,7 @@ pub fn installed(lab: &Lab) -> Vec<String> {
 }
 
 #[test]
-fn the_guards_account_is_confined_to_its_own_marks_and_the_ca_bundle() {
+fn the_guards_account_is_confined_to_its_own_marks_and_three_fields() {
     isolated(|| {
         let lab = Lab::new();
         // The first version with admission policies.
@@ -68,11 +68,22 @@ fn the_guards_account_is_confined_to_its_own_marks_and_the_ca_bundle() {
             // This policy is another object, and comes into force in its own time.
             let (dry_run, widened) = (format!("{webhook}?dryRun=All"), set("rules/0/resources", json!(["secrets"])));
             until("the policy on webhooks is in force", || guard.patch(&dry_run, &widened).status == 403);
-            guard.patch(webhook, &widened).assert_refused(403, "but caBundle");
+            guard.patch(webhook, &widened).assert_refused(403, "nothing in a webhook but");
             guard
                 .patch(webhook, &set("clientConfig/url", json!("https://192.0.2.9")))
-                .assert_refused(403, "but caBundle");
+                .assert_refused(403, "nothing in a webhook but");
             guard.patch(webhook, &set("clientConfig/caBundle", json!("Y2E="))).assert_ok();
+            let selector = set("objectSelector", json!({ "matchLabels": { "a": "b" } }));
+            assert_eq!(guard.patch(&dry_run, &selector).status, if webhook == WEBHOOKS[1] { 200 } else { 403 });
+
+            let service = json!({ "service": { "name": "kube-skew-guard", "namespace": "kube-skew-guard" } });
+            guard.patch(webhook, &set("clientConfig", service.clone())).assert_refused(403, "nothing in a webhook but");
+            lab.api.patch(webhook, &set("clientConfig", service)).assert_ok();
+            guard.patch(webhook, &set("clientConfig/service/path", json!("/a"))).assert_ok();
+            for (field, value) in [("name", json!("a")), ("namespace", json!("a")), ("port", json!(1))] {
+                let elsewhere = set(&format!("clientConfig/service/{field}"), value);
+                guard.patch(webhook, &elsewhere).assert_refused(403, "nothing in a webhook but");
+            }
         }
         let history = format!("{NAMESPACE}/configmaps/kube-skew-guard-history");
         let empty =

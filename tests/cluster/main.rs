@@ -19,6 +19,7 @@ mod faults;
 mod holding;
 mod install;
 mod kubeconfigs;
+mod owned_fields;
 mod pools;
 mod rejecting;
 mod start_up;

@@ -85,6 +85,11 @@ impl Lab {
 
     pub fn install_from(&self, manifests: &str) {
         self.apply(manifests);
+        self.use_the_guards_account();
+    }
+
+    /// For the replicas that start from now on.
+    pub fn use_the_guards_account(&self) {
         write("guard.token", self.guard_token(json!({})));
         kubeconfig("guard", &format!("{BALANCER}:6443"), json!({ "tokenFile": path("guard.token") }));
     }
@@ -109,7 +114,8 @@ impl Lab {
         guard
     }
 
-    /// Until every running apiserver calls both webhooks of this replica, which must be the only one.
+    /// Until every running apiserver calls both webhooks of this replica, which must be the only one. A guard at
+    /// rest is called for no bind.
     pub fn wait_until_called(&self, guard: &Guard) {
         let apiservers = (1..=3).map(|number| Api::unverified(&apiserver::address(number)).with_token(ADMIN_TOKEN));
         for api in apiservers.filter(|api| api.get("/livez").status != 0) {
@@ -122,7 +128,8 @@ impl Lab {
                 let binding = json!({ "metadata": { "name": "probe" }, "target": { "name": "probe" } });
                 api.post("/api/v1/namespaces/default/bindings?dryRun=All", &binding);
                 // The canary calls the Node webhook too, so only the warning proves that this apiserver did.
-                calls()[1] > before[1] && (!warnings.is_empty() || calls()[0] > before[0] + 1.0)
+                (calls()[1] > before[1] || !self.checks_binds())
+                    && (!warnings.is_empty() || calls()[0] > before[0] + 1.0)
             });
         }
     }

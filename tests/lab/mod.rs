@@ -15,6 +15,7 @@ pub mod nodes;
 pub mod pki;
 pub mod pods;
 pub mod process;
+pub mod service;
 pub mod stand_ins;
 pub mod versions;
 pub mod wait;

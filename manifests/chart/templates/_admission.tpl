@@ -37,7 +37,18 @@ drops them.
 {{- $bundle }}
 {{- end }}
 
-{{/* What both webhooks have in common. Takes (list $ PATH). */}}
+{{/*
+Not empty if the guard may patch its webhook configurations. Unconfined, that right amounts to control of
+the cluster, so it is then given only where the certificate needs it.
+*/}}
+{{- define "guard.ownsFields" -}}
+{{- if or .Values.confinement.enabled (eq .Values.tls.mode "self-issued") }}true{{ end }}
+{{- end }}
+
+{{/*
+What both webhooks have in common. Takes (list $ PATH). The fields that the guard owns are left out, so
+that no installer undoes its work or sees drift.
+*/}}
 {{- define "guard.webhook" -}}
 {{- $path := last . }}
 {{- with first . -}}
@@ -49,7 +60,9 @@ clientConfig:
   service:
     name: kube-skew-guard
     namespace: {{ quote .Release.Namespace }}
+    {{- if not (include "guard.ownsFields" .) }}
     path: {{ $path }}
+    {{- end }}
     port: 443
   {{- end }}
   {{- if .Values.tls.caBundle }}
@@ -58,7 +71,6 @@ clientConfig:
 failurePolicy: {{ .Values.webhook.failurePolicy }}
 timeoutSeconds: {{ .Values.webhook.timeoutSeconds }}
 matchPolicy: Equivalent
-objectSelector: {}
 {{- end }}
 {{- end }}
 

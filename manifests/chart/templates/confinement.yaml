@@ -75,8 +75,6 @@ metadata:
 spec:
   policyName: kube-skew-guard-nodes
   validationActions: [Deny]
-{{- /* In the other modes the guard has no rights on its webhook configurations. */}}
-{{- if eq .Values.tls.mode "self-issued" }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -98,17 +96,23 @@ spec:
   variables:
     - {name: webhooks, expression: "dyn(object).?webhooks.orValue([])"}
     - {name: oldWebhooks, expression: "dyn(oldObject).?webhooks.orValue([])"}
+    - {name: isForBinds, expression: "request.resource.resource == 'validatingwebhookconfigurations'"}
+    - {name: issuesItsCertificate, expression: {{ eq .Values.tls.mode "self-issued" | quote }}}
   validations:
     - message: kube-skew-guard may not add, remove or rename a webhook
       reason: Forbidden
       expression: variables.webhooks.map(w, w.name) == variables.oldWebhooks.map(w, w.name)
-    - message: kube-skew-guard may change nothing in a webhook but caBundle
+    - message: kube-skew-guard may change nothing in a webhook but its path, its own caBundle and the bind check's objectSelector
       reason: Forbidden
       expression: >-
         variables.webhooks.all(new, variables.oldWebhooks.exists(old,
           [new, old].all(side,
-            side.all(k, k == 'clientConfig' || new[?k] == old[?k]) &&
-            side.clientConfig.all(k, k == 'caBundle' || new.clientConfig[?k] == old.clientConfig[?k]))))
+            side.all(k, new[?k] == old[?k] ||
+              k == 'clientConfig' || (k == 'objectSelector' && variables.isForBinds)) &&
+            side.clientConfig.all(k, new.clientConfig[?k] == old.clientConfig[?k] ||
+              k == 'service' || (k == 'caBundle' && variables.issuesItsCertificate)) &&
+            side.clientConfig.?service.orValue({}).all(k,
+              k == 'path' || new.clientConfig.?service[?k] == old.clientConfig.?service[?k]))))
     - message: kube-skew-guard may not change a webhook configuration's labels or annotations
       reason: Forbidden
       expression: >-
@@ -125,5 +129,4 @@ metadata:
 spec:
   policyName: kube-skew-guard-webhooks
   validationActions: [Deny]
-{{- end }}
 {{- end }}

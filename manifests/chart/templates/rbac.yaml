@@ -21,19 +21,11 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [get]
-  {{- if $selfIssued }}
-  # To keep caBundle right.
+  # To learn the paths that it is called on and, with patch, to keep them, caBundle and the bind check right.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [kube-skew-guard]
-    verbs: [get, list, watch, patch]
-  {{- else }}
-  # To say why apiservers refuse a certificate: it may lack the name that they call, or not match caBundle.
-  - apiGroups: [admissionregistration.k8s.io]
-    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
-    resourceNames: [kube-skew-guard]
-    verbs: [get]
-  {{- end }}
+    verbs: [get, list, watch{{ if include "guard.ownsFields" . }}, patch{{ end }}]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

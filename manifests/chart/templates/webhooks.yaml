@@ -44,6 +44,10 @@ metadata:
 webhooks:
   - name: binds.kube-skew-guard.io
     {{- include "guard.webhook" (list . "/binds") | nindent 4 }}
+    {{- if not (include "guard.ownsFields" .) }}
+    # The empty list replaces what a guard at rest has left here. Helm 3 would merge a plain {} with it.
+    objectSelector: {matchExpressions: []}
+    {{- end }}
     sideEffects: None
     rules:
       # The three ways onto a node.

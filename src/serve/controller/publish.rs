@@ -14,7 +14,7 @@ use crate::{
     failure::LastingFailure,
     feed::{SharedIndex, now},
     index::Index,
-    serve::guard::Parts,
+    serve::parts::Parts,
     stored::status::{self, Canary, Published, VIEW_KEY},
 };
 

@@ -15,7 +15,7 @@ use crate::{
         holds::{Decision, Unheld},
         nodes::Marks,
     },
-    serve::guard::Parts,
+    serve::parts::Parts,
     stored::node::NodeRecord,
 };
 

@@ -12,7 +12,7 @@ use crate::{
         holds::Decision,
         nodes::{HoldKind, Marks},
     },
-    serve::guard::Parts,
+    serve::parts::Parts,
     stored::{
         events::EventKind,
         node::{NodeObject, NodeRecord},

@@ -1,6 +1,6 @@
 //! The open connections. When there are too many, an old one goes, so that a new caller always gets in.
 
-use std::{sync::Arc, time::Duration};
+use std::{cmp::Reverse, collections::HashMap, net::IpAddr, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::{task::AbortHandle, time::Instant};
@@ -11,6 +11,7 @@ const FIRST_REQUEST_DEADLINE: Duration = Duration::from_secs(5);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct Activity {
+    peer: IpAddr,
     opened: Instant,
     last_request: Mutex<Option<Instant>>,
 }
@@ -21,16 +22,17 @@ pub struct Connections {
 }
 
 impl Activity {
-    pub fn new() -> Self {
-        Self { opened: Instant::now(), last_request: Mutex::new(None) }
+    pub fn new(peer: IpAddr) -> Self {
+        Self { peer, opened: Instant::now(), last_request: Mutex::new(None) }
     }
 
     pub fn note_request(&self) {
         *self.last_request.lock() = Some(Instant::now());
     }
 
-    fn has_sent_nothing(&self) -> bool {
-        self.last_request.lock().is_none()
+    /// Its address, and whether it has sent a request: pods may share an address with an apiserver's tunnel.
+    fn group(&self) -> (IpAddr, bool) {
+        (self.peer, self.last_request.lock().is_some())
     }
 
     fn deadline(&self) -> Instant {
@@ -77,12 +79,14 @@ impl Connections {
         });
     }
 
-    /// Connections that never sent a request are closed before an apiserver's idle ones, if there are many.
+    /// The stalest of the largest group goes, so that a flood pushes out only its own.
     fn evict_one(&mut self) {
-        let many_silent = self.open.iter().filter(|(_, activity)| activity.has_sent_nothing()).count() > self.limit / 4;
-        let candidates =
-            self.open.iter().enumerate().filter(|(_, (_, activity))| !many_silent || activity.has_sent_nothing());
-        if let Some((position, _)) = candidates.min_by_key(|(_, (_, activity))| activity.last_seen()) {
+        let mut sizes = HashMap::<_, usize>::new();
+        for (_, activity) in &self.open {
+            *sizes.entry(activity.group()).or_default() += 1;
+        }
+        let rank = |activity: &Activity| (Reverse(sizes.get(&activity.group())), activity.last_seen());
+        if let Some((position, _)) = self.open.iter().enumerate().min_by_key(|(_, (_, activity))| rank(activity)) {
             self.open.swap_remove(position).0.abort();
         }
     }
@@ -93,8 +97,12 @@ mod tests {
     use super::*;
 
     async fn open(connections: &mut Connections, speaks: bool) -> Arc<Activity> {
+        open_from(1, connections, speaks).await
+    }
+
+    async fn open_from(host: u8, connections: &mut Connections, speaks: bool) -> Arc<Activity> {
         tokio::time::advance(Duration::from_millis(1)).await;
-        let activity = Arc::new(Activity::new());
+        let activity = Arc::new(Activity::new([192, 0, 2, host].into()));
         if speaks {
             activity.note_request();
         }
@@ -129,6 +137,18 @@ mod tests {
         let newcomer = open(&mut connections, false).await;
         open(&mut connections, true).await;
         assert!(is_open(&newcomer) && !is_open(&oldest));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_flood_from_one_address_pushes_out_only_its_own_connections() {
+        for flood_speaks in [false, true] {
+            let mut connections = Connections::new(8);
+            let apiserver = [open(&mut connections, true).await, open(&mut connections, false).await];
+            for _ in 0..100 {
+                open_from(2, &mut connections, flood_speaks).await;
+            }
+            assert!(apiserver.iter().all(is_open));
+        }
     }
 
     #[tokio::test(start_paused = true)]

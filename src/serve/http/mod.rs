@@ -86,7 +86,7 @@ impl Server {
                 continue;
             };
             _ = stream.set_nodelay(true);
-            let (server, activity) = (server.clone(), Arc::new(Activity::new()));
+            let (server, activity) = (server.clone(), Arc::new(Activity::new(peer.ip())));
             let (seen, log_budget) = (activity.clone(), log_budget.clone());
             tracing::debug!(%peer, "connection accepted");
             let task = tasks.spawn(async move {

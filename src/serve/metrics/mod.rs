@@ -24,6 +24,7 @@ pub struct Metrics {
     pub write_conflicts: IntCounter,
     pub write_errors: IntCounter,
     pub queue_depth: IntGauge,
+    pub bind_check_failing: IntGauge,
     components_outside: IntGaugeVec,
     components_watched: IntGauge,
 }
@@ -73,6 +74,10 @@ impl Metrics {
             write_conflicts: writes("conflict")?,
             write_errors: writes("error")?,
             queue_depth: gauge("queue_depth", "Nodes that await a write or a retry; 0 on a follower.")?,
+            bind_check_failing: gauge(
+                "bind_check_failing",
+                "1 while binds are not checked, and this replica cannot switch the check on.",
+            )?,
             components_outside: registered(&registry, IntGaugeVec::new(outside, &["component"])?)?,
             components_watched: gauge("components_watched", "1 on a leader that has listed the pods in kube-system.")?,
             registry,

@@ -1,5 +1,6 @@
 //! Whole replicas, in process, over a stand-in for the apiservers and on a paused clock.
 
+mod bind_switch;
 mod binds;
 mod breaker;
 mod components;
@@ -19,9 +20,12 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 use tower::ServiceExt;
 
-use super::{canary, guard::Guard};
+use super::{canary, guard::Guard, tls::secret::SelfIssued};
 use crate::{
-    api::scripted::{Answer, Fault, Scripted},
+    api::{
+        Client,
+        scripted::{Answer, Fault, Scripted},
+    },
     index::{Discovery, Purpose, Settings},
     policy::{
         fixtures::TIMING,
@@ -33,6 +37,10 @@ use crate::{
 const NODES: &str = "/api/v1/nodes";
 const STATUS: &str = "/api/v1/namespaces/guard/configmaps/kube-skew-guard-status";
 const SLICE: &str = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/kubernetes";
+const WEBHOOKS: [&str; 2] = [
+    "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/kube-skew-guard",
+    "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/kube-skew-guard",
+];
 const KARPENTER_POOL: &str = "karpenter.sh/nodepool";
 const EKS_POOL: &str = "eks.amazonaws.com/nodegroup";
 /// Long enough for whatever is due now.
@@ -61,6 +69,9 @@ fn cluster(workers: usize) -> Scripted {
     let server = Scripted::new();
     server.always("/version", version(33));
     server.always("dryRun=All", Answer::json(json!({})).header("warning", canary::ANSWER));
+    for webhook in WEBHOOKS {
+        server.put(webhook, json!({ "webhooks": [{ "clientConfig": { "url": "https://guard.example" } }] }));
+    }
     list_apiservers(&server, &[1]);
     (0..workers).for_each(|number| put(&server, &node(&format!("good-{number}"), 33)));
     server
@@ -119,7 +130,7 @@ pub async fn scrape_with_every_series() -> String {
 }
 
 impl Guard {
-    async fn start(server: &Scripted) -> Self {
+    pub async fn start(server: &Scripted) -> Self {
         Self::with(server, Policy::default()).await
     }
 
@@ -128,12 +139,16 @@ impl Guard {
     }
 
     async fn named(server: &Scripted, identity: &str, policy: Policy) -> Self {
-        let (client, discovery) = (server.client(), Discovery { timing: TIMING, named: Vec::new() });
-        let purpose = Purpose::Guard { rest_after: seconds(120) };
-        let settings = Settings { purpose, policy, discovery, server: client.server() };
-        let guard = Self::new(&client, "guard", identity, settings, Default::default()).unwrap();
+        let guard = Self::with_issuer(&server.client(), identity, policy, None);
         sleep(MOMENT).await;
         guard
+    }
+
+    pub fn with_issuer(client: &Client, identity: &str, policy: Policy, issuer: Option<SelfIssued>) -> Self {
+        let discovery = Discovery { timing: TIMING, named: Vec::new() };
+        let purpose = Purpose::Guard { rest_after: seconds(120) };
+        let settings = Settings { purpose, policy, discovery, server: client.server() };
+        Self::new(client, "guard", identity, settings, Default::default(), issuer).unwrap()
     }
 
     async fn review(&self, route: &str, object: &Value, dry_run: bool) -> Value {

@@ -79,8 +79,8 @@ async fn an_apiserver_that_restarts_costs_a_check_of_each_cache_and_no_list() {
     let before = (lists("1"), lists("1000"));
     server.once("192.0.2.1:6443 /version", Answer::broken());
     sleep(seconds(2)).await;
-    // The Nodes, the slices, the pause and the pods.
-    assert_eq!((lists("1"), lists("1000")), (before.0 + 4, before.1));
+    // The Nodes, the slices, the pause, the pods and the two webhook configurations.
+    assert_eq!((lists("1"), lists("1000")), (before.0 + 6, before.1));
 }
 
 /// With no watch interrupted. `busy` has the restored cluster overtake every watch at once.

@@ -12,14 +12,17 @@ use tokio::time::Instant;
 
 use super::{
     Served,
-    bundles::Configuration,
     flaw::Flaw,
     pair::{BadPair, Pair},
 };
-use crate::{api::Client, failure::LastingFailure};
+use crate::{
+    api::Client,
+    failure::LastingFailure,
+    serve::configuration::{Configuration, Configurations},
+};
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
-/// For a change to the webhook configurations, or an expiry. New files are inspected at once.
+/// For an expiry. New files and configurations are inspected at once.
 const INSPECTION_INTERVAL: Duration = Duration::from_secs(30);
 const DEADLINE: Duration = Duration::from_secs(2);
 const MAX_FILE: u64 = 1 << 20;
@@ -38,8 +41,6 @@ pub struct Files {
     client: Client,
     served: Arc<Served>,
     loaded: Option<Loaded>,
-    /// As last read. The Role of 7d40b8c and earlier does not allow that.
-    configurations: Vec<Configuration>,
 }
 
 struct Loaded {
@@ -50,18 +51,18 @@ struct Loaded {
 impl Files {
     pub async fn open(cert: PathBuf, key: PathBuf, client: &Client, served: Arc<Served>) -> Result<Self, Error> {
         let client = client.within(DEADLINE);
-        let mut files = Self { cert, key, client, served, loaded: None, configurations: Vec::new() };
-        // First, because its answer tells the client the cluster's time.
-        files.read_configurations().await;
+        let mut files = Self { cert, key, client, served, loaded: None };
+        // Any answer tells the client the cluster's time, by which the certificate is judged.
+        _ = files.client.fetch("/version").await;
         files.reload()?;
         Ok(files)
     }
 
-    pub async fn keep_fresh(mut self) {
+    pub async fn keep_fresh(mut self, mut configurations: Configurations) {
         let mut unusable = LastingFailure::new("keeping the last good certificate");
         let mut flawed = LastingFailure::new("apiservers will refuse the serving certificate");
         loop {
-            let verdict = self.inspect();
+            let verdict = self.inspect(configurations.borrow_and_update().as_deref().unwrap_or_default());
             flawed.note(&verdict);
             *self.served.flaw.write() = verdict.err();
 
@@ -70,11 +71,10 @@ impl Files {
                 tokio::time::sleep(POLL_INTERVAL).await;
                 let reloaded = self.reload();
                 unusable.note(&reloaded);
-                if matches!(reloaded, Ok(true)) {
+                if matches!(reloaded, Ok(true)) || configurations.has_changed().is_ok_and(|changed| changed) {
                     break;
                 }
             }
-            self.read_configurations().await;
         }
     }
 
@@ -97,17 +97,10 @@ impl Files {
         Ok(true)
     }
 
-    async fn read_configurations(&mut self) {
-        match Configuration::read_all(&self.client).await {
-            Ok(configurations) => self.configurations = configurations,
-            Err(error) => tracing::debug!(%error, "cannot compare the certificate with the webhook configurations"),
-        }
-    }
-
-    fn inspect(&self) -> Result<(), Flaw> {
+    fn inspect(&self, configurations: &[Configuration]) -> Result<(), Flaw> {
         let Some(Loaded { pair, .. }) = &self.loaded else { return Ok(()) };
         pair.check(self.client.now())?;
-        for configuration in &self.configurations {
+        for configuration in configurations {
             configuration.host_names().try_for_each(|host| pair.check_name(&host))?;
             configuration.bundles().try_for_each(|bundle| pair.check_trust(bundle))?;
         }
@@ -132,7 +125,10 @@ mod tests {
     use tokio::time::sleep;
 
     use super::*;
-    use crate::api::scripted::{Answer, Scripted};
+    use crate::{
+        api::scripted::{Answer, Scripted},
+        serve::guard::Guard,
+    };
 
     const WEBHOOK: &str = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/kube-skew-guard";
 
@@ -150,7 +146,11 @@ mod tests {
         let [cert, key] = ["tls.crt", "tls.key"].map(|name| directory.path().join(name));
         let served = Arc::new(Served::default());
         let files = Files::open(cert, key, &server.client_at("192.0.2.1:443"), served.clone()).await?;
-        tokio::spawn(files.keep_fresh());
+        let guard = Guard::start(server).await;
+        tokio::spawn(async move {
+            files.keep_fresh(guard.configurations.clone()).await;
+            drop(guard);
+        });
         sleep(POLL_INTERVAL / 2).await;
         Ok(served)
     }
@@ -176,17 +176,18 @@ mod tests {
     async fn the_flaw_follows_the_name_that_the_configuration_calls_and_outlasts_a_failed_read() {
         let (server, directory) = (Scripted::new(), TempDir::new().unwrap());
         let call_in = |namespace| {
-            let service = json!({ "name": "kube-skew-guard", "namespace": namespace });
+            let service = json!({ "name": "kube-skew-guard", "namespace": namespace, "path": "/a" });
             server.put(WEBHOOK, json!({ "webhooks": [{ "clientConfig": { "service": service } }] }));
         };
         call_in("other");
         write_pair(&directory, 2000, 3000);
         let served = start(&server, &directory).await.unwrap();
-        server.once("GET", Answer::status(500));
+        server.once(&format!("GET {WEBHOOK}"), Answer::status(500));
+        call_in("other");
         sleep(INSPECTION_INTERVAL).await;
         assert_eq!(served.flaw(), Some(Flaw::LacksName("kube-skew-guard.other.svc".into())));
         call_in("n");
-        sleep(INSPECTION_INTERVAL).await;
+        sleep(POLL_INTERVAL * 2).await;
         assert_eq!(served.flaw(), None);
     }
 }

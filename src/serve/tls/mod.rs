@@ -1,6 +1,5 @@
 //! The serving certificate: self-issued and kept in a Secret, or read from files.
 
-mod bundles;
 pub mod files;
 mod flaw;
 pub mod issue;

@@ -3,48 +3,30 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use http::StatusCode;
-use k8s_openapi::{
-    ByteString,
-    api::{
-        admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration},
-        core::v1::Secret,
-    },
-};
-use kube::core::DynamicObject;
+use k8s_openapi::{ByteString, api::core::v1::Secret};
 use rustls::pki_types::CertificateDer;
-use tokio::{sync::Notify, time::Instant};
+use tokio::time::Instant;
 
 use super::{
     Served,
-    bundles::Configuration,
     issue::{Lifetimes, Material},
     pair::{BadPair, Pair},
 };
 use crate::{
-    api,
     api::{
-        Client, OrAbsent,
-        follow::{Query, follow_one},
-        names,
-        names::{GUARD, TLS_SECRET},
+        self, Client, OrAbsent,
+        names::{self, GUARD, TLS_SECRET},
     },
+    serve::configuration::Configuration,
 };
-
-use crate::failure::LastingFailure;
 
 /// Time for every apiserver to load a new `caBundle`, before a certificate that needs it is served.
 const PROPAGATION: Duration = Duration::from_secs(3);
 const SOON: Duration = Duration::from_secs(1);
-const LONGEST_REST: Duration = Duration::from_secs(300);
-/// Also about the longest that a frozen apiserver can hide a change.
-const WATCH_LENGTH: Duration = Duration::from_secs(30);
-/// Between passes, so that a fight over `caBundle` with a GitOps tool stays slow.
-const SHORTEST_REST: Duration = Duration::from_millis(200);
 const KEYS: [&str; 4] = ["ca.crt", "ca.key", "tls.crt", "tls.key"];
 
 #[derive(Debug, thiserror::Error)]
-enum Error {
+pub enum Error {
     #[error(transparent)]
     Api(#[from] api::Error),
     #[error("cannot issue a certificate: {0}")]
@@ -54,7 +36,6 @@ enum Error {
 }
 
 pub struct SelfIssued {
-    client: Client,
     namespace: String,
     lifetimes: Lifetimes,
     served: Arc<Served>,
@@ -63,69 +44,35 @@ pub struct SelfIssued {
 }
 
 impl SelfIssued {
-    pub fn new(client: &Client, namespace: &str, lifetimes: Lifetimes, served: Arc<Served>) -> Self {
-        Self {
-            client: client.within(Duration::from_secs(3)),
-            namespace: namespace.to_owned(),
-            lifetimes,
-            served,
-            incoming: None,
-        }
+    pub fn new(namespace: &str, lifetimes: Lifetimes, served: Arc<Served>) -> Self {
+        Self { namespace: namespace.to_owned(), lifetimes, served, incoming: None }
     }
 
-    /// The watches only say when to look. Each pass reads afresh, so that no replica undoes another's work.
-    pub async fn run(mut self, watcher: Client) {
-        let (changed, namespace) = (Notify::new(), self.namespace.clone());
-        let keep = async {
-            let mut failure = LastingFailure::new("cannot keep the certificate");
-            loop {
-                let result = self.pass().await;
-                let rest = if matches!(result, Ok(true)) {
-                    (self.lifetimes.leaf / 15).clamp(SOON, LONGEST_REST)
-                } else {
-                    SOON
-                };
-                let lost_a_race = matches!(&result, Err(Error::Api(error)) if error.is(StatusCode::CONFLICT));
-                if !lost_a_race {
-                    failure.note(&result);
-                }
-                tokio::time::sleep(SHORTEST_REST).await;
-                _ = tokio::time::timeout(rest - SHORTEST_REST, changed.notified()).await;
-            }
-        };
-        let watch = |query: Query, name| {
-            let query = query.named(name).lasting(WATCH_LENGTH);
-            follow_one::<DynamicObject>(watcher.clone(), query, |_| changed.notify_one())
-        };
-        tokio::join!(
-            keep,
-            watch(Query::all::<Secret>(Some(&namespace)), TLS_SECRET),
-            watch(Query::all::<MutatingWebhookConfiguration>(None), GUARD),
-            watch(Query::all::<ValidatingWebhookConfiguration>(None), GUARD),
-        );
+    pub fn namespace(&self) -> &str {
+        &self.namespace
     }
 
-    /// Whether the Secret's certificate is now being served.
-    async fn pass(&mut self) -> Result<bool, Error> {
-        // Before the Secret: a bundle read later could be newer than it, and would be "repaired" back.
-        let configurations = Configuration::read_all(&self.client).await?;
-        let material = self.renew_secret(&configurations).await?;
-        for configuration in &configurations {
-            configuration.trust(&self.client, &material.bundle).await?;
+    /// Brings the Secret, `caBundle` and the served certificate up to date, and gives the time until that is due again.
+    ///
+    /// The configurations are read before the Secret: a bundle read later could be newer, and would be "repaired" back.
+    pub async fn renew(&mut self, client: &Client, configurations: &mut [Configuration]) -> Result<Duration, Error> {
+        let material = self.renew_secret(client, configurations).await?;
+        for configuration in configurations {
+            configuration.trust(client, &material.bundle).await?;
         }
         if let Some(ca) = material.incoming_ca() {
             self.incoming.take_if(|(known, _)| *known != ca);
             if self.incoming.get_or_insert_with(|| (ca, Instant::now())).1.elapsed() < PROPAGATION {
-                return Ok(false);
+                return Ok(SOON);
             }
         }
         self.served.set(Pair::from_pem(material.cert.as_bytes(), material.key.as_bytes())?);
-        Ok(true)
+        Ok(SOON.max(self.lifetimes.leaf / 15))
     }
 
-    async fn renew_secret(&self, configurations: &[Configuration]) -> Result<Material, Error> {
+    async fn renew_secret(&self, client: &Client, configurations: &[Configuration]) -> Result<Material, Error> {
         let path = names::object::<Secret>(Some(&self.namespace), TLS_SECRET);
-        let stored = self.client.get::<Secret>(&path).await.or_absent()?;
+        let stored = client.get::<Secret>(&path).await.or_absent()?;
         let current = match &stored {
             Some(secret) => read(secret),
             // Other replicas may still be serving under the CAs of a deleted Secret.
@@ -139,16 +86,16 @@ impl SelfIssued {
         };
         let mut hosts: BTreeSet<String> = configurations.iter().flat_map(Configuration::host_names).collect();
         hosts.insert(format!("{GUARD}.{}.svc", self.namespace));
-        let renewed = current.renewed(&hosts, self.lifetimes, self.client.now())?;
+        let renewed = current.renewed(&hosts, self.lifetimes, client.now())?;
         if renewed == current {
             return Ok(current);
         }
         match stored {
-            Some(secret) => self.client.replace(&path, &written(secret, &renewed)).await?,
+            Some(secret) => client.replace(&path, &written(secret, &renewed)).await?,
             None => {
                 let type_ = Some("kubernetes.io/tls".to_owned());
                 let secret = Secret { metadata: names::own_metadata(TLS_SECRET), type_, ..Secret::default() };
-                self.client.create_named(&self.namespace, written(secret, &renewed)).await?
+                client.create_named(&self.namespace, written(secret, &renewed)).await?
             }
         };
         tracing::info!(?hosts, new_ca = renewed.ca_key != current.ca_key, "certificate Secret written");
@@ -174,7 +121,10 @@ mod tests {
     use tokio::time::sleep;
 
     use super::*;
-    use crate::api::scripted::{Answer, Fault, Scripted};
+    use crate::{
+        api::scripted::{Answer, Fault, Scripted},
+        serve::guard::Guard,
+    };
 
     const SECRET: &str = "/api/v1/namespaces/n/secrets/kube-skew-guard-tls";
     const WEBHOOK: &str = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/kube-skew-guard";
@@ -191,7 +141,8 @@ mod tests {
         [FIRST, SECOND].map(|address| {
             let (client, served) = (server.client_at(address), Arc::new(Served::default()));
             let lifetimes = Lifetimes { leaf: year, ca: year * 10 };
-            tokio::spawn(SelfIssued::new(&client, "n", lifetimes, served.clone()).run(client));
+            let issuer = SelfIssued::new("n", lifetimes, served.clone());
+            Guard::with_issuer(&client, address, Default::default(), Some(issuer)).tasks.detach_all();
             served
         })
     }
@@ -215,31 +166,28 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn of_two_that_both_found_no_secret_the_slower_takes_the_others_ca_under_either_role() {
-        for (create, forbidden) in [("APPLY", "POST"), ("POST", "APPLY")] {
-            let server = Scripted::new();
-            server.always(forbidden, Answer::status(403));
-            server.once(&format!("{create} {FIRST}"), Answer::stored().after(SOON));
-            let replicas = start_two(&server);
-            pass(0.5).await;
-            let first = stored(&server);
-            pass(5.0).await;
-            assert_eq!(server.requests(create).len(), 2);
-            assert!(stored(&server) == first && is_trusted(&server));
-            assert!(replicas.iter().all(|served| serves(served, &first)));
-        }
+    async fn of_two_that_both_found_no_secret_the_slower_takes_the_others_ca() {
+        let server = Scripted::new();
+        server.once(&format!("APPLY {FIRST} secrets"), Answer::stored().after(SOON));
+        let replicas = start_two(&server);
+        pass(0.5).await;
+        let first = stored(&server);
+        pass(5.0).await;
+        assert_eq!(server.requests("APPLY secrets").len(), 2);
+        assert!(stored(&server) == first && is_trusted(&server));
+        assert!(replicas.iter().all(|served| serves(served, &first)));
     }
 
     #[tokio::test(start_paused = true)]
-    async fn two_replicas_at_rest_write_nothing_and_ask_less_than_eighteen_times_a_minute() {
+    async fn two_replicas_at_rest_write_nothing_and_ask_twelve_times_a_minute() {
         let server = Scripted::new();
         let _replicas = start_two(&server);
         pass(10.0).await;
-        let before = server.requests("").len();
         pass(600.0).await;
-        let requests = server.requests("").split_off(before);
+        let mut requests = [server.requests("secrets"), server.requests("webhookconfigurations")].concat();
+        requests.retain(|seen| seen.at.as_secs() >= 10);
         assert!(requests.iter().all(|seen| ["GET", "LIST", "WATCH"].contains(&seen.verb.as_str())));
-        assert_eq!(requests.len(), 168);
+        assert_eq!(requests.len(), 120);
     }
 
     #[tokio::test(start_paused = true)]

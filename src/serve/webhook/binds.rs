@@ -1,4 +1,4 @@
-//! `POST /binds`: keeps ordinary pods off held nodes, by whichever of the three ways they come.
+//! Keeps ordinary pods off held nodes, by whichever of the three ways they come.
 
 use http::StatusCode;
 use tokio::time::Instant;

@@ -10,19 +10,18 @@ use http::StatusCode;
 use http_body_util::BodyExt;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::long_strings;
-
-/// An object may reach 3 MiB, and a review can carry two.
-const MAX_BODY: usize = 8 << 20;
+/// A review of a creation carries one object, and etcd stores none over 1.5 MiB. The parser may quote a string of the
+/// wrong type at six times its size, so this also bounds what a forged review costs where the paths are fixed.
+const MAX_BODY: usize = 2 << 20;
 /// Ordinary reviews are smaller than this, and never wait for memory that large ones hold.
 const SMALL_BODY: usize = 32 << 10;
 /// What is parsed out of them can take as much again.
-const LARGE_BODIES_AT_ONCE: usize = 10 << 20;
+const LARGE_BODIES_AT_ONCE: usize = 4 << 20;
 const DEADLINE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Rejection {
-    #[error("the body is over 8 MiB")]
+    #[error("the body is over 2 MiB")]
     TooLarge,
     #[error("too many large reviews at once")]
     Busy,
@@ -62,7 +61,6 @@ impl Bodies {
             Ok(())
         };
         tokio::time::timeout(DEADLINE, read).await.unwrap_or(Err(Rejection::Incomplete))?;
-        long_strings::empty(&mut received.bytes, SMALL_BODY);
         Ok(received)
     }
 
@@ -101,15 +99,16 @@ mod tests {
     #[tokio::test]
     async fn the_limit_holds_whether_or_not_the_length_is_declared() {
         let bodies = Bodies::new();
-        assert_eq!(bodies.read(chunked(8 << 10)).await.unwrap().bytes.len(), MAX_BODY);
-        assert_eq!(bodies.read(chunked((8 << 10) + 1)).await.err(), Some(Rejection::TooLarge));
+        assert_eq!(bodies.read(chunked(2 << 10)).await.unwrap().bytes.len(), MAX_BODY);
+        assert_eq!(bodies.read(chunked((2 << 10) + 1)).await.err(), Some(Rejection::TooLarge));
         assert_eq!(bodies.read(vec![0; MAX_BODY + 1].into()).await.err(), Some(Rejection::TooLarge));
     }
 
     #[tokio::test]
     async fn large_bodies_share_a_budget_that_small_ones_do_not_need() {
         let bodies = Bodies::new();
-        let held = bodies.read(vec![0; MAX_BODY].into()).await.unwrap();
+        let largest = async || bodies.read(vec![0; MAX_BODY].into()).await.unwrap();
+        let held = [largest().await, largest().await];
         assert_eq!(bodies.read(vec![0; MAX_BODY].into()).await.err(), Some(Rejection::Busy));
         assert!(bodies.read(chunked(3)).await.is_ok());
         drop(held);

@@ -1,4 +1,4 @@
-//! Live reads on behalf of a review. Anyone can send reviews, so these share a budget and have a deadline.
+//! Live reads on behalf of a review. Reviews can come by the thousand, so these share a budget and have a deadline.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! `POST /nodes`: marks or refuses a Node as it registers.
+//! Marks or refuses a Node as it registers.
 
 use http::StatusCode;
 

@@ -1,4 +1,4 @@
-//! Everything that a misbehaving pod could send, at once, with the guard under the chart's memory limit.
+//! Everything that a misbehaving pod could send to an install with fixed paths, at once, with the guard under the chart's memory limit.
 
 use std::{
     fs,
@@ -80,16 +80,15 @@ fn last_words(mut stream: impl Read) -> String {
 fn oversized_and_nested(caller: &Caller, webhook: &Api) {
     let template = review_of(&with(node("large", NEW), json!({ "spec": "HERE" }))).to_string();
     let wrap = |spec: String| template.replace("\"HERE\"", &spec);
-    let nested = wrap(format!("{{\"a\":{}{}}}", "[".repeat(4_000_000), "]".repeat(4_000_000)));
-    let many_taints = wrap(format!("{{\"taints\":[{}{{}}]}}", "{},".repeat(2_700_000)));
-    let long_name = review_of(&node(&"\\".repeat(1_300_000), NEW)).to_string();
-    // Each key is just short enough to be copied.
+    let nested = wrap(format!("{{\"a\":{}{}}}", "[".repeat(1_000_000), "]".repeat(1_000_000)));
+    let many_taints = wrap(format!("{{\"taints\":[{}{{}}]}}", "{},".repeat(690_000)));
+    let long_name = review_of(&node(&"\\".repeat(340_000), NEW)).to_string();
     let taint = json!({ "key": format!("{}/kubelet-version-skew", "a".repeat(32_000)), "effect": "PreferNoSchedule" });
-    let long_taints = wrap(json!({ "taints": vec![taint; 250] }).to_string());
+    let long_taints = wrap(json!({ "taints": vec![taint; 64] }).to_string());
     // A parser's error quotes a string of the wrong type, and takes six bytes for each of these.
-    let wrong_type = wrap(format!("{{\"unschedulable\":\"{}\"}}", "\x7f".repeat(8_000_000)));
+    let wrong_type = wrap(format!("{{\"unschedulable\":\"{}\"}}", "\x7f".repeat(2_090_000)));
     for _ in 0..4 {
-        assert!(last_words(caller.begin((8 << 20) + 1, 0)).starts_with("HTTP/1.1 413"));
+        assert!(last_words(caller.begin((2 << 20) + 1, 0)).starts_with("HTTP/1.1 413"));
         for body in [&nested, &many_taints, &long_name, &long_taints, &wrong_type] {
             // While another large body is being read, this one is turned away, perhaps in mid-flight.
             until("a large review is answered", || {

@@ -8,7 +8,7 @@ use http::StatusCode;
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    api::{Client, follow::Change},
+    api::{Client, Error, follow::Change},
     failure::LastingFailure,
     feed::components,
     index::{Index, Input},
@@ -16,7 +16,7 @@ use crate::{
         apiservers::{Address, Apiserver},
         components::{ComponentKind, judge},
     },
-    serve::{Error, guard::Parts},
+    serve::parts::Parts,
 };
 use announce::{Announcer, Outside};
 
