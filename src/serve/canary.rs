@@ -9,15 +9,19 @@ use http::{HeaderMap, StatusCode, header::WARNING};
 use serde_json::json;
 use tokio::{sync::watch, time::Instant};
 
-use super::tls::Served;
+use super::{
+    configuration::{Configuration, Configurations},
+    tls::Served,
+};
 use crate::{
     api::{Client, Patch},
     failure::LastingFailure,
+    feed::SharedIndex,
+    index::Input,
     stored::{status, status::Canary},
 };
 
 pub const ANSWER: &str = "kube-skew-guard canary reached the webhook";
-const NOT_REACHED: &str = "the apiserver did not reach the webhook";
 const INTERVAL: Duration = Duration::from_secs(10);
 /// The first replica cannot be called until it has its certificate and is in the Service.
 const START_UP: Duration = Duration::from_secs(15);
@@ -25,18 +29,36 @@ const RETRY: Duration = Duration::from_secs(2);
 /// Longer than any webhook timeout, so that the result tells a lost call from a slow apiserver.
 const DEADLINE: Duration = Duration::from_secs(35);
 
-pub async fn run(client: Client, namespace: String, certificate: Arc<Served>, result: Arc<watch::Sender<Canary>>) {
+/// What can explain a call that was lost.
+pub struct Suspects {
+    pub certificate: Arc<Served>,
+    pub configurations: Configurations,
+}
+
+pub async fn run(
+    index: SharedIndex,
+    client: Client,
+    namespace: String,
+    suspects: Suspects,
+    result: watch::Sender<Canary>,
+) {
     let client = client.within(DEADLINE);
     let path = format!("{}?dryRun=All", status::path(&namespace));
     let started = Instant::now();
     let mut failure = LastingFailure::new("the canary fails, so joins and binds may pass unchecked");
     loop {
         let is_starting = *result.borrow() == Canary::Untried && started.elapsed() < START_UP;
-        let canary = match (client.patch(&path, Patch::Merge(&json!({}))).await, certificate.flaw()) {
+        let unreached = |cause: &str| {
+            index.apply(Input::Unreached);
+            Canary::Failing(format!("the apiserver did not reach the webhook{cause}"))
+        };
+        let lacks_a_path = || suspects.configurations.borrow().iter().flatten().any(Configuration::lacks_a_path);
+        let canary = match (client.patch(&path, Patch::Merge(&json!({}))).await, suspects.certificate.flaw()) {
             (Ok(reply), _) if has_the_answer(&reply.headers) => Canary::Reached,
-            (Ok(_), Some(flaw)) => Canary::Failing(format!("{NOT_REACHED}: {flaw}")),
+            (Ok(_), Some(flaw)) => unreached(&format!(": {flaw}")),
             _ if is_starting => Canary::Untried,
-            (Ok(_), None) => Canary::Failing(format!("{NOT_REACHED}; check firewalls and caBundle")),
+            (Ok(_), None) if lacks_a_path() => unreached(": it has no path, and the guard's log says why none is set"),
+            (Ok(_), None) => unreached("; check firewalls and caBundle"),
             // The leader has not published yet.
             (Err(error), _) if error.is(StatusCode::NOT_FOUND) => Canary::Untried,
             (Err(error), _) => Canary::Failing(error.to_string()),

@@ -73,17 +73,18 @@ impl Guard {
         tasks.spawn(history::run(index.clone(), unpooled.clone(), namespace.to_owned()));
         let keeper = Keeper::new(client, issuer);
         let configurations = keeper.configurations();
-        let canary = Arc::new(watch::Sender::new(Canary::default()));
-        tasks.spawn(canary::run(unpooled.clone(), namespace.to_owned(), certificate.clone(), canary.clone()));
+        let canary = watch::Sender::new(Canary::default());
+        let suspects = canary::Suspects { certificate: certificate.clone(), configurations: configurations.clone() };
+        tasks.spawn(canary::run(index.clone(), unpooled.clone(), namespace.to_owned(), suspects, canary.clone()));
 
         let draining = CancellationToken::new();
         let elector = Elector::new(client, namespace, identity);
         let leadership = elector.leadership();
         services.spawn(elector.run(draining.clone()));
         let switch = BindSwitch::new(&parts, leadership.clone(), rest_after);
-        tasks.spawn(keeper.run(switch, unpooled));
         let reconciler = Reconciler::new(&parts);
-        let publisher = Publisher::new(&parts, namespace, identity, canary.subscribe());
+        let publisher = Publisher::new(&parts, namespace, identity, canary.subscribe(), switch.error());
+        tasks.spawn(keeper.run(switch, unpooled));
         let components = ComponentWatch::new(&parts)?;
         let terms = leadership.clone();
         tasks.spawn(async move {

@@ -20,7 +20,8 @@ use crate::{
 
 const HEARTBEAT: Duration = Duration::from_secs(10);
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);
-/// Whatever changes the view ends the rest, so this only sets how soon the canary's result is published.
+/// Whatever changes the view ends the rest, so this only sets how soon the canary's result or the bind check's
+/// error is published.
 const CHECK_INTERVAL_AT_REST: Duration = Duration::from_secs(5);
 
 pub struct Publisher {
@@ -29,12 +30,19 @@ pub struct Publisher {
     namespace: String,
     identity: String,
     canary: watch::Receiver<Canary>,
+    bind_check_error: watch::Receiver<Option<String>>,
 }
 
 impl Publisher {
-    pub fn new(parts: &Parts, namespace: &str, identity: &str, canary: watch::Receiver<Canary>) -> Self {
+    pub fn new(
+        parts: &Parts,
+        namespace: &str,
+        identity: &str,
+        canary: watch::Receiver<Canary>,
+        bind_check_error: watch::Receiver<Option<String>>,
+    ) -> Self {
         let (namespace, identity) = (namespace.to_owned(), identity.to_owned());
-        Self { client: parts.client.clone(), index: parts.index.clone(), namespace, identity, canary }
+        Self { client: parts.client.clone(), index: parts.index.clone(), namespace, identity, canary, bind_check_error }
     }
 
     pub async fn run(&self) {
@@ -44,6 +52,7 @@ impl Publisher {
         loop {
             self.index.tick(&self.client);
             let view = self.index.read().to_publish(&self.identity, self.canary.borrow().clone(), now());
+            let view = Published { bind_check_error: self.bind_check_error.borrow().clone(), ..view };
             let without_times = view.clone().without_times();
             if last.as_ref().is_none_or(|(last, at)| *last != without_times || at.elapsed() >= HEARTBEAT) {
                 let result = self.write(&view).await;

@@ -9,6 +9,11 @@ fn is_checking(server: &Scripted) -> bool {
     selector.as_object().is_none_or(|selector| selector.is_empty())
 }
 
+fn published_error(server: &Scripted) -> Value {
+    let view = server.object(STATUS).unwrap()["data"]["view.json"].take();
+    serde_json::from_str::<Value>(view.as_str().unwrap()).unwrap()["bindCheckError"].take()
+}
+
 fn writes(server: &Scripted) -> usize {
     server.requests(PATCHES).iter().filter(|seen| !seen.matches("dryRun")).count()
 }
@@ -88,9 +93,10 @@ async fn a_switch_that_hangs_delays_no_taint_and_is_reported_until_it_works() {
     for guard in &guards {
         assert_eq!(guard.metric("bind_check_failing").await, 1);
     }
+    assert!(published_error(&server).as_str().unwrap().starts_with("no answer from"));
     server.forget(PATCHES);
     sleep(seconds(8)).await;
-    assert!(is_checking(&server));
+    assert!(is_checking(&server) && published_error(&server).is_null());
     for guard in &guards {
         assert_eq!(guard.metric("bind_check_failing").await, 0);
     }
@@ -101,7 +107,20 @@ async fn a_right_that_is_lost_at_rest_is_reported_before_it_is_needed() {
     let (server, [leader, _follower]) = at_rest().await;
     server.always(PATCHES, Answer::status(403));
     sleep(seconds(306)).await;
-    assert_eq!(leader.metric("bind_check_failing").await, 1);
+    assert_eq!((leader.metric("bind_check_failing").await, published_error(&server)), (1, json!("scripted 403")));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_follower_that_cannot_switch_it_on_says_so_until_the_leader_has() {
+    let (server, [leader, follower]) = at_rest().await;
+    let failing = async || [leader.metric("bind_check_failing").await, follower.metric("bind_check_failing").await];
+    server.always(&format!("{PATCHES} 192.0.2.101"), Answer::broken());
+    server.always("192.0.2.101:6443 /version", version(33));
+    sleep(seconds(4)).await;
+    assert_eq!((is_checking(&server), failing().await), (false, [0, 1]));
+    put(&server, &node("good-0", 35));
+    sleep(MOMENT * 3).await;
+    assert_eq!((is_checking(&server), failing().await), (true, [0, 0]));
 }
 
 #[tokio::test(start_paused = true)]
