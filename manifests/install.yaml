@@ -239,7 +239,8 @@ rules:
     resources: [mutatingwebhookconfigurations]
     resourceNames: [kube-skew-guard]
     verbs: [get]
-  - nonResourceURLs: [/version]
+  # /metrics/slis has the start time by which apiservers behind one address are told apart.
+  - nonResourceURLs: [/version, /metrics/slis]
     verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -1,9 +1,9 @@
 //! The command line.
 
-mod caveats;
 mod cluster;
 mod commands;
 mod diagnose;
+mod finding;
 mod fleet;
 mod home;
 mod output;
@@ -29,7 +29,7 @@ use cluster::{Cluster, ClusterFlags, Identity};
 use commands::{check, completions, explain, history, manifests, pause, status, uninstall, wait};
 use output::{Format, Outcome, Page};
 
-/// Holds nodes whose kubelet is outside the version skew policy until the control plane catches up.
+/// Keeps nodes whose kubelet is outside the version skew policy out of service until the control plane catches up.
 #[derive(Parser)]
 #[command(name = GUARD, version, max_term_width = 110, after_help = "\
 Exit status: 0 fine, 1 the answer is no, 2 could not tell or wrong usage.

@@ -4,7 +4,12 @@
 
 use serde::Serialize;
 
-use super::{output::Page, suggest::Suggest, survey::Survey};
+use super::{
+    finding::{Cause, Finding},
+    output::Page,
+    suggest::Suggest,
+    survey::{ControlPlane, Survey},
+};
 use crate::{
     api::names::GUARD,
     policy::{
@@ -14,7 +19,10 @@ use crate::{
         nodes::Provisioner,
         version::{Minor, ServerVersion},
     },
-    stored::{history::Rollback, marks::HELD_LABEL},
+    stored::{
+        history::{EntryKind, Rollback},
+        marks::HELD_LABEL,
+    },
     text::{age, count, is_dns_subdomain},
 };
 
@@ -34,13 +42,6 @@ pub struct Remedy {
     pub further: Vec<Remedy>,
 }
 
-#[derive(Serialize)]
-pub struct NamedRisk {
-    kind: &'static str,
-    pub what: String,
-    pub remedy: Remedy,
-}
-
 /// A pool with machines outside the window.
 #[derive(Clone, Copy, Debug)]
 pub struct WrongPool<'a> {
@@ -58,11 +59,21 @@ pub struct WrongPool<'a> {
 #[derive(Clone, Copy, Debug)]
 pub struct Adviser<'a> {
     pub suggest: &'a Suggest,
+    pub plane: &'a ControlPlane,
     /// The oldest and the newest release that an apiserver serves.
     serving: Option<(Minor, Minor)>,
+    /// The one release that they all last served, by the history.
+    began_at: Option<Minor>,
     /// Under way or done, if that was the control plane's last move.
     pub rollback: Option<Rollback>,
-    pool_label: Option<&'a str>,
+    /// Some Node is Cluster API's, so a machine that shows no provisioner may be too.
+    pub has_cluster_api: bool,
+}
+
+impl<T: Into<String>> From<T> for Remedy {
+    fn from(text: T) -> Self {
+        Self::new(text)
+    }
 }
 
 impl Remedy {
@@ -105,13 +116,27 @@ impl<'a> Adviser<'a> {
         let fits = |rollback: &Rollback| {
             serving.is_some_and(|(oldest, newest)| oldest == rollback.to && newest <= rollback.from)
         };
-        let rollback = survey.history.rollback().filter(fits);
-        Self { suggest, serving, rollback, pool_label: survey.plane.policy.pool_label.as_deref() }
+        let windows = survey.history.entries.iter().rev().filter(|entry| entry.kind == EntryKind::Window);
+        let began_at = windows.filter(|entry| entry.minors.len() == 1).map(|entry| entry.minors[0]).next();
+        let went_back = serving.filter(|(oldest, newest)| oldest != newest && began_at == Some(*newest));
+        let rollback = survey.history.rollback().filter(fits).or(went_back.map(|(to, from)| Rollback { from, to }));
+        let has_cluster_api = survey.nodes().any(|node| node.provisioner == Some(Provisioner::ClusterApi));
+        Self { suggest, plane: &survey.plane, serving, began_at, rollback, has_cluster_api }
+    }
+
+    /// The apiservers' oldest and newest release, if they differ and are not known to be going back.
+    fn mixed(&self) -> Option<(Minor, Minor)> {
+        self.serving.filter(|(oldest, newest)| oldest != newest && self.rollback.is_none())
     }
 
     /// The release that the control plane is on its way up to.
     pub fn upgrading_to(&self) -> Option<Minor> {
-        self.serving.filter(|(oldest, newest)| oldest != newest && self.rollback.is_none()).map(|(_, newest)| newest)
+        self.mixed().filter(|(oldest, _)| self.began_at == Some(*oldest)).map(|(_, newest)| newest)
+    }
+
+    /// The same two releases, if nothing shows which way the control plane is going.
+    pub fn undecided(&self) -> Option<(Minor, Minor)> {
+        self.mixed().filter(|_| self.upgrading_to().is_none())
     }
 
     pub fn is_rolling_back(&self) -> bool {
@@ -129,6 +154,14 @@ impl<'a> Adviser<'a> {
     /// The advice to wait, if the control plane's own move will end this skew.
     pub fn wait_for_the_control_plane(&self, reason: &Reason) -> Option<Remedy> {
         if reason.skew == Skew::TooNew {
+            if let Some((oldest, newest)) = self.undecided().filter(|(_, newest)| *newest >= reason.needed) {
+                let text = format!(
+                    "No history shows which way the control plane is going. If it is being upgraded to {newest}, this \
+                     ends by itself. If it is being rolled back, the kubelet must go back to {oldest} too. To wait \
+                     until the apiservers agree:"
+                );
+                return Some(Remedy::new(text).run(self.suggest.own(&["wait"])));
+            }
             return (self.upgrading_to() >= Some(reason.needed)).then(|| self.finish_the_upgrade(reason.needed));
         }
         let to = self.rollback?.to;
@@ -154,14 +187,22 @@ impl<'a> Adviser<'a> {
         let relief = match pool.provisioner {
             _ if !pool.held_at_join && !pool.refused => None,
             Some(Provisioner::Karpenter) => Some(self.block_node_pool(pool.name, pool.held_at_join)),
+            // They choose for themselves which machine goes, and a smaller size costs working ones.
+            Some(Provisioner::ClusterApi | Provisioner::Kops) => None,
+            None if self.has_cluster_api => None,
             _ => Some(cap_the_group()),
         };
         if let Some(wait) = self.wait_for_the_control_plane(pool.reason) {
             return relief.into_iter().fold(wait, Remedy::then);
         }
-        let correct = correct_the_image(pool, self.right_version(pool.reason));
+        let correct = self.correct_the_version(pool);
         let cure = match (skew, self.left_behind(pool.reason)) {
             (_, Some(rollback)) => format!("{rollback} {correct}"),
+            (Skew::TooNew, None) if pool.provisioner == Some(Provisioner::Kops) => format!(
+                "No apiserver runs {needed}. Roll the control plane first; `{}` gives the steps. Or else go back: \
+                 {correct}",
+                self.suggest.own(&["check", "--to", &needed.to_string()])
+            ),
             (Skew::TooNew, None) => format!(
                 "No apiserver runs {needed}, so the pool probably has the wrong image. {correct} {}",
                 self.or_upgrade_to(needed)
@@ -174,20 +215,36 @@ impl<'a> Adviser<'a> {
         }
     }
 
-    pub fn for_risk(&self, risk: &Risk) -> NamedRisk {
-        let remedy = match risk {
-            Risk::HoldsPastLimit(_) => self.for_halt(),
-            Risk::KarpenterInitialized(_, pool) => self.after_any_upgrade(self.block_node_pool(pool.as_deref(), true)),
+    pub fn for_risk(&self, risk: &Risk) -> Finding {
+        let (cause, what, remedy) = match risk {
+            Risk::HoldsPastLimit(JoinHolds { used, limit }) => (
+                Cause::HoldsPastLimit,
+                format!(
+                    "{} held at join, past the limit of {limit}. cluster-autoscaler stops scaling every pool about 18 \
+                     minutes after such nodes join, if they are more than 3 and over 45% of the cluster.",
+                    count(*used, "node")
+                ),
+                self.for_halt(),
+            ),
+            Risk::KarpenterInitialized(nodes, pool) => (
+                Cause::KarpenterInitialized,
+                format!(
+                    "Karpenter has marked {} as initialized. It takes them for working nodes, so it goes on launching \
+                     machines for the same pods, and may drain a working node in their favour.",
+                    count(*nodes, "held node")
+                ),
+                self.after_any_upgrade(self.block_node_pool(pool.as_deref(), true)),
+            ),
         };
-        NamedRisk { kind: risk.kind(), what: risk.what(), remedy }
+        Finding { remedy: Some(remedy), ..Finding::of_cluster(cause, what) }
     }
 
     /// When holds make cluster-autoscaler stop scaling.
     pub fn for_halt(&self) -> Remedy {
         let columns = "custom-columns=NODE:.metadata.name,TAINTS:.spec.taints[*].value";
         let remedy = Remedy::new(
-            "To avoid or end a halt, correct the pool's image, then terminate the machines that were held at join and \
-             run no pods. The image alone does not end it. Those held at join show `join` here:",
+            "To avoid or end a halt, correct the pool's version, then terminate the machines that were held at join \
+             and run no pods. The version alone does not end it. Those held at join show `join` here:",
         );
         self.after_any_upgrade(remedy.run(self.suggest.kubectl(&["get", "nodes", "-l", HELD_LABEL, "-o", columns])))
     }
@@ -215,7 +272,7 @@ impl<'a> Adviser<'a> {
     /// A GitOps tool puts `limits.cpu` back, but leaves `limits.pods` alone unless it sets that too.
     fn block_node_pool(&self, pool: Option<&str>, has_held_nodes: bool) -> Remedy {
         // A name from another label may be that of a NodePool in good order.
-        let is_karpenters_name = self.pool_label.is_none_or(|label| label == NODE_POOL_LABEL);
+        let is_karpenters_name = self.plane.policy.pool_label.as_ref().is_none_or(|label| label == NODE_POOL_LABEL);
         let known = pool.filter(|name| is_karpenters_name && is_dns_subdomain(name));
         let name = known.unwrap_or(UNKNOWN_NODE_POOL);
         let selector = format!("{NODE_POOL_LABEL}={name}");
@@ -251,38 +308,53 @@ impl<'a> Adviser<'a> {
                     other pools. Only this lifts it; if you noted a limit on pods, write that in place of null:";
         remedy.then(Remedy::new(undo).run(set_limit("null")))
     }
-}
 
-fn correct_the_image(pool: WrongPool<'_>, right: Minor) -> String {
-    let the = |noun: &str| format!("the {noun}{}", pool.name.map(|name| format!(" {name}")).unwrap_or_default());
-    let correct = match pool.provisioner {
-        Some(Provisioner::Karpenter) => {
-            return format!("Give its node class an image with kubelet {right}; Karpenter then replaces the machines.");
-        }
-        Some(Provisioner::ClusterApi) => {
-            return format!(
-                "In the management cluster, give its MachineDeployment the version and machine template for {right}; \
-                 Cluster API then replaces the machines."
-            );
-        }
-        Some(cloud @ (Provisioner::Gke | Provisioner::Aks)) => {
-            return format!(
-                "Have {} put {} on {right}, stopping any upgrade to a later one.",
-                cloud.name(),
-                the("node pool")
-            );
-        }
-        Some(Provisioner::Eks) => format!("Give {} an AMI or launch template with kubelet {right}.", the("node group")),
-        Some(Provisioner::Kops) => format!("Put {} on {right}.", the("instance group")),
-        None => format!("Give the pool an image with kubelet {right}."),
-    };
-    let refused = if pool.refused { " Then terminate its refused machines." } else { "" };
-    let registered = if pool.held_at_join || !pool.refused {
-        " Replace its nodes that are outside one at a time, draining each first."
-    } else {
-        ""
-    };
-    format!("{correct}{refused}{registered}")
+    fn correct_the_version(&self, pool: WrongPool<'_>) -> String {
+        let (right, is_too_new) = (self.right_version(pool.reason), pool.reason.skew == Skew::TooNew);
+        let the = |noun: &str| format!("the {noun}{}", pool.name.map(|name| format!(" {name}")).unwrap_or_default());
+        let by_cluster_api = || {
+            let change = if is_too_new { "back" } else { "forward" };
+            format!(
+                "In the management cluster, put the template of {} {change}, to the version and machine template for \
+                 {right}. Cluster API then replaces the machines. Leave its replicas and its maximum as they are.",
+                the("MachineDeployment")
+            )
+        };
+        let correct = match pool.provisioner {
+            Some(Provisioner::Karpenter) => {
+                return format!(
+                    "Give its node class an image with kubelet {right}; Karpenter then replaces the machines."
+                );
+            }
+            Some(Provisioner::ClusterApi) => return by_cluster_api(),
+            None if self.has_cluster_api => {
+                return format!(
+                    "Nothing shows what made it. If Cluster API did: {} If not, give it an image with kubelet {right}.",
+                    by_cluster_api()
+                );
+            }
+            Some(cloud @ (Provisioner::Gke | Provisioner::Aks)) => {
+                let (cloud, pool) = (cloud.name(), the("node pool"));
+                return format!("Have {cloud} put {pool} on {right}, stopping any upgrade to a later one.");
+            }
+            Some(Provisioner::Eks) => {
+                format!("Give {} an AMI or launch template with kubelet {right}.", the("node group"))
+            }
+            Some(Provisioner::Kops) => format!(
+                "kops has one version for the whole cluster, so see that its kubernetesVersion is {}on {right}, and \
+                 apply that with `kops update cluster`. Leave the instance groups' sizes as they are.",
+                if is_too_new { "back " } else { "" }
+            ),
+            _ => format!("Give the pool an image with kubelet {right}."),
+        };
+        let refused = if pool.refused { " Then terminate its refused machines." } else { "" };
+        let registered = if pool.held_at_join || !pool.refused {
+            " Replace its nodes that are outside one at a time, draining each first."
+        } else {
+            ""
+        };
+        format!("{correct}{refused}{registered}")
+    }
 }
 
 /// A group that is only made smaller chooses which machines go, and may choose the working ones, as they are oldest.
@@ -294,23 +366,6 @@ fn cap_the_group() -> Remedy {
     )
 }
 
-impl Risk {
-    pub fn what(&self) -> String {
-        match self {
-            Self::HoldsPastLimit(JoinHolds { used, limit, .. }) => format!(
-                "{} held at join, past the limit of {limit}. cluster-autoscaler stops scaling every pool about 18 \
-                 minutes after such nodes join, if they are more than 3 and over 45% of the cluster.",
-                count(*used, "node")
-            ),
-            Self::KarpenterInitialized(nodes, _) => format!(
-                "Karpenter has marked {} as initialized. It takes them for working nodes, so it goes on launching \
-                 machines for the same pods, and may drain a working node in their favour.",
-                count(*nodes, "held node")
-            ),
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -319,7 +374,8 @@ mod tests {
             ControlPlane,
             fixtures::{control_plane, survey},
         },
-        policy::fixtures::worker,
+        policy::{fixtures::worker, nodes::Node},
+        stored::history::Entry,
     };
 
     /// For a Karpenter pool with kubelets of 1.34.
@@ -354,6 +410,51 @@ mod tests {
             plane.policy.pool_label = label.map(str::to_owned);
             let block = &advice(&plane, name, true).commands[1];
             assert!(block.starts_with(&format!("kubectl patch nodepool {expected} ")), "{block}");
+        }
+    }
+
+    /// For a pool that is being refused with kubelets of 1.34.
+    fn words(survey: &Survey, provisioner: Option<Provisioner>) -> String {
+        let reason = &survey.plane.skew_of(&worker(34)).unwrap();
+        let pool = WrongPool { name: Some("web"), provisioner, reason, held_at_join: false, refused: true };
+        format!("{:?}", Adviser::new(survey, &Suggest::default()).for_pool(pool))
+    }
+
+    #[test]
+    fn no_size_is_lowered_where_cluster_api_or_kops_would_choose_which_machine_goes() {
+        use Provisioner::*;
+        for (provisioner, of_a_node, cure) in [
+            (Some(ClusterApi), None, "put the template of the MachineDeployment web back"),
+            (None, Some(ClusterApi), "If Cluster API did: In the management cluster, put the template"),
+            (Some(Kops), None, "Roll the control plane first"),
+            (Some(Kops), None, "kubernetesVersion is back on 1.33"),
+        ] {
+            let words = |minors| {
+                let node = Node { provisioner: of_a_node, ..worker(33) };
+                words(&survey(control_plane(minors), [node], Vec::new()), provisioner)
+            };
+            assert!(words(&[33]).contains(cure), "{}", words(&[33]));
+            assert!(!words(&[33]).contains("cap it") && !words(&[33, 34]).contains("cap it"), "{provisioner:?}");
+        }
+        assert!(words(&survey(control_plane(&[33]), [], Vec::new()), Some(Eks)).contains("cap it"));
+    }
+
+    #[test]
+    fn only_the_history_tells_which_way_apiservers_that_differ_are_going() {
+        for (windows, expected) in [
+            (&[][..], "No history shows which way"),
+            (&[&[33, 34][..]], "No history shows which way"),
+            (&[&[34], &[33], &[33, 34]], "Finish the upgrade"),
+            (&[&[33], &[34]], "is being rolled back from 1.34 to 1.33"),
+        ] {
+            let mut survey = survey(control_plane(&[33, 34]), [], Vec::new());
+            let entry = |minors: &&[u16]| Entry {
+                kind: EntryKind::Window,
+                minors: minors.iter().copied().map(Minor::v1).collect(),
+                ..Entry::default()
+            };
+            survey.history.entries = windows.iter().map(entry).collect();
+            assert!(words(&survey, None).contains(expected), "{windows:?}: {}", words(&survey, None));
         }
     }
 }

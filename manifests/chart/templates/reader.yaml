@@ -39,5 +39,6 @@ rules:
     resources: [mutatingwebhookconfigurations]
     resourceNames: [kube-skew-guard]
     verbs: [get]
-  - nonResourceURLs: [/version]
+  # /metrics/slis has the start time by which apiservers behind one address are told apart.
+  - nonResourceURLs: [/version, /metrics/slis]
     verbs: [get]

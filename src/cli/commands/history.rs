@@ -17,7 +17,7 @@ use crate::{
     text::age,
 };
 
-/// Show what has changed: apiservers, pauses, the breaker, and spells of holds and refusals in each pool
+/// Show what has changed: apiservers, pauses, the breaker, spells of holds and refusals, and times when machines went unchecked
 #[derive(clap::Args)]
 #[command(after_help = "\
 The guard keeps the last 500 entries in the cluster. It is a record for people, not an audit log.
@@ -51,8 +51,10 @@ pub async fn run(cluster: &Cluster, Flags { since, format }: Flags) -> Result<An
         if matches!(home.status, Ok(None)) {
             home.ensure_not_elsewhere()?;
         }
-        notes.push(format!("no guard of 0.3.0 or later has written a history in namespace {}", home.namespace));
-    } else if home.status.is_ok() && !home.is_running() {
+        notes.push(format!("no guard has written a history in namespace {}", home.namespace));
+    } else if let Err(error) = &home.status {
+        notes.push(format!("could not see whether a guard is running: {error}"));
+    } else if !home.is_running() {
         notes.push("no guard is running, so nothing is being recorded now".to_owned());
     }
     if let Some(start) = since.and_then(|since| cluster.client.now().checked_sub(since).ok()) {

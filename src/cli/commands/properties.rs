@@ -1,4 +1,4 @@
-//! The gates over generated clusters: a yes is never given when the true state says no.
+//! The gates over generated clusters: a yes is never given when the true state says no, whatever could not be seen.
 //!
 //! Each cluster is served by the stand-in apiserver and asked through the command's own flags. The oracle has only
 //! the generated numbers, and takes nothing from the policy.
@@ -18,7 +18,7 @@ use crate::{
     cli::{Answer, Cluster, Identity, suggest::Suggest},
 };
 
-const CASES: u64 = 300;
+const CASES: u64 = 600;
 /// No clock reaches it, so what is stamped with it is always fresh.
 const FRESH: &str = "2999-01-01T00:00:00Z";
 
@@ -31,6 +31,8 @@ struct World {
     apiservers: Vec<Release>,
     apiservers_can_be_reached: bool,
     nodes: Vec<Machine>,
+    /// The first apiserver has just been restarted a minor older, and the guard died before it could publish that.
+    view_is_stale: bool,
     /// The minor of a controller-manager that reaches the apiservers through the balancer.
     controller_manager: Option<u16>,
     guard: Guard,
@@ -61,6 +63,7 @@ enum Guard {
     NotInstalled,
     Down,
     NotCalled,
+    Paused,
     Working,
 }
 
@@ -86,9 +89,21 @@ impl World {
             apiservers: (0..random.u8(1..=3)).map(|_| release(random)).collect(),
             apiservers_can_be_reached: random.u8(..4) > 0,
             nodes: (0..random.u8(1..=3)).map(|_| machine(random)).collect(),
+            view_is_stale: random.u8(..5) == 0,
             controller_manager: pick(random, &[None, None, Some(33), Some(33), Some(32), Some(34)]),
             refused: pick(random, &[None, None, None, None, Some(29), Some(34)]),
-            guard: pick(random, &[Guard::NotInstalled, Guard::Down, Guard::NotCalled, Guard::Working, Guard::Working]),
+            guard: pick(
+                random,
+                &[
+                    Guard::NotInstalled,
+                    Guard::Down,
+                    Guard::NotCalled,
+                    Guard::Paused,
+                    Guard::Working,
+                    Guard::Working,
+                    Guard::Working,
+                ],
+            ),
             fault: (random.u8(..3) == 0).then(|| (pick(random, &resources), pick(random, &[403, 500]))),
             suffix: pick(random, &["", "-eks-036c24b", "+k3s1"]),
         }
@@ -153,12 +168,13 @@ impl World {
         let canary = match self.guard {
             Guard::NotInstalled | Guard::Down => return,
             Guard::NotCalled => json!({ "state": "failing", "detail": "timeout" }),
-            Guard::Working => json!({ "state": "reached" }),
+            Guard::Paused | Guard::Working => json!({ "state": "reached" }),
         };
-        let address = |(number, release): (u8, &Release)| {
+        let address = |(number, &(minor, patch)): (u8, &Release)| {
+            let release = (minor + u16::from(self.view_is_stale && number == 1), patch);
             json!({
                 "address": format!("192.0.2.{number}:6443"), "origin": "discovered", "listed": true, "secondsSinceAnswer": 0,
-                "versions": [{ "gitVersion": self.reported(*release), "serves": format!("1.{}", release.0) }],
+                "versions": [{ "gitVersion": self.reported(release), "serves": format!("1.{}", release.0) }],
             })
         };
         let view = json!({
@@ -178,7 +194,9 @@ impl World {
             server.put("/api/v1/namespaces/default/events/refused", event);
         }
         let path = "/api/v1/namespaces/kube-skew-guard/configmaps/kube-skew-guard-status";
-        server.put(path, json!({ "data": { "view.json": view.to_string() } }));
+        let pause = (self.guard == Guard::Paused).then_some(("kube-skew-guard/paused-until", FRESH));
+        let metadata = json!({ "annotations": Value::from_iter(pause) });
+        server.put(path, json!({ "metadata": metadata, "data": { "view.json": view.to_string() } }));
     }
 
     fn node(&self, machine: &Machine, is_live: bool) -> Value {
@@ -194,22 +212,18 @@ impl World {
         })
     }
 
-    /// All, unless nothing could show them and the user did not ask for proof. That yes is called unproven.
-    fn apiservers_that_count(&self, strict: bool) -> &[Release] {
-        let is_published =
-            matches!(self.guard, Guard::Working | Guard::NotCalled) && self.fault != Some(("/configmaps", 403));
-        let can_be_asked = self.apiservers_can_be_reached && self.fault != Some(("/endpointslices", 403));
-        if strict || is_published || can_be_asked { &self.apiservers } else { &self.apiservers[..1] }
-    }
-
     fn kubelets(&self) -> impl Iterator<Item = &Machine> {
         self.nodes.iter().filter(|machine| !machine.is_virtual)
     }
 
-    /// Unless the user may not see the guard, and did not ask for proof.
-    fn refused_that_counts(&self, strict: bool) -> Option<u16> {
-        let is_running = matches!(self.guard, Guard::Working | Guard::NotCalled);
-        self.refused.filter(|_| is_running && (strict || self.fault != Some(("/configmaps", 403))))
+    fn refused(&self) -> Option<u16> {
+        self.refused.filter(|_| !matches!(self.guard, Guard::NotInstalled | Guard::Down))
+    }
+
+    fn components_suit(&self) -> bool {
+        let minors = || self.apiservers.iter().map(|(minor, _)| *minor);
+        let suits_all = |own: u16| minors().all(|minor| (minor - 1..=minor).contains(&own));
+        self.controller_manager.is_none_or(suits_all) && minors().all(|a| minors().all(|b| a.abs_diff(b) <= 1))
     }
 
     fn guard_fails(&self) -> bool {
@@ -239,7 +253,7 @@ fn holds(ask: impl AsyncFn(&World, &mut Rng) -> (String, bool, bool)) {
         assert!(is_true || !said_yes, "seed {seed}: a wrong yes to `{line}` in {world:#?}");
         yeses += u64::from(said_yes);
     }
-    assert!((CASES / 10..CASES * 9 / 10).contains(&yeses), "{yeses} of {CASES} answers were yes");
+    assert!((CASES / 20..CASES * 9 / 10).contains(&yeses), "{yeses} of {CASES} answers were yes");
 }
 
 #[test]
@@ -253,12 +267,13 @@ fn wait_never_passes_before_what_it_waits_for_is_true() {
         };
         let typed = format!("v1.{minor}{}", patch.map(|patch| format!(".{patch}")).unwrap_or_default());
         let typed = typed + if exact { " --exact" } else { "" };
-        let (goal, is_true) = match random.u8(..5) {
-            0 | 1 => (format!("--version {typed}"), world.apiservers_that_count(strict).iter().copied().all(is_met)),
+        let (goal, is_true) = match random.u8(..6) {
+            0 | 1 => (format!("--version {typed}"), world.apiservers.iter().copied().all(is_met)),
             2 | 3 => {
                 let mut counted = world.kubelets().filter(|machine| strict || machine.life != Life::Dead);
                 (format!("--kubelets {typed}"), counted.all(|machine| is_met(machine.kubelet)))
             }
+            4 => ("--enforcing".to_owned(), world.guard == Guard::Working),
             _ => ("--released".to_owned(), !world.nodes.iter().any(|node| node.is_held && node.life == Life::Lives)),
         };
         let line = format!("{goal} --grace 1s --timeout 4s {}", if strict { "--strict" } else { "" });
@@ -271,13 +286,12 @@ fn wait_never_passes_before_what_it_waits_for_is_true() {
 fn check_never_allows_a_step_that_the_skew_policy_forbids() {
     holds(async |world, random| {
         let (target, strict) = (pick(random, &[32u16, 33, 34, 34, 34, 35]), random.u8(..3) == 0);
-        let is_one_step = world.apiservers_that_count(strict).iter().all(|(minor, _)| minor.abs_diff(target) <= 1);
+        let is_one_step = world.apiservers.iter().all(|(minor, _)| minor.abs_diff(target) <= 1);
         let mut live = world.kubelets().filter(|machine| machine.life != Life::Dead);
         let kubelets_suit = live.all(|machine| (target - 3..=target).contains(&machine.kubelet.0));
-        let mut components = world.controller_manager.iter().filter(|_| strict || world.fault != Some(("/pods", 403)));
-        let components_suit = components.all(|minor| (target - 1..=target).contains(minor));
-        let stays_refused =
-            world.refused_that_counts(strict).is_some_and(|minor| !(target - 3..=target).contains(&minor));
+        let components_suit = world.components_suit()
+            && world.controller_manager.is_none_or(|minor| (target - 1..=target).contains(&minor));
+        let stays_refused = world.refused().is_some_and(|minor| !(target - 3..=target).contains(&minor));
         let line = format!("--to 1.{target} {}", if strict { "--strict" } else { "" });
         let result = check::examine(&world.serve(), &flags(&line)).await;
         let said_yes = matches!(result, Ok((_, Ok(Answer::Yes))));
@@ -290,19 +304,16 @@ fn check_never_allows_a_step_that_the_skew_policy_forbids() {
 }
 
 #[test]
-fn status_is_never_fine_with_a_live_kubelet_outside_the_policy_or_a_guard_that_fails() {
+fn status_is_never_fine_with_anything_outside_the_policy_or_a_guard_that_fails() {
     holds(async |world, random| {
         let strict = random.u8(..3) == 0;
-        let apiservers = world.apiservers_that_count(strict);
+        let apiservers = &world.apiservers;
         let suits = |kubelet: u16| apiservers.iter().all(|(minor, _)| (minor - 3..=*minor).contains(&kubelet));
         let mut live = world.kubelets().filter(|machine| machine.life != Life::Dead);
         let nodes_are_fine = live.all(|machine| suits(machine.kubelet.0) && !machine.is_held);
-        // Without the right to look at the guard, only `--strict` minds.
-        let may_see_the_guard = !matches!(world.fault, Some(("/configmaps" | "/mutatingwebhook", 403)));
         let line = if strict { "--strict" } else { "" };
         let result = flags::<status::Flags>(line).once(&world.serve()).await;
-        let guard_fails = world.guard_fails() && (strict || may_see_the_guard);
-        let is_fine = nodes_are_fine && !guard_fails && world.refused_that_counts(strict).is_none();
+        let is_fine = nodes_are_fine && world.components_suit() && !world.guard_fails() && world.refused().is_none();
         (line.to_owned(), matches!(result, Ok((_, Ok(Answer::Yes)))), is_fine)
     });
 }

@@ -9,41 +9,17 @@ pub mod pool;
 mod skew;
 pub mod taints;
 
-use serde::{Serialize, Serializer, ser::SerializeMap};
-
 use super::{
-    remedy::{Adviser, Remedy},
-    suggest::Suggest,
-    survey::{GuardState, Survey},
+    finding::{Cause, Finding},
+    remedy::Adviser,
 };
 use crate::policy::{
-    apiservers::View,
     holds::{Decision, JoinHolds},
     nodes::{Node, Role, Taint},
 };
 use certificates::Csr;
 pub use component::Suspect;
 pub use own_apiserver::{ApiserverSigns, OwnApiserver};
-
-/// What is known of the cluster around a machine or a pod.
-#[derive(Clone, Copy, Debug)]
-pub struct ClusterFacts<'a> {
-    pub view: &'a View,
-    pub guard: GuardState,
-    pub adviser: Adviser<'a>,
-    pub suggest: &'a Suggest,
-}
-
-impl<'a> ClusterFacts<'a> {
-    pub fn of(survey: &'a Survey, suggest: &'a Suggest) -> Self {
-        Self {
-            view: &survey.plane.view,
-            guard: survey.plane.guard_state,
-            adviser: Adviser::new(survey, suggest),
-            suggest,
-        }
-    }
-}
 
 /// What is known of one machine.
 #[derive(Clone, Debug, Default)]
@@ -56,6 +32,8 @@ pub struct Evidence<'a> {
     pub controller_manager: Option<Suspect>,
     /// Of other machines, when none has the name that was given.
     pub similar_names: &'a [String],
+    /// The refused machines that may be Cluster API's, and so may have this name there.
+    pub aliases: Vec<String>,
 }
 
 /// What a Node's record leaves out.
@@ -87,101 +65,6 @@ pub struct Refused<'a> {
     pub past_limit: Option<&'a JoinHolds>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Cause {
-    HeldDuringUpgrade,
-    HeldWithNoUpgrade,
-    HeldInRollback,
-    RefusedDuringUpgrade,
-    RefusedWithNoUpgrade,
-    RefusedInRollback,
-    RefusedWithNoPool,
-    JoinHoldLimit,
-    RefusalLifted,
-    StoppedTrying,
-    AwaitingTaint,
-    AwaitingRelease,
-    OutsideButNotHeld,
-    AuditedAndGone,
-    ComponentOutside,
-    NoRegistration,
-    PendingCsr,
-    PendingServingCsr,
-    DeniedCsr,
-    FailedCsr,
-    UnsignedCsr,
-    JoiningTaint,
-    NotReady,
-    NoPodCidr,
-    StoppedHeartbeating,
-    NoLiveApiserver,
-    // The rest are about a pod.
-    WaitingForHeldNodes,
-    WaitingForRefusedMachines,
-    AutoscalerHalted,
-    BindDenied,
-    OnSkewedNode,
-    SchedulingGated,
-    Unschedulable,
-    NotScheduledYet,
-    NotStarted,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Finding {
-    pub cause: Cause,
-    pub what: String,
-    #[serde(flatten, serialize_with = "as_fields")]
-    pub remedy: Remedy,
-}
-
-fn as_fields<S: Serializer>(Remedy { text, commands, further }: &Remedy, serializer: S) -> Result<S::Ok, S::Error> {
-    let mut fields = serializer.serialize_map(None)?;
-    fields.serialize_entry("remedy", text)?;
-    fields.serialize_entry("commands", commands)?;
-    fields.serialize_entry("further", further)?;
-    fields.end()
-}
-
-impl Cause {
-    pub fn is_skew(self) -> bool {
-        use Cause::*;
-        !matches!(
-            self,
-            NoRegistration
-                | PendingCsr
-                | PendingServingCsr
-                | DeniedCsr
-                | FailedCsr
-                | UnsignedCsr
-                | JoiningTaint
-                | NotReady
-                | NoPodCidr
-                | StoppedHeartbeating
-                | NoLiveApiserver
-                | SchedulingGated
-                | Unschedulable
-                | NotScheduledYet
-                | NotStarted
-        )
-    }
-}
-
-impl Finding {
-    fn new(cause: Cause, what: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self::with(cause, what, Remedy::new(remedy))
-    }
-
-    fn with(cause: Cause, what: impl Into<String>, remedy: Remedy) -> Self {
-        Self { cause, what: what.into(), remedy }
-    }
-
-    fn run(self, command: String) -> Self {
-        Self { remedy: self.remedy.run(command), ..self }
-    }
-}
-
 /// Skew that only follows from an apiserver that does not start is not the cause.
 pub fn skew_is_the_cause(findings: &[Finding]) -> bool {
     findings.iter().take_while(|finding| finding.cause != Cause::NoLiveApiserver).any(|finding| finding.cause.is_skew())
@@ -204,19 +87,20 @@ impl Evidence<'_> {
     }
 }
 
-pub fn diagnose(evidence: &Evidence<'_>, around: ClusterFacts<'_>) -> Vec<Finding> {
+pub fn diagnose(evidence: &Evidence<'_>, adviser: Adviser<'_>) -> Vec<Finding> {
     let mut findings = Vec::new();
-    let (machine, suggest) = (evidence.machine(), around.suggest);
+    let (machine, suggest) = (evidence.machine(), adviser.suggest);
 
     findings.extend(evidence.registered.as_ref().and_then(|registered| health::silence(registered.node)));
     findings.extend(machine.and_then(|machine| health::missing_apiserver(machine, suggest)));
-    findings.extend(machine.into_iter().flat_map(|machine| skew::of_node(machine, around)));
-    findings.extend(evidence.refused.into_iter().flat_map(|refused| skew::of_refused(refused, around)));
+    findings.extend(machine.into_iter().flat_map(|machine| skew::of_node(machine, adviser)));
+    findings.extend(evidence.refused.into_iter().flat_map(|refused| skew::of_refused(refused, adviser)));
     findings.extend(evidence.audited.map(skew::of_audited));
     if let (Some(suspect), Some(job)) = (&evidence.controller_manager, evidence.awaited_job()) {
-        findings.push(suspect.finding(job, around.adviser));
+        findings.push(suspect.finding(job, adviser));
     }
     if evidence.registered.is_none() && evidence.refused.is_none() && evidence.audited.is_none() {
+        findings.extend(skew::of_aliases(&evidence.aliases, adviser));
         let awaits_certificate = evidence.stuck_csrs.iter().any(|csr| !csr.serving);
         findings.push(health::no_registration(evidence.similar_names, awaits_certificate));
     }

@@ -1,8 +1,8 @@
 //! Whether a pod is Pending because of the guard.
 
-use super::{Cause, ClusterFacts, Finding, Suspect};
+use super::{Cause, Finding, Suspect};
 use crate::{
-    cli::remedy::Remedy,
+    cli::remedy::{Adviser, Remedy},
     policy::{
         holds::Reason,
         nodes::{Health, Node, Taint},
@@ -43,6 +43,8 @@ pub struct Unbound {
     pub pinned_under: Option<Taint>,
     pub halt: Option<Halt>,
     pub scheduler: Option<Suspect>,
+    /// The scheduler that it asks for, unless that is the default one.
+    pub own_scheduler: Option<String>,
 }
 
 /// Holds have made so many nodes unready, to cluster-autoscaler, that it stops scaling every pool.
@@ -71,8 +73,8 @@ pub fn guard_is_the_cause(findings: &[Finding]) -> Option<bool> {
     }
 }
 
-pub fn diagnose(namespace: &str, name: &str, state: &PodState, around: ClusterFacts<'_>) -> Vec<Finding> {
-    let describe = around.suggest.kubectl(&["describe", "pod", "-n", namespace, name]);
+pub fn diagnose(namespace: &str, name: &str, state: &PodState, adviser: Adviser<'_>) -> Vec<Finding> {
+    let describe = adviser.suggest.kubectl(&["describe", "pod", "-n", namespace, name]);
     match state {
         PodState::Started => Vec::new(),
         PodState::Bound { node, waiting, skew: Some(reason), closed } => {
@@ -82,7 +84,7 @@ pub fn diagnose(namespace: &str, name: &str, state: &PodState, around: ClusterFa
                 "The guard evicts nothing. If a controller will make the pod again, delete it; the new one {next}. \
                  About the node:"
             );
-            vec![Finding::new(Cause::OnSkewedNode, what, remedy).run(around.suggest.own(&["explain", node]))]
+            vec![Finding::new(Cause::OnSkewedNode, what, remedy).run(adviser.suggest.own(&["explain", node]))]
         }
         PodState::Bound { node, waiting, skew: None, .. } => {
             let what = format!("It has not started ({waiting}) on {node}, where no skew is in sight.");
@@ -92,7 +94,7 @@ pub fn diagnose(namespace: &str, name: &str, state: &PodState, around: ClusterFa
             let what = format!("No scheduler looks at it while it has scheduling gates: {}.", gates.join(", "));
             vec![Finding::new(Cause::SchedulingGated, what, "Ask the controller that added them.")]
         }
-        PodState::Unbound(unbound) => of_unbound(unbound, describe, around),
+        PodState::Unbound(unbound) => of_unbound(unbound, describe, adviser),
     }
 }
 
@@ -100,11 +102,12 @@ fn naming(first: &str, number: usize, noun: &str) -> String {
     if number == 1 { format!("the {noun} {first}") } else { format!("{}, such as {first}", count(number, noun)) }
 }
 
-fn of_unbound(unbound: &Unbound, describe: String, around: ClusterFacts<'_>) -> Vec<Finding> {
-    let Unbound { verdict, denied_on, held, has_other_nodes, refused, pinned_under, halt, scheduler } = unbound;
-    let explain = |machine: &str| around.suggest.own(&["explain", machine]);
+fn of_unbound(unbound: &Unbound, describe: String, adviser: Adviser<'_>) -> Vec<Finding> {
+    let Unbound { verdict, denied_on, held, has_other_nodes, refused, pinned_under, halt, scheduler, own_scheduler } =
+        unbound;
+    let explain = |machine: &str| adviser.suggest.own(&["explain", machine]);
     let mut findings = Vec::new();
-    findings.extend(scheduler.as_ref().map(|scheduler| scheduler.finding("places pods", around.adviser)));
+    findings.extend(scheduler.as_ref().map(|scheduler| scheduler.finding("places pods", adviser)));
     let about_the_node = |node: &str, otherwise: &str| {
         match pinned_under {
             Some(taint) => Remedy::new(format!(
@@ -119,7 +122,7 @@ fn of_unbound(unbound: &Unbound, describe: String, around: ClusterFacts<'_>) -> 
     if let Some(node) = denied_on {
         let what = format!("The scheduler chose {node}, and the guard denied the bind because that node is held.");
         let remedy = "The scheduler tries again, and avoids the node once it is tainted. About the node:";
-        findings.push(Finding::with(Cause::BindDenied, what, about_the_node(node, remedy)));
+        findings.push(Finding::new(Cause::BindDenied, what, about_the_node(node, remedy)));
     }
     // Until a scheduler says that they are full, the other nodes may yet take it.
     let has_nowhere_to_go = denied_on.is_none() && (verdict.is_some() || !has_other_nodes);
@@ -128,7 +131,7 @@ fn of_unbound(unbound: &Unbound, describe: String, around: ClusterFacts<'_>) -> 
             if *has_other_nodes { "The scheduler found no room on the others" } else { "No other node suits it" };
         let what = format!("It could run on {}. {others}.", naming(first, held.len(), "held node"));
         let remedy = "It can be scheduled after a release. To see what that takes:";
-        findings.push(Finding::with(Cause::WaitingForHeldNodes, what, about_the_node(first, remedy)));
+        findings.push(Finding::new(Cause::WaitingForHeldNodes, what, about_the_node(first, remedy)));
     }
     if let Some(first) = refused.first().filter(|_| has_nowhere_to_go) {
         let what = format!("The guard is refusing {}.", naming(first, refused.len(), "new machine"));
@@ -140,19 +143,27 @@ fn of_unbound(unbound: &Unbound, describe: String, around: ClusterFacts<'_>) -> 
             "{held} of {nodes} nodes are held since they joined. If cluster-autoscaler runs here, it counts them as \
              unready, and about 18 minutes after they joined it stops adding nodes to any pool."
         );
-        findings.push(Finding::with(Cause::AutoscalerHalted, what, around.adviser.for_halt()));
+        findings.push(Finding::new(Cause::AutoscalerHalted, what, adviser.for_halt()));
     }
     if findings.is_empty() {
-        let finding = match verdict {
-            Some(_) => Finding::new(
+        let finding = match (verdict, own_scheduler) {
+            (Some(_), _) => Finding::new(
                 Cause::Unschedulable,
                 "The scheduler has found no node for it, and no held node would suit it.",
                 "Read its Events:",
             ),
-            None => Finding::new(
+            // Such a scheduler may have tried, and keep its reasons elsewhere.
+            (None, Some(name)) => Finding::new(
                 Cause::NotScheduledYet,
-                "No scheduler has tried to place it yet.",
-                "If that lasts, check that the scheduler that it names is running.",
+                format!(
+                    "It asks for the scheduler {name}, which has not placed it and has given no reason on the pod."
+                ),
+                format!("Check that {name} is running, and read its log and the pod's Events:"),
+            ),
+            (None, None) => Finding::new(
+                Cause::NotScheduledYet,
+                "The default scheduler has not tried to place it yet.",
+                "If that lasts, check that kube-scheduler is running.",
             ),
         };
         findings.push(finding.run(describe));

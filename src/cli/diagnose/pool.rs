@@ -3,11 +3,11 @@
 use serde::Serialize;
 
 use super::{
-    Cause, ClusterFacts, Finding,
+    Cause, Finding,
     skew::{Occasion, why_not_held},
 };
 use crate::{
-    cli::remedy::WrongPool,
+    cli::remedy::{Adviser, WrongPool},
     index::Pool,
     policy::{
         apiservers::Skew,
@@ -48,19 +48,20 @@ impl Member {
 }
 
 /// `unplaced` is the number of refused machines whose pool is not known, and may be this one.
-pub fn diagnose(pool: &Pool, members: &[Member], unplaced: usize, around: ClusterFacts<'_>) -> Vec<Finding> {
-    let outside = [Skew::TooNew, Skew::TooOld].map(|skew| outside(pool, members, skew, around));
+pub fn diagnose(pool: &Pool, members: &[Member], unplaced: usize, adviser: Adviser<'_>) -> Vec<Finding> {
+    let outside = [Skew::TooNew, Skew::TooOld].map(|skew| outside(pool, members, skew, adviser));
     let inside = |has_it: fn(&Member) -> bool, cause: Cause, noun: &str, trouble: &str| {
         let those: Vec<&Member> = members.iter().filter(|member| member.reason.is_none() && has_it(member)).collect();
         let name = &those.first()?.name;
         let what = format!("It has {} {trouble}.", count(those.len(), noun));
-        Some(Finding::new(cause, what, format!("About {name}:")).run(around.suggest.own(&["explain", name])))
+        Some(Finding::new(cause, what, format!("About {name}:")).run(adviser.suggest.own(&["explain", name])))
     };
     let others = [
         (unplaced > 0).then(|| {
             let what = format!("The guard is refusing {} of no known pool.", count(unplaced, "machine"));
             let remedy = "A machine may get its pool's label only once it has joined, so this may be the pool:";
-            Finding::new(Cause::RefusedWithNoPool, what, remedy).run(around.suggest.own(&["explain", "pool/"]))
+            let explain = adviser.suggest.own(&["explain", &format!("pool/{}", Pool::UNNAMED)]);
+            Finding::new(Cause::RefusedWithNoPool, what, remedy).run(explain)
         }),
         inside(Member::is_held, Cause::AwaitingRelease, "held node", "with no skew in sight now"),
         inside(Member::is_refused, Cause::RefusalLifted, "refused machine", "that would be admitted now"),
@@ -69,7 +70,7 @@ pub fn diagnose(pool: &Pool, members: &[Member], unplaced: usize, around: Cluste
     outside.into_iter().chain(others).flatten().collect()
 }
 
-fn outside(pool: &Pool, members: &[Member], skew: Skew, around: ClusterFacts<'_>) -> Option<Finding> {
+fn outside(pool: &Pool, members: &[Member], skew: Skew, adviser: Adviser<'_>) -> Option<Finding> {
     let outside = members.iter().filter_map(|member| Some((member, member.reason.as_ref()?)));
     let outside: Vec<(&Member, &Reason)> = outside.filter(|(_, reason)| reason.skew == skew).collect();
     // What the guard keeps out comes first, and of that, what the control plane's next step does least for.
@@ -79,7 +80,7 @@ fn outside(pool: &Pool, members: &[Member], skew: Skew, around: ClusterFacts<'_>
     let held = outside.iter().any(|(member, _)| member.is_held());
     let held_at_join = outside.iter().any(|(member, _)| member.held_at_join);
     let wrong = WrongPool { name: pool.name.as_deref(), provisioner: pool.provisioner, reason, held_at_join, refused };
-    let (occasion, remedy) = (Occasion::of(reason, around.adviser), around.adviser.for_pool(wrong));
+    let (occasion, remedy) = (Occasion::of(reason, adviser), adviser.for_pool(wrong));
     Some(if refused {
         occasion.refused(reason, remedy)
     } else if held {
@@ -87,6 +88,6 @@ fn outside(pool: &Pool, members: &[Member], skew: Skew, around: ClusterFacts<'_>
     } else {
         let (nodes, why) = (count(outside.len(), "node"), why_not_held(worst.unheld));
         let what = format!("It has {nodes} outside the skew policy: {reason}. None is held, because {why}.");
-        Finding::with(Cause::OutsideButNotHeld, what, remedy)
+        Finding::new(Cause::OutsideButNotHeld, what, remedy)
     })
 }

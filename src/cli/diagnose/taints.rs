@@ -35,7 +35,7 @@ pub fn still_joining(node: &str, taints: &[Taint], suggest: &Suggest) -> Vec<Fin
     keeping_pods_off(taints).filter_map(finding).collect()
 }
 
-pub fn notes(taints: &[Taint], cordoned: bool) -> Vec<String> {
+pub fn notes(taints: &[Taint], cordoned: bool) -> Vec<Finding> {
     let others = keeping_pods_off(taints).filter(|taint| remover(&taint.key).is_none());
     let others = others.filter(|taint| !(cordoned && taint.key == CORDON_TAINT));
     let note = |Taint { key, value, effect }: &Taint| {
@@ -43,5 +43,5 @@ pub fn notes(taints: &[Taint], cordoned: bool) -> Vec<String> {
         format!("it has the taint {key}{sign}{value}:{effect}, so it takes only pods that tolerate that")
     };
     let cordon = cordoned.then(|| "it is cordoned, so it takes no new pods".to_owned());
-    cordon.into_iter().chain(others.map(note)).collect()
+    cordon.into_iter().chain(others.map(note)).map(Finding::remark).collect()
 }

@@ -7,6 +7,7 @@ use serde::Serialize;
 use crate::{
     cli::{
         Answer,
+        finding::{Cause, Findings, Weighed, Weight},
         output::{BAD, Cell, Format, GOOD, Outcome, Page, WARN},
         survey::{ControlPlane, GuardState, Survey},
     },
@@ -25,7 +26,7 @@ pub struct Summary {
     pub next_step: String,
     /// What is wrong now, and what blocks the next step.
     pub details: Vec<String>,
-    pub notes: Vec<String>,
+    notes: Vec<String>,
 }
 
 pub trait Summarized: Serialize {
@@ -36,7 +37,8 @@ pub trait Summarized: Serialize {
 }
 
 impl Summary {
-    pub fn of(survey: &Survey) -> Self {
+    pub fn of(survey: &Survey, findings: &Findings) -> Self {
+        let words = |wanted: fn(&&Weighed) -> bool| findings.iter().filter(wanted).map(|one| one.finding.what.clone());
         let range = |range: Option<(Minor, Minor)>| match range {
             Some((oldest, newest)) if oldest == newest => oldest.to_string(),
             Some((oldest, newest)) => format!("{oldest}-{newest}"),
@@ -49,7 +51,9 @@ impl Summary {
             apiservers: range(spread(&plane.live())),
             kubelets: format!("{} ({})", range(minors().min().zip(minors().max())), nodes().count()),
             guard: guard_in_brief(plane),
-            ..Self::default()
+            next_step: String::new(),
+            details: words(|one| one.weight == Weight::No && one.finding.cause != Cause::BlocksStep).collect(),
+            notes: words(|one| one.passes()).collect(),
         }
     }
 }
@@ -63,7 +67,7 @@ fn guard_in_brief(plane: &ControlPlane) -> String {
         };
         return state.to_owned();
     };
-    let trouble = plane.guard_fault().map(|fault| fault.in_a_word()).or(plane.paused_until().map(|_| "paused"));
+    let trouble = plane.guard_fault().map(|_| "not working").or(plane.paused_until().map(|_| "paused"));
     let trouble = trouble.map(|word| format!(", {word}")).unwrap_or_default();
     format!("{} {}{trouble}", guard.guard_version, guard.policy.mode.as_str())
 }

@@ -3,16 +3,23 @@
 
 use super::{ControlPlane, Source};
 use crate::{
+    api::Error,
+    cli::finding::Cause,
     policy::{
-        apiservers::{Address, Apiserver, Blindness, View, Window},
+        apiservers::{Address, Apiserver, Window},
         components::{ComponentPod, apiserver_pods},
         nodes::Node,
     },
     text::count,
 };
 
-/// `node` finds a Node by its name.
-pub fn weigh<'n>(plane: &mut ControlPlane, pods: &[ComponentPod], node: impl Fn(&str) -> Option<&'n Node>) {
+/// `replicas` were told apart behind the kubeconfig's server. `node` finds a Node by its name.
+pub fn weigh<'n>(
+    plane: &mut ControlPlane,
+    pods: &[ComponentPod],
+    replicas: Result<usize, Error>,
+    node: impl Fn(&str) -> Option<&'n Node>,
+) {
     let answering = plane.addresses.iter().filter(|address| address.is_direct() && address.is_answering());
     let answering: Vec<String> = answering.map(|address| address.address.clone()).collect();
     let running: Vec<&ComponentPod> = apiserver_pods(pods, &node).filter(|pod| pod.running).collect();
@@ -30,31 +37,32 @@ pub fn weigh<'n>(plane: &mut ControlPlane, pods: &[ComponentPod], node: impl Fn(
         let address = format!("pod/{}", pod.name);
         match pod.as_apiserver() {
             Some(server) => plane.known_from_pods.push(Apiserver { address, ..server }),
-            None => plane.note_unread(format!("could not read the version of the apiserver {address} from its image")),
+            None => plane
+                .note(Cause::Unknown, format!("could not read the version of the apiserver {address} from its image")),
         }
     }
     narrow_view(plane);
 
-    let direct = || plane.addresses.iter().filter(|address| address.is_direct());
-    let asked = direct().filter(|address| !address.versions.is_empty()).count();
-    // Not their sum: a Node with two interfaces may be among both.
-    let shown = asked.max(running.iter().filter(|pod| pod.minor.is_some()).count()).max(1);
-    // A dead address can stay listed, so the slice counts only for want of the Leases.
-    let leases = plane.renewing.as_ref().map(Vec::len).filter(|leases| *leases > 0);
-    let expected = leases.unwrap_or_else(|| direct().filter(|a| a.listed).count());
-    let expected = expected.max(running.len());
+    let asked = plane.addresses.iter().filter(|address| address.is_direct() && !address.versions.is_empty()).count();
+    let by_pods = running.iter().filter(|pod| pod.minor.is_some()).count();
+    let by_start = *replicas.as_ref().unwrap_or(&0);
+    // Not their sum: one apiserver may be among all three.
+    let shown = asked.max(by_pods).max(by_start).max(1);
+    let expected = plane.running_apiservers().max(running.len());
+    plane.unseen_drain &= expected > by_start;
     if expected > shown {
         let way_in = match plane.source {
             Source::Sampled => "reach the others",
             Source::Published | Source::Probed => "name the others with --apiserver, or reach them",
         };
-        let note = format!(
-            "unproven: {} are running, but the version of only {shown} could be checked; \
+        let failure = replicas.err().map(|error| format!(" (could not see when each started: {error})"));
+        let what = format!(
+            "{} are running, but the version of only {shown} could be checked{}; \
              {way_in} through a proxy-url in the kubeconfig",
-            count(expected, "apiserver")
+            count(expected, "apiserver"),
+            failure.unwrap_or_default()
         );
-        plane.notes.push(note.clone());
-        plane.unproven = Some(note);
+        plane.note(Cause::Unproven, what);
     }
 }
 
@@ -62,11 +70,10 @@ pub fn weigh<'n>(plane: &mut ControlPlane, pods: &[ComponentPod], node: impl Fn(
 fn narrow_view(plane: &mut ControlPlane) {
     if plane.source == Source::Published {
         let seen = Address::live(&plane.addresses);
-        let is_missed = |pod: &&Apiserver| seen.iter().all(|server| server.version.serves != pod.version.serves);
-        let missed = plane.known_from_pods.iter().filter(is_missed);
-        for note in missed.map(|server| format!("the guard cannot ask {server}, and holds no node for it")) {
-            plane.notes.push(note.clone());
-            plane.unproven.get_or_insert(note);
+        for server in plane.known_from_pods.clone() {
+            if seen.iter().all(|seen| seen.version.serves != server.version.serves) {
+                plane.note(Cause::MissedByGuard, format!("the guard cannot ask {server}, and holds no node for it"));
+            }
         }
         return;
     }
@@ -78,12 +85,7 @@ fn narrow_view(plane: &mut ControlPlane) {
         ..Address::default()
     });
     let all: Vec<Address> = plane.addresses.iter().cloned().chain(pods).collect();
-    plane.view = match (&plane.view, Window::seen(&all, plane.policy.max_lag)) {
-        (View::Blind(_), _) => return,
-        (_, None) => View::Blind(Blindness::EmptyWindow),
-        (View::Settling(_), Some(window)) => View::Settling(window),
-        (View::Settled(_), Some(window)) => View::Settled(window),
-    };
+    plane.narrow_view(Window::seen(&all, plane.policy.max_lag), true);
 }
 
 #[cfg(test)]
@@ -98,11 +100,11 @@ mod tests {
     fn from_a_laptop() -> ControlPlane {
         let mut plane = ControlPlane { source: Source::Sampled, guard: None, ..control_plane(&[34]) };
         (plane.addresses[0].origin, plane.addresses[0].listed) = (Origin::Configured, false);
-        ControlPlane { renewing: Some(vec![String::new(); 3]), ..plane }
+        ControlPlane { renewing: vec![String::new(); 3], ..plane }
     }
 
     fn weighed(mut plane: ControlPlane, pods: &[ComponentPod], nodes: &[Node]) -> ControlPlane {
-        weigh(&mut plane, pods, |name| nodes.iter().find(|node| node.name == name));
+        weigh(&mut plane, pods, Ok(0), |name| nodes.iter().find(|node| node.name == name));
         plane
     }
 
@@ -110,6 +112,14 @@ mod tests {
         (1..=3)
             .map(|n| Node { name: format!("cp{n}"), addresses: vec![format!("192.0.2.{n}")], ..worker(33) })
             .collect()
+    }
+
+    fn said(plane: &ControlPlane, cause: Cause) -> Option<String> {
+        plane.findings.iter().find(|finding| finding.cause == cause).map(|finding| finding.what.clone())
+    }
+
+    fn unproven(plane: ControlPlane) -> Option<String> {
+        said(&plane, Cause::Unproven)
     }
 
     fn top(plane: &ControlPlane) -> Minor {
@@ -120,8 +130,8 @@ mod tests {
     fn a_standby_counts_by_its_pod_and_pods_for_all_leave_nothing_unproven() {
         let pods = [apiserver_pod("cp1", 34), apiserver_pod("cp2", 34), apiserver_pod("cp3", 33)];
         let plane = weighed(from_a_laptop(), &pods, &nodes());
-        assert_eq!((top(&plane), plane.unproven), (Minor::v1(33), None));
-        assert!(weighed(from_a_laptop(), &pods[..2], &nodes()).unproven.unwrap().contains("only 2 could be checked"));
+        assert_eq!((top(&plane), unproven(plane)), (Minor::v1(33), None));
+        assert!(unproven(weighed(from_a_laptop(), &pods[..2], &nodes())).unwrap().contains("only 2 could be checked"));
     }
 
     #[test]
@@ -132,7 +142,7 @@ mod tests {
             [(ComponentPod { running: false, ..old.clone() }, &nodes()[..]), (old.clone(), &dead), (old, &[])]
         {
             let plane = weighed(from_a_laptop(), &[pod], nodes);
-            assert_eq!((top(&plane), plane.unproven.is_some()), (Minor::v1(34), true));
+            assert_eq!((top(&plane), unproven(plane).is_some()), (Minor::v1(34), true));
         }
     }
 
@@ -144,17 +154,21 @@ mod tests {
             ComponentPod { minor: None, ..apiserver_pod("cp3", 0) },
         ];
         let plane = weighed(from_a_laptop(), &pods, &nodes());
-        assert!(plane.unproven.is_some() && plane.unread[0].contains("pod/kube-apiserver-cp3"), "{:?}", plane.notes);
+        assert!(said(&plane, Cause::Unknown).unwrap().contains("pod/kube-apiserver-cp3") && unproven(plane).is_some());
     }
 
     #[test]
     fn an_answer_outweighs_a_pod_and_a_guards_view_is_left_alone() {
         let plane = weighed(control_plane(&[34]), &[apiserver_pod("cp1", 33)], &nodes());
-        assert_eq!((plane.live().len(), plane.notes.len()), (1, 0));
+        assert_eq!((plane.live().len(), plane.findings.len()), (1, 0));
 
         let plane = weighed(control_plane(&[34]), &[apiserver_pod("cp2", 33)], &nodes());
         assert_eq!((top(&plane), plane.live()[1].version.serves), (Minor::v1(34), Minor::v1(33)));
-        assert!(plane.unproven.unwrap().starts_with("the guard cannot ask kube-apiserver v1.33.4 at pod/"));
+        assert!(
+            said(&plane, Cause::MissedByGuard)
+                .unwrap()
+                .starts_with("the guard cannot ask kube-apiserver v1.33.4 at pod/")
+        );
     }
 
     #[test]
@@ -168,18 +182,16 @@ mod tests {
 
     #[test]
     fn without_the_leases_the_slice_says_how_many_there_are() {
-        for renewing in [None, Some(Vec::new())] {
-            let mut plane = ControlPlane { renewing, ..from_a_laptop() };
-            let unreached =
-                Address { versions: vec![], seconds_since_answer: None, ..control_plane(&[33]).addresses.remove(0) };
-            plane.addresses.extend([unreached.clone(), unreached]);
-            assert!(weighed(plane, &[], &[]).unproven.unwrap().starts_with("unproven: 2 apiservers"));
-        }
+        let mut plane = ControlPlane { renewing: Vec::new(), ..from_a_laptop() };
+        let unreached =
+            Address { versions: vec![], seconds_since_answer: None, ..control_plane(&[33]).addresses.remove(0) };
+        plane.addresses.extend([unreached.clone(), unreached]);
+        assert!(unproven(weighed(plane, &[], &[])).unwrap().starts_with("2 apiservers"));
     }
 
     #[test]
     fn whoever_can_reach_no_apiserver_is_not_told_to_name_them() {
-        let advice = |plane| weighed(plane, &[], &[]).unproven.unwrap();
+        let advice = |plane| unproven(weighed(plane, &[], &[])).unwrap();
         assert!(advice(from_a_laptop()).contains("proxy-url") && !advice(from_a_laptop()).contains("--apiserver"));
         assert!(advice(ControlPlane { source: Source::Probed, ..from_a_laptop() }).contains("--apiserver"));
     }

@@ -7,7 +7,7 @@ use crate::{
     feed::now,
     index::{Discovery, Index, Input, NamedPod, Purpose, Settings},
     policy::fixtures::TIMING,
-    stored::history::History,
+    stored::history::{Entry, EntryKind, History},
 };
 
 use super::{ControlPlane, GuardState, Source, Survey};
@@ -58,13 +58,9 @@ pub fn control_plane(minors: &[u16]) -> ControlPlane {
         now,
         guard_state: GuardState::Running,
         known_from_pods: Vec::new(),
-        renewing: Some(vec![String::new(); minors.len()]),
-        unread: Vec::new(),
-        unproven: None,
+        renewing: vec![String::new(); minors.len()],
         unseen_drain: false,
-        doubt: None,
-        notes: Vec::new(),
-        failed_read: None,
+        findings: Vec::new(),
     }
 }
 
@@ -78,7 +74,11 @@ pub fn survey(plane: ControlPlane, nodes: impl IntoIterator<Item = Node>, pods: 
     let named = |pod: ComponentPod| NamedPod { name: pod.name.to_string(), component: Some(pod) };
     let pods = pods.into_iter().map(named).map(Change::Listed);
     index.apply_all(pods.chain([Change::ListEnded]).map(Input::Pods), now());
-    Survey::new(plane, index, History::default())
+    // Apiservers that differ are being upgraded, unless a test says otherwise.
+    let mut history = History::default();
+    let minors = Vec::from_iter(plane.view.window().map(|window| window.max));
+    history.entries.push(Entry { kind: EntryKind::Window, minors, ..Entry::default() });
+    Survey::new(plane, index, history, Ok(0))
 }
 
 pub fn apiserver_pod(node: &str, minor: u16) -> ComponentPod {

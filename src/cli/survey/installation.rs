@@ -5,7 +5,10 @@ use std::time::Duration;
 use http::StatusCode;
 
 use super::{ControlPlane, GuardState};
-use crate::cli::home::Home;
+use crate::cli::{
+    finding::{Cause, Read},
+    home::Home,
+};
 
 /// A status that was written this recently has a guard behind it, even if it cannot be read.
 const LATELY: Duration = Duration::from_secs(30);
@@ -15,14 +18,22 @@ pub fn state(home: &Home, plane: &mut ControlPlane) -> GuardState {
     match (&home.status, &home.has_webhook) {
         _ if home.is_running() => return GuardState::Running,
         (_, Ok(false)) => return GuardState::NotInstalled,
-        (Err(error), _) => plane.needed(Err(error.clone()), "the status that says whether a guard is running"),
+        (Err(error), _) => {
+            plane.take(Err(error.clone()), Read::Guard, "the status that says whether a guard is running")
+        }
         (Ok(status), Err(error)) if status.is_none() || !error.is(StatusCode::FORBIDDEN) => {
-            plane.needed(Err(error.clone()), "the webhook that says whether a guard is installed")
+            plane.take(Err(error.clone()), Read::Guard, "the webhook that says whether a guard is installed")
         }
         (Ok(Some(status)), _) if status.published.is_none() && status.age < LATELY => {
-            plane.note_unread("could not see what the guard publishes: it may be of a later release".to_owned());
+            let what = "could not see what the guard publishes: it may be of a later release";
+            plane.note(Cause::Denied(Read::Guard), what);
         }
-        (Ok(_), _) => return GuardState::Down,
+        (Ok(status), _) => {
+            if let (None, Err(error)) = (status, &home.installed_in) {
+                plane.note(Cause::Remark, format!("could not see whether the guard is in another namespace: {error}"));
+            }
+            return GuardState::Down;
+        }
     }
     GuardState::Unknown
 }
@@ -83,7 +94,7 @@ mod tests {
             cluster.always("mutatingwebhookconfigurations", Answer::status(403));
             let plane = found(&cluster).await;
             assert_eq!(
-                (plane.guard_state, plane.unread.is_empty()),
+                (plane.guard_state, plane.require(Read::Guard).is_ok()),
                 (without_the_webhook, without_the_webhook != Unknown)
             );
         }
@@ -93,6 +104,6 @@ mod tests {
     async fn a_failed_read_is_not_taken_for_no_guard() {
         let cluster = cluster(Some(GUARD), None);
         cluster.always("mutatingwebhookconfigurations", Answer::status(500));
-        assert!(found(&cluster).await.ensure_no_read_failed().is_err());
+        assert!(found(&cluster).await.require(Read::Guard).is_err());
     }
 }

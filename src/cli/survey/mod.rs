@@ -1,6 +1,8 @@
 //! A cluster as the commands see it. It feeds the same index as the daemon, and needs no running guard.
 
+mod answers;
 mod evidence;
+mod findings;
 #[cfg(test)]
 pub mod fixtures;
 mod installation;
@@ -8,11 +10,12 @@ pub mod inventory;
 mod plane;
 mod surveyor;
 
-pub use plane::{CannotTell, ControlPlane, GuardFault, GuardState, Source};
+pub use plane::{ControlPlane, GuardState, Source};
 pub use surveyor::Surveyor;
 
 use crate::{
     api::{Error, follow::Change},
+    cli::finding::Read,
     feed::now,
     index::{Adopted, Index, Input, Pool},
     policy::{
@@ -37,29 +40,29 @@ pub struct Survey {
     pub pods: Vec<ComponentPod>,
     /// It only feeds advice and notes, so it is empty if it could not be read.
     pub history: History,
-    unseen_nodes: Option<Error>,
 }
 
 impl Survey {
     /// `index` has been told how the lists of Nodes and pods went.
-    fn new(mut plane: ControlPlane, mut index: Index, history: History) -> Self {
+    fn new(mut plane: ControlPlane, mut index: Index, history: History, replicas: Result<usize, Error>) -> Self {
         let unseen_nodes = index.nodes_outcome().and_then(Result::err);
         if let Some(error) = &unseen_nodes {
-            plane.needed::<()>(Err(error.clone()), "the Nodes");
+            plane.take::<()>(Err(error.clone()), Read::Nodes, "the Nodes");
             // A part of a list, or an old one, could pass a gate.
             index.apply_all([Change::ListBegun, Change::ListEnded].map(Input::Nodes), now());
         }
         let pods = match (index.pods_outcome(), index.pods()) {
             // Someone who may list but not watch keeps the last list, which is repeated. It may show an old apiserver.
             (Some(Err(error)), Some(pods)) if error.is_denied() => pods.to_vec(),
-            (Some(Err(error)), _) => plane.needed(Err(error), "the other components"),
+            (Some(Err(error)), _) => plane.take(Err(error), Read::Components, "the other components"),
             (_, pods) => pods.unwrap_or_default().to_vec(),
         };
         let mut records: Vec<NodeRecord> = index.entries().map(|entry| (*entry.record).clone()).collect();
         records.sort_by(|a, b| a.node.name.cmp(&b.node.name));
         // A Node that cannot be read may well be alive.
         let unread = unseen_nodes.as_ref().map(|_| Node { health: Health::Ready, ..Node::default() });
-        evidence::weigh(&mut plane, &pods, |name| index.node(name).map(|entry| &entry.record.node).or(unread.as_ref()));
+        let node = |name: &str| index.node(name).map(|entry| &entry.record.node).or(unread.as_ref());
+        evidence::weigh(&mut plane, &pods, replicas, node);
 
         let adopted = Adopted {
             addresses: plane.addresses.clone(),
@@ -73,7 +76,7 @@ impl Survey {
         };
         let tick = Input::Tick { cluster_time: plane.now, after_restore: false };
         index.apply_all([tick, Input::Adopt(adopted.into())], now());
-        Self { plane, index, records, pods, history, unseen_nodes }
+        Self { plane, index, records, pods, history }
     }
 
     /// Troubled ones first, with the machines that are still being refused. The empty ones that the guard remembers come
@@ -81,7 +84,7 @@ impl Survey {
     pub fn pools(&self, refusals: &[Refusal]) -> Vec<Pool> {
         // Under a selector or another pool label, a pool that seems empty need not be.
         let sees_as_the_guard = self.names_pools_as_the_guard()
-            && self.unseen_nodes.is_none()
+            && self.plane.require(Read::Nodes).is_ok()
             && self.records.iter().all(|record| !record.unselected);
         let is_recent = |pool: &&RememberedPool| self.plane.since(pool.last_seen) <= POOL_MEMORY;
         let remembered: Vec<_> =
@@ -99,18 +102,6 @@ impl Survey {
         self.plane.guard.as_ref().is_none_or(|guard| guard.policy.pool_label == self.plane.policy.pool_label)
     }
 
-    /// Fails if the survey is no ground for an answer. Someone with few rights gets the answer that those allow, but
-    /// an outage must not turn a no into a yes.
-    pub fn ensure_can_tell(&self) -> Result<(), CannotTell> {
-        self.plane.trusted_window()?;
-        self.ensure_nodes()?;
-        self.plane.ensure_no_read_failed()
-    }
-
-    pub fn ensure_nodes(&self) -> Result<(), CannotTell> {
-        self.unseen_nodes.clone().map_or(Ok(()), |error| Err(CannotTell::Without("the Nodes", error)))
-    }
-
     pub fn node(&self, name: &str) -> Option<&Node> {
         self.index.node(name).map(|entry| &entry.record.node)
     }
@@ -121,6 +112,11 @@ impl Survey {
 
     pub fn selected(&self) -> impl Iterator<Item = &NodeRecord> {
         self.records.iter().filter(|record| !record.unselected)
+    }
+
+    /// Of the selected Nodes that pass this test.
+    pub fn names(&self, wanted: impl Fn(&Node) -> bool) -> Vec<String> {
+        self.selected().map(|record| &record.node).filter(|node| wanted(node)).map(|node| node.name.clone()).collect()
     }
 
     pub fn components(&self) -> Vec<Judged<'_>> {

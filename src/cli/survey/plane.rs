@@ -2,24 +2,23 @@
 
 use std::time::Duration;
 
-use http::StatusCode;
+use anyhow::bail;
 use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::{
     api::Error,
+    cli::finding::{Cause, Finding, Read},
     policy::{
-        apiservers::{Address, Apiserver, View, Window},
-        components::spread,
+        apiservers::{Address, Apiserver, Blindness, Origin, View, Window},
         holds::Reason,
         nodes::Node,
         settings::Policy,
-        version::Minor,
     },
     stored::{
         pause::Pause,
         refusals::{RECENT, Refusal},
-        status::{Canary, Published},
+        status::Published,
     },
 };
 
@@ -41,23 +40,14 @@ pub enum GuardState {
     Unknown,
 }
 
-/// Why a guard that is installed protects nothing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum GuardFault {
-    Down,
-    NotCalled,
-    Blind,
-    StaleNodes,
-}
-
 #[derive(Clone, Debug)]
 pub struct ControlPlane {
     pub source: Source,
     pub addresses: Vec<Address>,
     /// Apiservers that could not be asked, but whose pods are running. The address is `pod/NAME`.
     pub known_from_pods: Vec<Apiserver>,
-    /// The host of each apiserver that is renewing its identity Lease. `None` if they could not be read.
-    pub renewing: Option<Vec<String>>,
+    /// The host of each apiserver that is renewing its identity Lease.
+    pub renewing: Vec<String>,
     pub view: View,
     pub policy: Policy,
     /// What a running guard last published.
@@ -66,26 +56,10 @@ pub struct ControlPlane {
     pub pause: Option<Pause>,
     /// By the server's clock.
     pub now: Timestamp,
-    /// Why `view` may leave an apiserver out.
-    pub unproven: Option<String>,
     /// An apiserver left the EndpointSlice before the first look, and may still be running.
     pub unseen_drain: bool,
-    /// Why the view cannot be relied on.
-    pub doubt: Option<String>,
-    /// All that the user should know about how this was seen. It includes `unproven` and `unread`.
-    pub notes: Vec<String>,
-    /// What could not be read.
-    pub unread: Vec<String>,
-    /// A read that failed for another cause than a missing right.
-    pub failed_read: Option<CannotTell>,
-}
-
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum CannotTell {
-    #[error("cannot tell: {0}")]
-    Because(String),
-    #[error("cannot tell without {0}: {1}")]
-    Without(&'static str, Error),
+    /// About how all this was seen.
+    pub findings: Vec<Finding>,
 }
 
 impl Source {
@@ -100,39 +74,7 @@ impl Source {
     }
 }
 
-impl GuardFault {
-    pub fn in_a_word(self) -> &'static str {
-        match self {
-            Self::Down => "down",
-            Self::NotCalled => "failing",
-            Self::Blind => "blind",
-            Self::StaleNodes => "stale",
-        }
-    }
-
-    pub fn describe(self) -> &'static str {
-        match self {
-            Self::Down => "the guard is installed, but not running, so it would hold no node",
-            Self::NotCalled => "the apiserver does not reach the guard, so no machine is checked as it joins",
-            Self::Blind => "the guard cannot tell the apiservers' versions, so it would hold no node",
-            Self::StaleNodes => {
-                "the guard's Node cache is out of contact, so it may miss a running node that falls outside"
-            }
-        }
-    }
-}
-
 impl ControlPlane {
-    pub fn guard_fault(&self) -> Option<GuardFault> {
-        match &self.guard {
-            Some(Published { canary: Canary::Failing(_), .. }) => Some(GuardFault::NotCalled),
-            Some(Published { stale_node_cache: true, .. }) => Some(GuardFault::StaleNodes),
-            Some(Published { blind: Some(_), .. }) => Some(GuardFault::Blind),
-            None if self.guard_state == GuardState::Down => Some(GuardFault::Down),
-            _ => None,
-        }
-    }
-
     /// Every apiserver that there is evidence of. A running guard's `view` rests only on those that it can ask.
     pub fn live(&self) -> Vec<Apiserver> {
         [Address::live(&self.addresses), self.known_from_pods.clone()].concat()
@@ -143,9 +85,42 @@ impl ControlPlane {
         [Address::serving_now(&self.addresses), self.known_from_pods.clone()].concat()
     }
 
-    /// The oldest and the newest, if the skew policy forbids them to serve together.
-    pub fn too_far_apart(&self) -> Option<(Minor, Minor)> {
-        spread(&self.serving_now()).filter(|(oldest, newest)| *newest > oldest.next())
+    /// A dead address can stay listed, so the slice counts only for want of the Leases.
+    pub fn running_apiservers(&self) -> usize {
+        match self.renewing.len() {
+            0 => self.addresses.iter().filter(|address| address.listed).count(),
+            leases => leases,
+        }
+    }
+
+    /// Counts a version that the command has heard for itself, beside those of the view. So the older one wins.
+    pub fn add_answer(&mut self, server: Apiserver) {
+        let place = self.addresses.iter().position(|known| known.address == server.address);
+        let is_direct = place.is_some_and(|place| self.addresses[place].is_direct());
+        let mut rivals = self.addresses.iter().filter(|known| !is_direct || known.address == server.address);
+        if rivals.any(|known| known.versions.contains(&server.version)) {
+            return;
+        }
+        if self.source == Source::Published {
+            self.note(Cause::Remark, format!("the guard has not published {server}, which answers now"));
+        }
+        let Apiserver { address, version } = server;
+        let place = place.unwrap_or_else(|| {
+            let (origin, seconds_since_answer) = (Origin::Configured, Some(0));
+            self.addresses.push(Address { address, origin, seconds_since_answer, ..Address::default() });
+            self.addresses.len() - 1
+        });
+        self.addresses[place].versions.push(version);
+        self.narrow_view(Window::seen(&self.addresses, self.policy.max_lag), false);
+    }
+
+    pub fn narrow_view(&mut self, window: Option<Window>, may_stay_settled: bool) {
+        self.view = match (&self.view, window) {
+            (View::Blind(_), _) => return,
+            (_, None) => View::Blind(Blindness::EmptyWindow),
+            (View::Settled(_), Some(window)) if may_stay_settled => View::Settled(window),
+            (_, Some(window)) => View::Settling(window),
+        };
     }
 
     /// What the apiservers that could not be asked allow. A running guard's `view` may be wider.
@@ -171,53 +146,31 @@ impl ControlPlane {
         self.since(refusal.last_seen) < RECENT
     }
 
-    /// For a read that the answer rests on: what could be read, or else a note of what could not.
-    pub fn needed<T: Default>(&mut self, read: Result<T, Error>, what: &'static str) -> T {
-        if let Some(error) = read.as_ref().err().filter(|error| !error.is(StatusCode::FORBIDDEN)) {
-            self.failed_read = Some(CannotTell::Without(what, error.clone()));
-        }
-        self.optional(read, what)
+    pub fn note(&mut self, cause: Cause, what: impl Into<String>) {
+        self.findings.push(Finding::of_cluster(cause, what));
     }
 
-    /// The same for a read that the answer does not rest on. However it fails, only `--strict` minds.
-    pub fn optional<T: Default>(&mut self, read: Result<T, Error>, what: &'static str) -> T {
-        read.unwrap_or_else(|error| {
-            self.note_unread(format!("could not see {what}: {error}"));
+    /// What was read, or else nothing, and a finding that says so.
+    pub fn take<T: Default>(&mut self, result: Result<T, Error>, read: Read, what: &str) -> T {
+        result.unwrap_or_else(|error| {
+            self.note(Cause::of_failed(read, &error), format!("could not see {what}: {error}"));
             T::default()
         })
     }
 
-    pub fn note_unread(&mut self, note: String) {
-        self.unread.push(note.clone());
-        self.notes.push(note);
-    }
-
-    pub fn ensure_no_read_failed(&self) -> Result<(), CannotTell> {
-        self.failed_read.clone().map_or(Ok(()), Err)
-    }
-
-    /// The window, unless there is no telling.
-    pub fn trusted_window(&self) -> Result<&Window, CannotTell> {
-        match (&self.doubt, &self.view) {
-            (Some(doubt), _) => Err(CannotTell::Because(doubt.clone())),
-            (None, View::Blind(why)) => Err(CannotTell::Because(why.to_string())),
-            (None, View::Settling(window) | View::Settled(window)) => Ok(window),
+    /// Fails if this could not be read.
+    pub fn require(&self, read: Read) -> anyhow::Result<()> {
+        let is_about_it = |finding: &&Finding| [Cause::Unread(read), Cause::Denied(read)].contains(&finding.cause);
+        match self.findings.iter().find(is_about_it) {
+            Some(finding) => bail!("cannot tell: {}", finding.what),
+            None => Ok(()),
         }
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::cli::survey::fixtures::control_plane;
-
-    #[test]
-    fn a_missing_right_is_a_note_and_any_other_failure_means_no_telling() {
-        for (code, can_tell) in [(403, true), (429, false), (500, false)] {
-            let mut plane = control_plane(&[33]);
-            plane.needed::<()>(Err(Error::Refused { code, message: "no".into() }), "refused joins");
-            assert_eq!(plane.notes, ["could not see refused joins: no"]);
-            assert_eq!(plane.ensure_no_read_failed().is_ok(), can_tell, "{code}");
+    pub fn window(&self) -> anyhow::Result<&Window> {
+        match &self.view {
+            View::Blind(why) => bail!("cannot tell: {why}"),
+            View::Settling(window) | View::Settled(window) => Ok(window),
         }
     }
 }

@@ -1,4 +1,5 @@
-//! Takes a survey: a running guard's view if there is one, else that of the same probes as the guard's.
+//! Takes a survey: a running guard's view if there is one, else that of the same probes as the guard's. To either it
+//! adds what the apiservers answer now.
 
 use std::time::Duration;
 
@@ -8,26 +9,31 @@ use kube::ResourceExt;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{ControlPlane, GuardState, Source, Survey, installation, inventory};
+use super::{ControlPlane, GuardState, Source, Survey, answers::Answers, installation, inventory};
 use crate::{
     api::{
         Client, Error,
         follow::{Change, Query, list},
     },
-    cli::home::Home,
+    cli::{
+        finding::{Cause, Finding, Read},
+        home::Home,
+    },
     feed::{self, SharedIndex},
-    index::{Discovery, Index, Input, Listing, Purpose, Settings},
+    index::{Discovery, Index, Input, Purpose, Settings},
     policy::{
-        apiservers::{Address, Origin},
+        apiservers::{Address, Apiserver, Origin},
         settings::{Policy, Selector},
+        version::ServerVersion,
     },
     stored::{history::History, status::StoredStatus},
+    text::printable,
 };
 
 const DEADLINE: Duration = Duration::from_secs(5);
 const NEXT_LOOK: Duration = Duration::from_millis(500);
 /// For a command that looks again and again.
-const HISTORY_INTERVAL: Duration = Duration::from_secs(10);
+const SLOW_READS_INTERVAL: Duration = Duration::from_secs(10);
 /// An apiserver renews its identity Lease every 10 s, and leaves it behind when it stops.
 const RENEWING: Duration = Duration::from_secs(20);
 
@@ -44,10 +50,20 @@ pub struct Surveyor<'a> {
     probes: Option<AbortOnDropHandle<()>>,
     /// Of the Nodes and the pods, with the policy that the Nodes are read by.
     watches: Option<(Policy, [AbortOnDropHandle<()>; 2])>,
-    /// As last read, and when.
-    history: Option<(Result<History, Error>, Instant)>,
+    slow_reads: Option<SlowReads>,
     /// The namespace that the guard was found in.
     home: String,
+}
+
+/// What costs too much to read at every look.
+#[derive(Clone)]
+struct SlowReads {
+    history: Result<History, Error>,
+    answers: Answers,
+    /// The apiservers as they stood then.
+    beside: Vec<Apiserver>,
+    at: Instant,
+    is_reused: bool,
 }
 
 impl<'a> Surveyor<'a> {
@@ -64,7 +80,7 @@ impl<'a> Surveyor<'a> {
             index: SharedIndex::new(settings, client),
             probes: None,
             watches: None,
-            history: None,
+            slow_reads: None,
             home: namespace.to_owned(),
         }
     }
@@ -77,15 +93,15 @@ impl<'a> Surveyor<'a> {
             tokio::time::sleep(NEXT_LOOK).await;
             plane = self.look().await?;
         }
-        let history = self.read_history(&mut plane).await;
         let (index, client) = (&self.index, self.client);
-        tokio::join!(feed::nodes::list(index, client, self.selector.clone()), feed::components::list(index, client));
-        Ok(Survey::new(plane, index.read().clone(), history))
+        let nodes = feed::nodes::list(index, client, self.selector.clone());
+        let (slow_reads, (), ()) = tokio::join!(self.read_slowly(&plane), nodes, feed::components::list(index, client));
+        Ok(self.conclude(plane, slow_reads))
     }
 
     /// The same, for a command that calls it in a loop: the lists are read once, and then watched.
     pub async fn survey_again(&mut self) -> Result<Survey, Error> {
-        let mut plane = self.look().await?;
+        let plane = self.look().await?;
         if self.watches.as_ref().is_none_or(|(policy, _)| *policy != plane.policy) {
             let (index, client) = (self.index.clone(), self.client.unpooled()?);
             index.apply(Input::Nodes(Change::ListBegun));
@@ -95,33 +111,49 @@ impl<'a> Surveyor<'a> {
             ];
             self.watches = Some((plane.policy.clone(), watches.map(AbortOnDropHandle::new)));
         }
-        let history = self.read_history(&mut plane).await;
+        let is_recent = |reads: &SlowReads| reads.at.elapsed() < SLOW_READS_INTERVAL && reads.beside == plane.live();
+        let slow_reads = match self.slow_reads.take().filter(is_recent) {
+            Some(earlier) => SlowReads { is_reused: true, ..earlier },
+            None => self.read_slowly(&plane).await,
+        };
+        self.slow_reads = Some(slow_reads.clone());
         self.index.until(|index| index.nodes_outcome().is_some() && index.pods_outcome().is_some()).await;
-        Ok(Survey::new(plane, self.index.read().clone(), history))
+        Ok(self.conclude(plane, slow_reads))
     }
 
-    /// No answer depends on it, so a failure is only a note.
-    async fn read_history(&mut self, plane: &mut ControlPlane) -> History {
-        if plane.guard_state == GuardState::NotInstalled {
-            return History::default();
-        }
-        let (history, _) = match self.history.take().filter(|(_, at)| at.elapsed() < HISTORY_INTERVAL) {
-            Some(recent) => self.history.insert(recent),
-            None => self
-                .history
-                .insert((inventory::history(&self.client.within(DEADLINE), &self.home).await, Instant::now())),
+    /// Whether the last survey used answers from an earlier one. If so, the next will not.
+    pub fn drop_earlier_answers(&mut self) -> bool {
+        self.slow_reads.take_if(|reads| reads.is_reused).is_some()
+    }
+
+    async fn read_slowly(&self, plane: &ControlPlane) -> SlowReads {
+        let client = self.client.within(DEADLINE);
+        let history = async {
+            match plane.guard_state {
+                GuardState::NotInstalled => Ok(History::default()),
+                _ => inventory::history(&client, &self.home).await,
+            }
         };
-        history.clone().unwrap_or_else(|error| {
-            plane.notes.push(format!("could not see the history, so empty pools and rollbacks are not known: {error}"));
+        let (history, answers) = tokio::join!(history, Answers::ask(&client, plane));
+        SlowReads { history, answers, beside: plane.live(), at: Instant::now(), is_reused: false }
+    }
+
+    fn conclude(&self, mut plane: ControlPlane, SlowReads { history, answers, .. }: SlowReads) -> Survey {
+        answers.versions.into_iter().for_each(|server| plane.add_answer(server));
+        let history = history.unwrap_or_else(|error| {
+            let what = format!("could not see the history, so empty pools and rollbacks are not known: {error}");
+            plane.note(Cause::Remark, what);
             History::default()
-        })
+        });
+        Survey::new(plane, self.index.read().clone(), history, answers.replicas)
     }
 
     /// The guard and the apiservers that can be asked, without the evidence of their pods.
     async fn look(&mut self) -> Result<ControlPlane, Error> {
         let client = self.client.within(DEADLINE);
-        let now = client.fetch("/version").await?.date().unwrap_or_else(Timestamp::now);
-        let home = Home::find(&client, self.namespace).await;
+        let reply = client.fetch("/version").await?;
+        let now = reply.date().unwrap_or_else(Timestamp::now);
+        let (home, renewing) = tokio::join!(Home::find(&client, self.namespace), renewing(self.client, now));
         let stored = home.status.iter().flatten().next();
         let guard = stored.and_then(StoredStatus::current).cloned();
         let mut policy = guard.as_ref().map(|guard| guard.policy.clone()).unwrap_or_default();
@@ -142,36 +174,38 @@ impl<'a> Surveyor<'a> {
         };
         let mut plane = ControlPlane {
             source,
-            doubt: doubt(&addresses, source),
+            findings: unheard(&addresses, source).into_iter().collect(),
             addresses,
             known_from_pods: Vec::new(),
-            renewing: None,
+            renewing: Vec::new(),
             view,
             policy,
             guard,
             guard_state: GuardState::Unknown,
             pause: None,
             now,
-            unproven: None,
             unseen_drain: false,
-            notes: Vec::new(),
-            unread: Vec::new(),
-            failed_read: None,
         };
+        plane.add_answer(Apiserver { address: client.server(), version: version_in(&reply.json()?)? });
         plane.guard_state = installation::state(&home, &mut plane);
         if plane.guard_state != GuardState::NotInstalled {
             plane.pause = stored.and_then(|stored| stored.pause.clone());
         }
-        plane.notes.extend(home.surprise(self.namespace));
-        plane.notes.extend(plane.pause.iter().filter_map(|pause| pause.until.as_ref().err()).map(ToString::to_string));
-        match (&slice, plane.guard.as_ref().and_then(|guard| guard.slice_error.as_ref())) {
-            (None, Some(error)) => {
-                plane.note_unread(format!("the guard cannot see the apiservers' addresses: {error}"))
-            }
-            (Some(Err(error)), _) => plane.needed(Err(error.clone()), "the apiservers' addresses"),
-            _ => {}
+        let bad_pause = plane.pause.as_ref().and_then(|pause| Some(pause.until.as_ref().err()?.to_string()));
+        plane.findings.extend(home.surprise(self.namespace).into_iter().chain(bad_pause).map(Finding::remark));
+        if let (None, Some(error)) = (&slice, plane.guard.as_ref().and_then(|guard| guard.slice_error.clone())) {
+            plane.note(
+                Cause::Denied(Read::Apiservers),
+                format!("the guard cannot see the apiservers' addresses: {error}"),
+            );
         }
-        self.count_apiservers(&mut plane, slice).await;
+        let listing = plane.take(slice.transpose(), Read::Apiservers, "the apiservers' addresses");
+        plane.renewing = plane.take(renewing, Read::Apiservers, "how many apiservers there are");
+
+        let known = plane.addresses.iter().filter(|a| a.is_direct() && (a.listed || a.is_answering())).count();
+        // A platform that always hides its replicas behind one address never changes the slice.
+        let is_recent = |changed| plane.since(changed) < self.discovery.timing.silent_limit;
+        plane.unseen_drain = plane.renewing.len() > known && listing.and_then(|l| l.changed).is_some_and(is_recent);
         Ok(plane)
     }
 
@@ -185,42 +219,37 @@ impl<'a> Surveyor<'a> {
         self.index.tick(self.client);
         Ok(())
     }
+}
 
-    /// Identity Leases tell how many apiservers there are, though not where or of which version.
-    async fn count_apiservers(&self, plane: &mut ControlPlane, slice: Option<Result<Listing, Error>>) {
-        let query =
-            Query::all::<Lease>(Some("kube-system")).labelled("apiserver.kubernetes.io/identity=kube-apiserver");
-        let host_if_renewing = |lease: Lease| {
-            let renewed = lease.spec.as_ref()?.renew_time.as_ref()?.0;
-            let host = lease.labels().get("kubernetes.io/hostname").cloned().unwrap_or_default();
-            (plane.since(renewed) < RENEWING).then_some(host)
-        };
-        let hosts = list(self.client, &query, host_if_renewing).await;
-        let hosts = hosts.map(|hosts| hosts.into_iter().flatten().collect::<Vec<String>>());
-        let known = plane.addresses.iter().filter(|a| a.is_direct() && (a.listed || a.is_answering())).count();
-        let may_be_more = match &hosts {
-            Ok(hosts) => hosts.len() > known,
-            // Someone with few rights gets the answer that those allow.
-            Err(error) => !error.is(http::StatusCode::FORBIDDEN),
-        };
-        // A platform that always hides its replicas behind one address never changes the slice.
-        let changed = slice.and_then(|slice| slice.ok()?.changed);
-        plane.unseen_drain =
-            may_be_more && changed.is_some_and(|at| plane.since(at) < self.discovery.timing.silent_limit);
-        match hosts {
-            Ok(hosts) => plane.renewing = Some(hosts),
-            Err(error) => plane.note_unread(format!("could not count the apiservers: {error}")),
-        }
-    }
+fn version_in(info: &serde_json::Value) -> Result<ServerVersion, Error> {
+    let field = |name: &str| printable(info[name].as_str().unwrap_or_default(), 64);
+    ServerVersion::from_fields(&field("gitVersion"), &field("emulationMinor"), &field("minCompatibilityMinor"))
+        .ok_or_else(|| Error::Unreadable(format!("gitVersion is {:?}", field("gitVersion"))))
+}
+
+/// Identity Leases tell how many apiservers there are and on which hosts, though not of which version.
+async fn renewing(client: &Client, now: Timestamp) -> Result<Vec<String>, Error> {
+    let query = Query::all::<Lease>(Some("kube-system")).labelled("apiserver.kubernetes.io/identity=kube-apiserver");
+    let host_if_renewing = |lease: Lease| {
+        let renewed = lease.spec.as_ref()?.renew_time.as_ref()?.0;
+        let host = lease.labels().get("kubernetes.io/hostname").cloned().unwrap_or_default();
+        (renewed > now - RENEWING).then_some(host)
+    };
+    Ok(list(client, &query, host_if_renewing).await?.into_iter().flatten().collect())
 }
 
 /// That no listed address answers is normal from outside the cluster's network. One that was named must answer.
-fn doubt(addresses: &[Address], source: Source) -> Option<String> {
+fn unheard(addresses: &[Address], source: Source) -> Option<Finding> {
     let others_answer = source == Source::Probed || addresses.iter().any(|a| a.is_direct() && a.is_answering());
     let unheard = || addresses.iter().filter(|address| address.is_unheard());
-    let Address { address, error, .. } =
+    let Address { address, error, origin, .. } =
         unheard().find(|address| address.origin == Origin::Named).or_else(|| unheard().find(|_| others_answer))?;
-    Some(format!("the apiserver at {address} has never answered ({})", error.as_deref().unwrap_or("not asked yet")))
+    let what =
+        format!("the apiserver at {address} has never answered ({})", error.as_deref().unwrap_or("not asked yet"));
+    Some(Finding::of_cluster(
+        if *origin == Origin::Named { Cause::Unread(Read::Server) } else { Cause::Unproven },
+        what,
+    ))
 }
 
 #[cfg(test)]
@@ -231,7 +260,7 @@ mod tests {
     use crate::{
         api::{
             names::GUARD,
-            scripted::{Answer, Scripted},
+            scripted::{Answer, Fault, Scripted},
         },
         cli::survey::fixtures::control_plane,
         policy::fixtures::TIMING,
@@ -258,21 +287,50 @@ mod tests {
     async fn a_named_apiserver_must_answer_the_command_even_if_it_answers_the_guard() {
         let server = cluster();
         publish(&server, control_plane(&[34]).addresses);
-        assert_eq!(surveyed(&server, &["192.0.2.1:6443"]).await.doubt, None);
+        surveyed(&server, &["192.0.2.1:6443"]).await.require(Read::Server).unwrap();
         server.always("192.0.2.1:6443", Answer::broken());
-        let doubt = surveyed(&server, &["192.0.2.1:6443"]).await.doubt;
-        assert!(doubt.is_some_and(|doubt| doubt.contains("192.0.2.1:6443 has never answered")));
+        let error = surveyed(&server, &["192.0.2.1:6443"]).await.require(Read::Server).unwrap_err();
+        assert!(error.to_string().contains("192.0.2.1:6443 has never answered"));
     }
 
     #[tokio::test(start_paused = true)]
-    async fn only_a_missing_right_excuses_an_unread_list_of_addresses() {
-        for (code, can_tell) in [(403, true), (429, false), (500, false)] {
+    async fn a_missing_right_is_told_from_an_outage() {
+        for (code, cause) in [(403, Cause::Denied(Read::Apiservers)), (500, Cause::Unread(Read::Apiservers))] {
             let server = cluster();
             server.always("endpointslices", Answer::status(code));
-            let plane = surveyed(&server, &[]).await;
-            assert!(plane.unread[0].contains("the apiservers' addresses"), "{:?}", plane.unread);
-            assert_eq!(plane.ensure_no_read_failed().is_ok(), can_tell, "{code}");
+            let finding = surveyed(&server, &[]).await.findings.remove(0);
+            assert!(finding.cause == cause && finding.what.contains("the apiservers' addresses"), "{finding:?}");
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn replicas_are_told_apart_by_their_start_times_unless_one_has_just_started() {
+        let now = Timestamp::now().as_second();
+        for (starts, is_proven) in [([now - 600, now - 60], true), ([now - 60; 2], false), ([now - 600, now], false)] {
+            let server = cluster();
+            publish(&server, control_plane(&[34]).addresses);
+            for name in ["a", "b"] {
+                let lease = format!("/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/{name}");
+                server.put(&lease, json!({ "spec": { "renewTime": "2999-01-01T00:00:00Z" } }));
+            }
+            server.on("/metrics/slis", move |seen| {
+                let text = format!("# HELP\nprocess_start_time_seconds {:e}\n", starts[seen.pool % 2] as f64);
+                Answer::parts(200, vec![(Duration::ZERO, text.into_bytes())], Fault::End)
+            });
+            assert_eq!(!is_unproven(&surveyed(&server, &[]).await), is_proven, "{starts:?}");
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn where_every_apiserver_can_be_reached_each_is_asked_once() {
+        let server = cluster();
+        publish(&server, control_plane(&[34, 34]).addresses);
+        surveyed(&server, &[]).await;
+        assert_eq!([server.requests("/version").len(), server.requests("/metrics").len()], [3, 0]);
+    }
+
+    fn is_unproven(plane: &ControlPlane) -> bool {
+        plane.findings.iter().any(|finding| finding.cause == Cause::Unproven)
     }
 
     #[tokio::test(start_paused = true)]
@@ -282,11 +340,11 @@ mod tests {
             &server,
             vec![both[0].clone(), Address { versions: vec![], seconds_since_answer: None, ..both[1].clone() }],
         );
-        assert!(surveyed(&server, &[]).await.doubt.is_some());
+        assert!(is_unproven(&surveyed(&server, &[]).await));
         let (plane, ()) = tokio::join!(surveyed(&server, &[]), async {
             tokio::time::sleep(Duration::from_secs(1)).await;
             publish(&server, both);
         });
-        assert_eq!(plane.doubt, None);
+        assert!(!is_unproven(&plane));
     }
 }

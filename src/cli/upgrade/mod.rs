@@ -6,11 +6,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use crate::policy::{
-    apiservers::{Apiserver, Window},
-    components::{Component, ComponentKind, spread},
-    nodes::{Node, Role},
-    version::{Minor, ServerVersion},
+use crate::{
+    index::Pool,
+    policy::{
+        apiservers::{Apiserver, Window},
+        components::{Component, ComponentKind, spread},
+        nodes::{Node, Role},
+        version::{Minor, ServerVersion},
+    },
 };
 pub use plan::Step;
 
@@ -115,7 +118,7 @@ pub fn control_plane_at(minor: Minor) -> [Apiserver; 1] {
 fn pools(nodes: Vec<&Node>) -> KubeletGroups {
     let mut pools = KubeletGroups::new();
     for node in nodes {
-        let unnamed = if node.role == Role::ControlPlane { "(control plane)" } else { "(no pool)" };
+        let unnamed = if node.role == Role::ControlPlane { "(control plane)" } else { Pool::UNNAMED };
         if let Some(minor) = node.minor {
             let pool = node.pool.as_deref().unwrap_or(unnamed).to_owned();
             pools.entry((pool, minor)).or_default().push(node.name.clone());
@@ -203,7 +206,7 @@ mod tests {
         assert_eq!(
             steps(&verdict),
             [
-                "move the kubelets of (no pool) from 1.34 to 1.33",
+                "move the kubelets of (none) from 1.34 to 1.33",
                 "move every apiserver back to 1.33, then run `kube-skew-guard wait --version 1.33 --exact`"
             ]
         );
@@ -215,7 +218,7 @@ mod tests {
             steps(&check(Minor::v1(target), &apiservers(&[33]), &[worker(kubelet)], &BTreeSet::new(), Some(0)).unwrap())
         };
         assert!(steps(34, 33)[0].starts_with("raise --max-lag to 1"), "{:?}", steps(34, 33));
-        assert_eq!(steps(33, 32), ["move the kubelets of (no pool) from 1.32 to 1.33"]);
+        assert_eq!(steps(33, 32), ["move the kubelets of (none) from 1.32 to 1.33"]);
     }
 
     #[test]

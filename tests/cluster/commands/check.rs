@@ -1,5 +1,5 @@
 use super::{run_component, run_on, stop_heartbeats};
-use crate::prelude::*;
+use crate::{components::run_static_pod, prelude::*};
 
 #[test]
 fn check_names_the_pools_that_no_node_shows() {
@@ -36,7 +36,7 @@ fn check_says_no_for_each_reason_and_yes_once_they_are_gone() {
         lab.api.join_fleet(2, OLD);
         lab.cli(&format!("check --to v{NEW}.1")).expect(0, &[&format!("Yes: the control plane can go to {NEW}")]);
         lab.cli(&format!("check --to {NEW_PLUS_1}"))
-            .expect(1, &[&format!("From {OLD} that skips a minor"), &format!("1. move every apiserver to {NEW}")]);
+            .expect(1, &[&format!("from {OLD} that skips a minor"), &format!("1. move every apiserver to {NEW}")]);
 
         lab.api.register(&labelled(node("laggard", OLD_MINUS_3), "eks.amazonaws.com/nodegroup", "gpu")).assert_ok();
         run_component(&lab, "scheduler", &format!("example.com/kube-scheduler:v{OLD_MINUS_1}.3"));
@@ -67,7 +67,7 @@ fn check_says_no_for_each_reason_and_yes_once_they_are_gone() {
         lab.cli("check").expect(0, &[&format!("can go to {NEW}")]);
         lab.cli(&format!("check --to {NEW}")).expect(0, &["Yes"]);
         lab.cli(&format!("check --to {NEW_PLUS_1}"))
-            .expect(1, &[&format!("The upgrade from {OLD} to {NEW} is unfinished")]);
+            .expect(1, &[&format!("the apiservers still run both {OLD} and {NEW}")]);
     });
 }
 
@@ -79,17 +79,20 @@ fn says_what_it_assumed(lab: &Lab) {
     lab.cli(&format!("check --to {OLD}")).expect(0, &[&format!("already runs {OLD}")]);
 
     lab.api.register(&labelled(node("old", OLD_MINUS_2), "example.com/team", "batch")).assert_ok();
-    lab.cli("check")
-        .expect(0, &["as old as a kubelet may be", &format!("- (no pool): 1 kubelet on {OLD_MINUS_2} (old)")]);
+    lab.cli("check").expect(0, &["as old as a kubelet may be", &format!("- (none): 1 kubelet on {OLD_MINUS_2} (old)")]);
     lab.cli("check --pool-label example.com/team --max-lag 2")
-        .expect(1, &[&format!("- batch: 1 kubelet on {OLD_MINUS_2} would fall")]);
+        .expect(1, &[&format!("batch: 1 kubelet on {OLD_MINUS_2} would fall")]);
 
     let fleet_runs = |minor| ["good-1", "good-2"].map(|name| lab.api.change_kubelet(name, minor));
+    lab.api.post("/api/v1/nodes", &labelled(node("cp", OLD), "node-role.kubernetes.io/control-plane", "")).assert_ok();
+    run_static_pod(lab, "kube-scheduler", "cp", OLD);
+    lab.cli(&format!("check --to {OLD_MINUS_1}")).expect(1, &[&format!("(none): 2 kubelets on {OLD}")]);
     fleet_runs(OLD_MINUS_1);
     lab.cli(&format!("check --to {OLD_MINUS_1}"))
         .expect(0, &[&format!("{OLD_MINUS_1} is a downgrade"), "only version skew was checked"])
         .expect(0, &[&format!("wait --version {OLD_MINUS_1} --exact`")]);
     fleet_runs(OLD);
+    lab.api.delete(&node_path("cp")).assert_ok();
 }
 
 /// Before kubeadm has given the node its role, only the mirror pod says that an apiserver should be there.

@@ -35,14 +35,15 @@ fn explain_tells_an_upgrade_from_a_wrong_image() {
     isolated(|| {
         let lab = Lab::new();
         let mut old = lab.apiserver(1, OLD);
-        let mut guard = lab.guard(&["--reject-selector=pool=refused"]);
-        lab.api.register(&at(node("tainted", NEW), "192.0.2.61", "i-0aaa")).assert_ok();
+        let mut guard = lab.guard(&["--max-join-holds=9", "--reject-selector=pool=refused"]);
+        let machine = json!({ "metadata": { "annotations": { "cluster.x-k8s.io/machine": "web-x7k2p" } } });
+        lab.api.register(&at(with(node("tainted", NEW), machine), "192.0.2.61", "i-0aaa")).assert_ok();
         let refused = at(labelled(node("refused", NEW), "pool", "refused"), "192.0.2.62", "i-0bbb");
         assert_eq!(lab.api.register(&refused).status, 400);
         lab.api.register(&labelled(node("exempt", NEW), "kube-skew-guard/exempt", "true")).assert_ok();
 
         until_equal(|| causes(&lab, "refused"), ["refused-with-no-upgrade"]);
-        for (machine, cause) in [("tainted", "held-with-no-upgrade"), ("exempt", "outside-but-not-held")] {
+        for (machine, cause) in [("web-x7k2p", "held-with-no-upgrade"), ("exempt", "outside-but-not-held")] {
             assert_eq!(causes(&lab, machine), [cause]);
         }
         lab.cli("explain I-0BBB")
@@ -154,7 +155,7 @@ fn explain_gives_the_true_cause_first() {
     isolated(|| {
         let lab = Lab::new();
         let _apiserver = lab.apiserver(1, OLD);
-        let _guard = lab.guard(&[]);
+        let _guard = lab.guard(&["--mode=taint"]);
         let add = |node: Value| {
             let cidr =
                 json!({ "spec": { "podCIDR": format!("203.0.113.{}/32", lab.api.items("/api/v1/nodes").len()) } });
@@ -221,7 +222,7 @@ fn explain_says_whether_a_pod_is_pending_because_of_the_guard() {
     isolated(|| {
         let lab = Lab::new();
         let _apiserver = lab.apiserver(1, OLD);
-        let _guard = lab.guard(&["--reject-selector=pool=refused"]);
+        let _guard = lab.guard(&["--max-join-holds=9", "--reject-selector=pool=refused"]);
         // With no controller-manager, nothing else removes the taint that every new Node gets.
         for (name, pool) in [("good-1", "good"), ("good-2", "good"), ("early", "early")] {
             lab.api.register(&labelled(node(name, OLD), "pool", pool)).assert_ok();
@@ -245,6 +246,8 @@ fn explain_says_whether_a_pod_is_pending_because_of_the_guard() {
 
         create("unseen", json!({}));
         assert_eq!(verdict("unseen"), ("not-scheduled-yet".into(), json!(false)));
+        create("batch", json!({ "schedulerName": "volcano" }));
+        lab.cli("explain pod/default/batch").expect(1, &["It asks for the scheduler volcano"]);
         run_static_pod(&lab, "kube-scheduler", "good-1", NEW);
         assert_eq!(verdict("unseen"), ("component-outside".into(), json!(false)));
 
@@ -330,20 +333,19 @@ fn explain_reads_the_audit_record_names_risks_and_says_when_a_release_will_come(
         lab.api.join_fleet(2, OLD);
         lab.api.register(&at(node("brief", NEW), "192.0.2.61", "i-0aaa")).assert_ok();
         until("it has been recorded", || !lab.events("brief", "SkewAudited").is_empty());
-        lab.cli("explain brief").expect(1, &["the guard is in audit mode", "would have been held at join"]);
+        lab.cli("explain brief").expect(1, &["the guard is in audit mode", "would have been refused"]);
         lab.api.delete(&node_path("brief")).assert_ok();
         assert_eq!(causes(&lab, "i-0aaa"), ["audited-and-gone"]);
 
         guard.stop();
-        let guard = lab.replica(1, &["--taint-prefix=example.com", "--grace=100s"]);
+        let guard = lab.replica(1, &["--max-join-holds=1", "--grace=100s"]);
         lab.wait_until_called(&guard);
-        until_equal(|| lab.published_view()["policy"]["taintPrefix"].take(), "example.com");
+        until_equal(|| lab.published_view()["policy"]["maxJoinHolds"].take(), "1");
         let in_group = |name| labelled(node(name, NEW), "eks.amazonaws.com/nodegroup", "web");
         lab.api.register(&in_group("held")).assert_ok();
         assert_eq!(lab.api.register(&in_group("past-limit")).status, 400);
         until_equal(|| causes(&lab, "past-limit"), ["refused-with-no-upgrade", "join-hold-limit"]);
-        lab.cli("explain held")
-            .expect(1, &["Give the node group web an AMI", "does not know the taint prefix example.com"]);
+        lab.cli("explain held").expect(1, &["Give the node group web an AMI"]);
 
         apiserver.restart_as(NEW);
         let page = eventually("explain sees the upgrade", || {
@@ -368,7 +370,7 @@ fn explain_speaks_of_a_pool_and_sees_a_rollback_through() {
             lab.api.patch(&node_path(name), &json!({ "spec": { "taints": null } })).assert_ok();
         }
         lab.cli("explain pool/web_a").expect(0, &["pool Web_A (", "1 of 1 node usable", "No skew found"]);
-        lab.cli("explain pool/").expect(0, &["workers in no named pool", "3 of 3 nodes usable"]);
+        lab.cli("explain pool/").expect(0, &["pool (none)", "3 of 3 nodes usable"]);
         lab.cli("explain pool/Web_B").expect_one_error_line("did you mean Web_A?");
         let karpenters = labelled(node("gpu-1", NEW_PLUS_1), "karpenter.sh/nodepool", "gpu");
         assert_eq!(lab.api.register(&karpenters).status, 400);

@@ -66,7 +66,7 @@ fn a_fleet_is_asked_side_by_side_and_gives_one_row_each_and_the_worst_status() {
             assert_eq!(
                 *row,
                 format!(
-                    "prod-{n} {real} ok {OLD} {OLD_MINUS_3}-{OLD} (2) none {NEW} blocked gpu: 1 kubelet on {OLD_MINUS_3}"
+                    "prod-{n} {real} ok {OLD} {OLD_MINUS_3}-{OLD} (2) none {NEW} blocked gpu: 1 kubelet on {OLD_MINUS_3} would fall outside (laggard)"
                 )
             );
         }

@@ -20,7 +20,7 @@ fn the_commands_keep_kubectls_habits_and_the_reader_role_is_enough_for_them() {
         lab.cli("check").expect(0, &["Yes", "note: the guard is installed, but not running"]);
         reads_everything_as_a_reader(&lab, 1);
 
-        let _guard = lab.first_replica(&[]);
+        let _guard = lab.first_replica(&["--mode=taint"]);
         until("the guard has published", || lab.cli("status").stdout.contains("reaches the webhook"));
         reads_everything_as_a_reader(&lab, 0);
         lab.cli("pause --for 1h --as ann").expect(2, &["User \"ann\" cannot patch"]);

@@ -2,6 +2,7 @@
 
 mod advice;
 mod check;
+mod evidence;
 mod explain;
 mod fleet;
 mod habits;

@@ -7,7 +7,7 @@ fn a_pause_reaches_every_replica_survives_a_restart_and_ends_by_resume_or_by_its
         let _apiserver = lab.apiserver(1, OLD);
         lab.cli("pause --for 1h -n default").expect(1, &["no guard has run in namespace default"]);
         lab.cli("resume").expect(0, &["nothing to resume"]);
-        let mut guards = lab.two_guards(&[]);
+        let mut guards = lab.two_guards(&["--mode=taint"]);
         lab.api.join_fleet(2, OLD);
         assert_eq!(marks(&lab.api.join("early", NEW)), 3);
 
@@ -20,10 +20,10 @@ fn a_pause_reaches_every_replica_survives_a_restart_and_ends_by_resume_or_by_its
         lab.api.wait_until_released("early");
         lab.cli("status").expect(1, &["(capacity)", "would have 1 node held, were the guard not paused"]);
         guards[1].kill();
-        guards[1] = lab.replica(2, &[]);
+        guards[1] = lab.replica(2, &["--mode=taint"]);
         assert_eq!(guards[1].metric("paused"), 1.0);
 
-        lab.cli("resume -o json").expect(0, &["resumed", "\"pausedUntil\": null"]);
+        lab.cli("resume -o json").expect(0, &["resumed"]);
         guards.iter().for_each(|guard| guard.wait_for_metric("paused", 0));
         lab.api.wait_until_held("early");
 

@@ -16,24 +16,23 @@ fn status_sees_the_same_cluster_with_and_without_a_guard() {
         let lab = Lab::new();
         let _apiservers = [lab.apiserver(1, OLD_MINUS_1), lab.apiserver(2, NEW)];
         lab.api.join_fleet(1, OLD_MINUS_1);
-        lab.cli("status").expect(0, &["by asking each apiserver", "not installed", "more than one minor apart"]);
+        lab.cli("status").expect(1, &["by asking each apiserver", "not installed", "more than one minor apart"]);
         lab.api.join("early", NEW);
         run_component(&lab, "manager", &format!("example.com/kube-controller-manager:{NEW_RELEASE}"));
         run_component(&lab, "proxy", &format!("example.com/kube-proxy:v{OLD_MINUS_1}.3"));
 
         let expect = |source: &str, standing: &str| {
             let status = lab.cli("status -o json").expect(1, &[]).json();
-            assert_eq!((&status["source"], &status["unproven"]), (&json!(source), &json!(false)));
+            assert_eq!(status["source"], source);
+            assert!(!status["concerns"].to_string().contains("unproven"), "{status}");
             assert_eq!(status["window"], json!({ "min": OLD_MINUS_2, "max": OLD_MINUS_1 }));
             assert_eq!(
                 pairs(&status["apiservers"], "address", "version"),
                 json!([[address(1), release_of(OLD_MINUS_1)], [address(2), NEW_RELEASE]])
             );
             assert_eq!(pairs(&status["nodes"], "name", "standing"), json!([["early", standing], ["good-1", "ok"]]));
-            assert_eq!(
-                pairs(&status["components"], "component", "inside"),
-                json!([["kube-controller-manager", false], ["kube-proxy", true]])
-            );
+            let outside = |row: usize| status["components"][row]["outside"].as_array().unwrap().len();
+            assert_eq!([outside(0), outside(1)], [1, 0], "{status}");
         };
         expect("probed", "audited");
         let mut guard = lab.guard(&[]);
@@ -53,7 +52,15 @@ fn status_sees_the_same_cluster_with_and_without_a_guard() {
         guard.kill();
         until_equal(|| lab.cli("status -o json").json()["source"].take(), "probed");
         expect("probed", "held");
-        lab.cli("pause --for 1h").expect(1, &["no guard is running to release held nodes"]);
+        lab.kubectl(&["create", "clusterrole", "pauser", "--verb=get,patch", "--resource=configmaps"]);
+        lab.kubectl(&["create", "clusterrolebinding", "pauser", "--clusterrole=pauser", "--user=ann"]);
+        let says = |phrase: &str| until(phrase, || lab.cli("pause --for 1h --as ann").stdout.contains(phrase));
+        says("takes the right to list Nodes");
+        lab.kubectl(&["create", "clusterrolebinding", "ann", "--clusterrole=kube-skew-guard-reader", "--user=ann"]);
+        says("cannot patch resource \"nodes\"");
+        lab.cli("pause --for 1h --as ann").expect(1, &["Still held: early", "takes the right to patch Nodes"]);
+        lab.cli("pause --for 1h").expect(0, &["1 node released", "no guard is running"]);
+        assert_eq!(lab.api.marked_nodes(), [""; 0]);
         lab.api.delete(&node_path("early")).assert_ok();
         lab.cli("status").expect(1, &["installed, but not running", "kubectl get pods -A"]);
     });
@@ -68,7 +75,7 @@ fn status_keeps_audit_modes_record_follows_an_upgrade_in_place_and_fails_with_th
         let mut auditing = lab.guard(&["--mode", "audit"]);
         lab.api.join("passing", NEW);
         lab.api.delete(&node_path("passing")).assert_ok();
-        until("the record is there", || lab.cli("status").stdout.contains("it would have been held at join"));
+        until("the record is there", || lab.cli("status").stdout.contains("it would have been refused"));
         let record = lab.cli("status -o json").expect(0, &[]).json();
         assert_eq!(
             pairs(&record["auditedMachines"], "name", "kubeletVersion"),
@@ -78,11 +85,11 @@ fn status_keeps_audit_modes_record_follows_an_upgrade_in_place_and_fails_with_th
         auditing.stop();
 
         // Long enough for the old version to be still counted when the apiserver is back, on a slow machine too.
-        let guard = lab.replica(1, &["--grace", "1h", "--taint-prefix", "example.com"]);
+        let guard = lab.replica(1, &["--grace", "1h", "--max-join-holds", "1"]);
         lab.wait_until_called(&guard);
         lab.api.join("early", NEW);
         until_equal(|| lab.cli("status -o json").json()["joinHolds"].take(), json!({ "used": 1, "limit": 1 }));
-        lab.cli("status").expect(1, &["has 1 node held", "does not know the taint prefix example.com"]);
+        lab.cli("status").expect(1, &["has 1 node held"]);
 
         apiserver.restart_as(NEW);
         let states = json!([[OLD_RELEASE, "no longer seen, and still counted"], [NEW_RELEASE, "answering"]]);
@@ -94,7 +101,10 @@ fn status_keeps_audit_modes_record_follows_an_upgrade_in_place_and_fails_with_th
         let elsewhere =
             json!([{ "op": "replace", "path": "/webhooks/0/clientConfig/url", "value": "https://127.0.0.1:1" }]);
         lab.api.patch(lab::guard::WEBHOOKS[0], &elsewhere).assert_ok();
-        until_equal(|| lab.cli("status -o json").json()["problems"].take(), json!(["the guard's canary is failing"]));
+        until_equal(
+            || lab.cli("status -o json").json()["problems"].take(),
+            json!(["the apiserver does not reach the guard, so no machine is checked as it joins"]),
+        );
         lab.cli("status").expect(1, &["failing: the apiserver did not reach the webhook"]);
     });
 }
@@ -107,23 +117,21 @@ fn from_a_laptop_it_samples_and_with_few_rights_it_says_what_it_could_not_see() 
         let _apiservers = [(1, NEW), (2, OLD)].map(|(n, minor)| lab.apiserver_with(n, minor, &[&unreachable(n)]));
         lab.api.join_fleet(1, OLD);
         until("the balancer has both", || lab.api.read("/version")["minor"] == number_of(OLD).to_string().as_str());
-        lab.cli("status")
-            .expect(0, &["by sampling", &format!("kubelets {OLD_MINUS_2} to {OLD}"), "unproven: 2 apiservers"]);
-        lab.cli(&format!("check --to {NEW_PLUS_1}")).expect(1, &["unfinished", "by sampling"]);
+        until_equal(|| lab.cli("status --strict").code, Some(0));
+        lab.cli("status").expect(0, &["by sampling", &format!("kubelets {OLD_MINUS_2} to {OLD}")]);
+        lab.cli(&format!("check --to {NEW_PLUS_1}")).expect(1, &["still run both", "by sampling"]);
         lab.cli("explain good-1").expect(0, &["No skew found", "by sampling"]);
         lab.cli(&format!("status --apiserver {}", address(1)))
             .expect(2, &["cannot tell: the apiserver at 192.0.2.21:6443 has never answered"]);
 
-        lab.cli("status --strict").expect(1, &["--strict fails on:\n  - unproven"]);
-
         let nodes_only = reader_of(&lab, "nodes-only", "nodes");
         let unseen =
             ["whether a guard is running", "the apiservers' addresses", "refused joins", "the other components"];
-        until_equal(|| cli_as(&nodes_only, "status").code, Some(0));
-        cli_as(&nodes_only, "status").expect(0, &unseen);
-        cli_as(&nodes_only, "status --strict").expect(1, &["- could not see refused joins"]);
-        cli_as(&nodes_only, &format!("check --to {NEW}")).expect(0, &["could not see the other components"]);
-        cli_as(&nodes_only, "explain good-1").expect(0, &["could not see certificate requests"]);
+        until_equal(|| cli_as(&nodes_only, "status --allow-unproven").code, Some(0));
+        cli_as(&nodes_only, "status").expect(2, &unseen).expect(2, &["pass --allow-unproven"]);
+        cli_as(&nodes_only, "check").expect(2, &["cannot tell: could not see the other components"]);
+        cli_as(&nodes_only, "check --allow-unproven").expect(0, &["note: could not see the other components"]);
+        cli_as(&nodes_only, "explain good-1 --allow-unproven").expect(0, &["could not see certificate requests"]);
         cli_as(&nodes_only, "pause --for 1h").expect_one_error_line("cannot get resource \"configmaps\"");
         cli_as(&nodes_only, "uninstall").expect_one_error_line("cannot delete");
         let no_nodes = reader_of(&lab, "no-nodes", "pods");
@@ -145,18 +153,20 @@ fn a_standby_apiserver_that_no_request_reaches_counts_by_its_pod() {
         for name in ["cp1", "cp3"] {
             lab.api.register(&node(name, OLD)).assert_ok();
         }
-        // Nothing tells the standby's version yet, and that is said.
-        lab.cli(&format!("check --to {NEW_PLUS_1}")).expect(0, &["by sampling", "unproven: 2 apiservers"]);
+        // Nothing tells the standby's version yet.
+        let unproven = "cannot tell: 2 apiservers are running, but the version of only 1";
+        lab.cli("status").expect(2, &[unproven]);
+        lab.cli(&format!("check --to {NEW_PLUS_1}")).expect(2, &["by sampling", unproven]);
 
         run_on(&lab, "cp1", "kube-apiserver", &format!("example.com/kube-apiserver:{NEW_RELEASE}"));
         let standby = run_on(&lab, "cp3", "kube-apiserver", &format!("example.com/kube-apiserver:{OLD_RELEASE}"));
         let no = lab
             .cli(&format!("check --to {NEW_PLUS_1}"))
-            .expect(1, &[&format!("The upgrade from {OLD} to {NEW} is unfinished")]);
-        assert!(!no.stdout.contains("unproven"), "{}", no.stdout);
+            .expect(1, &[&format!("the apiservers still run both {OLD} and {NEW}")]);
+        assert!(!no.stdout.contains(unproven), "{}", no.stdout);
         lab.cli("status --strict")
             .expect(0, &[&format!("kubelets {OLD_MINUS_2} to {OLD}"), "pod/kube-apiserver-cp3", "running, by its pod"]);
-        let mut gate = lab.cli_in_background("gate", &format!("wait --version {NEW} --grace 1s --strict"));
+        let mut gate = lab.cli_in_background("gate", &format!("wait --version {NEW} --grace 1s"));
         super::wait::keeps_waiting(
             &mut gate,
             GRACE,
@@ -165,8 +175,8 @@ fn a_standby_apiserver_that_no_request_reaches_counts_by_its_pod() {
 
         // A dead Node's pod proves nothing, so the Lease is unaccounted for again.
         stop_heartbeats(&lab, "cp3");
-        super::wait::keeps_waiting(&mut gate, GRACE, "waiting for --strict to be satisfied: unproven");
-        wait("--timeout 1m").expect(0, &["unproven"]);
+        super::wait::keeps_waiting(&mut gate, GRACE, unproven);
+        wait("--timeout 1m --allow-unproven").expect(0, &["note: 2 apiservers are running"]);
         let image = format!("kube-apiserver:{NEW_RELEASE}");
         let upgraded = json!([{ "op": "replace", "path": "/spec/containers/0/image", "value": image }]);
         lab.api.patch(&standby, &upgraded).assert_ok();

@@ -35,7 +35,7 @@ fn wait_rides_out_an_outage_and_does_not_pass_while_an_old_apiserver_drains() {
 
         old.kill();
         new.kill();
-        keeps_waiting(&mut early, GRACE * 2, "waiting: cannot reach");
+        keeps_waiting(&mut early, GRACE * 2, "waiting: cannot tell: cannot reach");
         new.restart_as(NEW);
         old.restart_as(NEW);
         assert!(early.wait().success() && late.wait().success());
@@ -53,7 +53,7 @@ fn wait_does_not_pass_while_an_old_apiserver_hides_behind_a_random_balancer() {
         keeps_waiting(&mut gate, Duration::from_secs(15) + GRACE, &format!("replace kube-apiserver {OLD_RELEASE}"));
         apiservers[0].restart_as(NEW);
         assert!(gate.wait().success());
-        assert!(gate.log().contains("by sampling") && gate.log().contains("unproven"), "{}", gate.log());
+        assert!(gate.log().contains("by sampling"), "{}", gate.log());
     });
 }
 
@@ -62,7 +62,7 @@ fn wait_for_the_release_follows_the_guard_and_ignores_dead_nodes() {
     isolated(|| {
         let lab = Lab::new();
         let mut apiserver = lab.apiserver(1, OLD);
-        let _guard = lab.guard(&["--reject-selector", "pool=refused"]);
+        let _guard = lab.guard(&["--max-join-holds=9", "--reject-selector", "pool=refused"]);
         lab.api.join("early", NEW);
         lab.api.join("dead", NEW_PLUS_1);
         stop_heartbeats(&lab, "dead");
@@ -96,8 +96,8 @@ fn wait_for_the_release_follows_the_guard_and_ignores_dead_nodes() {
         lab.cli("wait --released")
             .expect(0, &["only because the guard is paused: 1 node outside the window (too-new)"]);
         let mut strict = lab.cli_in_background("strict", "wait --released --strict");
-        keeps_waiting(&mut strict, GRACE, "waiting for --strict to be satisfied: the guard is paused");
-        lab.cli("check --strict").expect(1, &["- the guard is paused until"]);
+        keeps_waiting(&mut strict, GRACE, "--strict fails on: the guard is paused");
+        lab.cli("check --strict").expect(1, &["--strict fails on: the guard is paused until"]);
     });
 }
 
@@ -138,7 +138,7 @@ fn wait_holds_out_for_a_patch_a_rollback_and_a_silent_node_and_rides_out_a_403()
         }
         let mut strict = gate("strict", format!("--kubelets {OLD} --strict"));
         keeps_waiting(&mut roll, GRACE, "or be deleted: b, c");
-        keeps_waiting(&mut strict, Duration::from_secs(1), "--strict to be satisfied: left out 2 nodes");
+        keeps_waiting(&mut strict, Duration::from_secs(1), "--strict fails on: left out 2 nodes");
         wait(format!("--kubelets {OLD}")).expect(0, &["left out 2 nodes that stopped heartbeating (b, c)"]);
         lab.api.change_kubelet("b", OLD);
         lab.api.delete(&node_path("c")).assert_ok();

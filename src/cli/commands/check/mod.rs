@@ -11,17 +11,18 @@ use serde::Serialize;
 use crate::{
     cli::{
         Answer, Cluster, ClusterFlags, Identity,
-        caveats::{Caveats, Strict},
         cluster::PoolFlags,
+        finding::{Cause, Finding, Findings, Read, Strictness, Weight},
         fleet::{Fleet, FleetFlags, Summarized, Summary},
         output::{Format, some_of},
         suggest::Suggest,
         survey::{GuardState, Source, Survey, inventory},
         upgrade,
-        upgrade::{Assessment, Direction},
+        upgrade::{Assessment, Blocker, Direction},
     },
     policy::{
         components::{Component, Judged, spread},
+        nodes::{Node, Role},
         version::Minor,
     },
     serve::flags::{DiscoveryFlags, values},
@@ -34,8 +35,9 @@ const SCOPE: &str = "this covers version skew only; removed APIs and add-ons wer
 /// Say whether the control plane can go to a version now
 #[derive(clap::Args)]
 #[command(after_help = "\
-Exits 1 if the step skips a minor, if an upgrade is unfinished, or if it would leave a kubelet or a component outside
-the skew policy. --strict also fails on a pool that is being refused and would still be. It does not look for removed APIs.
+Exits 1 if the step skips a minor, if an upgrade is unfinished, if a component is outside the skew policy, or if the
+step would leave one or a kubelet outside. Exits 2 if it cannot tell. --strict also fails on a pool that is being refused
+and would still be. It does not look for removed APIs.
 
 Examples:
   kube-skew-guard check
@@ -51,7 +53,7 @@ pub struct Flags {
     max_lag: Option<u16>,
 
     #[command(flatten)]
-    strict: Strict,
+    strictness: Strictness,
 
     #[command(flatten)]
     format: Format,
@@ -87,9 +89,17 @@ pub struct Check {
     /// The plan, in words.
     steps: Vec<String>,
     #[serde(flatten)]
-    caveats: Caveats,
+    findings: Findings,
     #[serde(skip)]
     summary: Summary,
+}
+
+fn weight(finding: &Finding) -> Weight {
+    match finding.cause {
+        Cause::ComponentSkew => Weight::No,
+        Cause::Unread(Read::Refusals) | Cause::Denied(Read::Refusals) => Weight::Caution,
+        cause => cause.usual_weight(),
+    }
 }
 
 pub async fn run(cluster: &ClusterFlags, identity: &mut Identity, flags: Flags) -> Result<Answer> {
@@ -98,7 +108,7 @@ pub async fn run(cluster: &ClusterFlags, identity: &mut Identity, flags: Flags) 
     }
     let cluster = cluster.connect(identity).await?;
     let (check, answer) = examine(&cluster, &flags).await?;
-    flags.format.conclude(&cluster, check, answer, |check| text::render(check, flags.format.is_wide()))
+    flags.format.conclude(&cluster, check, answer, |check| text::render(check, flags.format))
 }
 
 pub async fn examine(cluster: &Cluster, flags: &Flags) -> Result<(Check, Result<Answer>)> {
@@ -108,30 +118,55 @@ pub async fn examine(cluster: &Cluster, flags: &Flags) -> Result<(Check, Result<
     let mut survey = surveyor.survey().await?;
     let refusals = match survey.plane.guard_state {
         GuardState::NotInstalled => Vec::new(),
-        _ => survey.plane.optional(inventory::refusals(&cluster.client).await, "refused joins"),
+        _ => survey.plane.take(inventory::refusals(&cluster.client).await, Read::Refusals, "refused joins"),
     };
-    let check = Check::new(&survey, &refusals, flags.to, flags.max_lag, flags.strict, &cluster.suggest)?;
-    let answer = Answer::yes_if(check.safe);
-    Ok((check, Ok(answer)))
+    let check = Check::new(&survey, &refusals, flags, &cluster.suggest)?;
+    let answer = check.findings.answer();
+    Ok((check, answer))
 }
 
 impl NextStep {
     pub fn of(survey: &Survey, to: Option<Minor>, max_lag: Option<u16>) -> Result<Self> {
         let plane = &survey.plane;
-        survey.ensure_can_tell()?;
+        plane.window()?;
+        plane.require(Read::Nodes)?;
         let live = plane.live();
-        let (from, _) = spread(&live).context("cannot tell: no apiserver has told its version")?;
+        let (from, newest) = spread(&live).context("cannot tell: no apiserver has told its version")?;
         let (to, max_lag) = (to.unwrap_or(from.next()), max_lag.into_iter().chain(plane.policy.max_lag).min());
-        let components = components(survey).filter(|component| !component.kind.is_only_a_note()).collect();
-        let verdict = upgrade::check(to, &live, survey.nodes(), &components, max_lag)
+        // In a rollback, a control-plane machine's kubelet and static pods go back with its apiserver.
+        let goes_back = |node: &Node| to < newest && survey.index.role_of(node) == Role::ControlPlane;
+        let is_judged = |Judged { pod, kind, .. }: &Judged<'_>| {
+            let follows = pod.is_static && pod.minor > Some(to) && survey.node(&pod.node).is_some_and(goes_back);
+            !kind.is_only_a_note() && !follows
+        };
+        let components = survey.components().into_iter().filter(is_judged).filter_map(|j| j.component()).collect();
+        let nodes = survey.nodes().filter(|node| node.minor <= Some(to) || !goes_back(node));
+        let verdict = upgrade::check(to, &live, nodes, &components, max_lag)
             .with_context(|| format!("no kubelet would suit an apiserver of {to}"))?;
         Ok(Self { from, to, max_lag, verdict })
+    }
+
+    fn blockers(&self, format: Format) -> impl Iterator<Item = String> {
+        let is_there = self.verdict.direction == Direction::AlreadyThere;
+        let outside = if is_there { "outside the skew policy" } else { "would fall outside" };
+        self.verdict.blockers.iter().map(move |blocker| match blocker {
+            Blocker::SkipsMinor { from } => format!("from {from} that skips a minor"),
+            Blocker::UnfinishedUpgrade { oldest, newest } => {
+                format!("the apiservers still run both {oldest} and {newest}")
+            }
+            Blocker::Kubelets { pool, minor, nodes } => {
+                format!("{pool}: {} on {minor} {outside} ({})", count(nodes.len(), "kubelet"), format.names(nodes))
+            }
+            Blocker::Component { component, minor } => {
+                format!("{} {minor} (by its image tag) {outside}", component.as_str())
+            }
+        })
     }
 
     /// Fills in a fleet's row.
     pub fn summarize(&self, summary: &mut Summary) {
         let Self { from, to, verdict, .. } = self;
-        let mut blockers: Vec<String> = verdict.blockers.iter().map(text::in_brief).collect();
+        let mut blockers: Vec<String> = self.blockers(Format::default()).collect();
         summary.next_step = if from > to {
             if let Some(first) = blockers.first_mut() {
                 first.insert_str(0, "a rollback is blocked: ");
@@ -157,6 +192,10 @@ impl NextStep {
                  what a newer one has stored, so follow your installer's way to roll back"
                     .to_owned(),
             );
+            notes.push(
+                "the kubelet and the static pods of each control-plane machine must go back with its apiserver"
+                    .to_owned(),
+            );
         }
         if !verdict.dead_nodes.is_empty() {
             let outside = match verdict.dead_nodes_outside.as_slice() {
@@ -168,8 +207,8 @@ impl NextStep {
                 .push(format!("left out {dead} that stopped heartbeating ({}){outside}", some_of(&verdict.dead_nodes)));
         }
         let after = upgrade::control_plane_at(*to);
-        let lagging =
-            components(survey).filter(|component| component.kind.is_only_a_note() && !component.suits(&after));
+        let components = survey.components().into_iter().filter_map(|judged| judged.component());
+        let lagging = components.filter(|component| component.kind.is_only_a_note() && !component.suits(&after));
         for Component { kind, minor } in lagging.collect::<BTreeSet<_>>() {
             notes.push(format!(
                 "{} {minor} would be outside its range at {to}; it blocks nothing, as installers pin it separately",
@@ -180,36 +219,23 @@ impl NextStep {
     }
 }
 
-fn components(survey: &Survey) -> impl Iterator<Item = Component> {
-    survey.components().into_iter().filter_map(|judged| Judged::component(&judged))
-}
-
 impl Check {
-    fn new(
-        survey: &Survey,
-        refusals: &[Refusal],
-        to: Option<Minor>,
-        max_lag: Option<u16>,
-        strict: Strict,
-        suggest: &Suggest,
-    ) -> Result<Self> {
-        let (step, mut caveats) = (NextStep::of(survey, to, max_lag)?, Caveats::of(survey, strict));
-        caveats.notes.splice(..0, step.assumptions(survey));
-        pools::add_caveats(survey, refusals, &step.verdict.window, &mut caveats);
-        let safe = step.verdict.blockers.is_empty() && caveats.failures().is_empty();
-        if safe {
-            caveats.notes.push(SCOPE.to_owned());
-        }
-        let mut summary = Summary::of(survey);
+    fn new(survey: &Survey, refusals: &[Refusal], flags: &Flags, suggest: &Suggest) -> Result<Self> {
+        let step = NextStep::of(survey, flags.to, flags.max_lag)?;
+        let found = (step.blockers(flags.format).map(|what| Finding::of_cluster(Cause::BlocksStep, what)))
+            .chain(step.assumptions(survey).into_iter().map(Finding::remark))
+            .chain(survey.findings())
+            .chain(pools::findings(survey, refusals, &step.verdict.window))
+            .chain([Finding::remark(SCOPE)]);
+        let findings = Findings::weigh(found.collect(), flags.strictness, weight);
+        let mut summary = Summary::of(survey, &findings);
         step.summarize(&mut summary);
-        summary.details.extend(caveats.failures());
-        summary.notes = caveats.remarks(&[]);
         Ok(Self {
-            safe,
+            safe: findings.is_yes(),
             source: survey.plane.source,
             steps: step.verdict.plan.iter().map(|step| step.describe(suggest)).collect(),
             step,
-            caveats,
+            findings,
             summary,
         })
     }

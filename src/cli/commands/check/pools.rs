@@ -2,7 +2,7 @@
 
 use crate::{
     cli::{
-        caveats::{Caveats, ConcernKind},
+        finding::{Cause, Finding},
         survey::Survey,
     },
     policy::apiservers::Window,
@@ -11,31 +11,32 @@ use crate::{
 };
 
 /// `after` is the window once the step is taken.
-pub fn add_caveats(survey: &Survey, refusals: &[Refusal], after: &Window, caveats: &mut Caveats) {
-    let to = after.max;
+pub fn findings(survey: &Survey, refusals: &[Refusal], after: &Window) -> Vec<Finding> {
+    let (to, mut findings) = (after.max, Vec::new());
     for pool in survey.pools(refusals) {
         let name = pool.label();
         for (minor, machines) in pool.refused.iter().filter(|(minor, _)| after.skew(**minor).is_some()) {
             let machines = count(*machines, "machine");
             let message = format!("pool {name} is being refused ({machines} on {minor}), and would be at {to} too");
-            caveats.add(ConcernKind::StillRefused, [message]);
+            findings.push(Finding::of_cluster(Cause::StillRefused, message));
         }
         // It may have been deleted rather than scaled to zero, so it fails nothing.
         if let Some(memory) = pool.memory.as_ref().filter(|_| pool.is_empty())
             && let Some(minor) = memory.kubelet.filter(|minor| after.skew(*minor).is_some())
         {
             let empty_for = age(survey.plane.since(memory.last_seen));
-            caveats.notes.push(format!(
+            findings.push(Finding::remark(format!(
                 "pool {name} has been empty for {empty_for}, and last ran {minor}, which is outside the window at {to}; \
                  if it still exists, change its image before it scales up"
-            ));
+            )));
         }
     }
     let unlisted = survey.refused_besides(refusals);
     if unlisted > 0 {
         let machines = count(unlisted, "refused machine");
-        caveats.add(ConcernKind::StillRefused, [format!("no Event shows the version of {machines}")]);
+        findings.push(Finding::of_cluster(Cause::StillRefused, format!("no Event shows the version of {machines}")));
     }
+    findings
 }
 
 #[cfg(test)]
@@ -45,7 +46,7 @@ mod tests {
     use super::{super::Check, *};
     use crate::{
         cli::{
-            caveats::Strict,
+            commands::properties::flags,
             suggest::Suggest,
             survey::fixtures::{control_plane, refusal, survey},
         },
@@ -55,10 +56,9 @@ mod tests {
 
     /// Whether a step from 1.33 to 1.34 gets a yes without and with `--strict`, and what is said of it.
     fn answers(survey: &Survey, refusals: &[Refusal]) -> ([bool; 2], String) {
-        let checks = [false, true].map(|strict| {
-            Check::new(survey, refusals, Some(Minor::v1(34)), None, Strict { strict }, &Suggest::default()).unwrap()
-        });
-        (checks.each_ref().map(|check| check.safe), checks[0].caveats.notes.join("\n"))
+        let checks =
+            ["", "--strict"].map(|line| Check::new(survey, refusals, &flags(line), &Suggest::default()).unwrap());
+        (checks.each_ref().map(|check| check.safe), crate::text::join(checks[0].findings.iter(), "\n"))
     }
 
     #[test]

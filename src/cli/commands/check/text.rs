@@ -3,15 +3,15 @@
 use super::{Check, NextStep};
 use crate::{
     cli::{
-        output::{BAD, Cell, GOOD, Page, WARN, some_of},
-        upgrade::{Blocker, Direction, KubeletGroup},
+        finding::{Weighed, Weight},
+        output::{BAD, Cell, Format, GOOD, Page, WARN},
+        upgrade::{Direction, KubeletGroup},
     },
     text::count,
 };
 
-pub fn render(Check { safe, source, step, steps, caveats, .. }: &Check, wide: bool) -> Page {
+pub fn render(Check { safe, source, step, steps, findings, .. }: &Check, format: Format) -> Page {
     let NextStep { from, to, max_lag, verdict } = step;
-    let names = |nodes: &[String]| if wide { nodes.join(", ") } else { some_of(nodes) };
     let blocked = !verdict.blockers.is_empty();
     let mut page = Page::of(match (*safe, verdict.direction) {
         (true, Direction::Upgrade) => Cell::styled(GOOD, format!("Yes: the control plane can go to {to} from {from}.")),
@@ -19,29 +19,18 @@ pub fn render(Check { safe, source, step, steps, caveats, .. }: &Check, wide: bo
         (true, Direction::Downgrade) => {
             Cell::styled(WARN, format!("Yes, as far as version skew goes, but {to} is a downgrade."))
         }
-        _ if !blocked => Cell::styled(BAD, format!("No: nothing blocks {to}, but --strict is not satisfied.")),
+        _ if findings.obstacle().is_some_and(|first| first.weight == Weight::CannotTell) => {
+            Cell::styled(WARN, format!("Cannot tell whether the control plane can go to {to}."))
+        }
+        _ if findings.problems().next().is_none() => {
+            Cell::styled(BAD, format!("No: nothing blocks {to}, but --strict is not satisfied."))
+        }
         (false, Direction::AlreadyThere) => {
             Cell::styled(BAD, format!("No: the control plane already runs {to}, but not everything suits it."))
         }
         (false, _) => Cell::styled(BAD, format!("No: the control plane cannot go to {to} yet.")),
     });
-    let outside =
-        if verdict.direction == Direction::AlreadyThere { "outside the skew policy" } else { "would fall outside" };
-    for blocker in &verdict.blockers {
-        let line = match blocker {
-            Blocker::SkipsMinor { from } => format!("From {from} that skips a minor"),
-            Blocker::UnfinishedUpgrade { oldest, newest } => {
-                format!("The upgrade from {oldest} to {newest} is unfinished")
-            }
-            Blocker::Kubelets { pool, minor, nodes } => {
-                format!("{pool}: {} on {minor} {outside} ({})", count(nodes.len(), "kubelet"), names(nodes))
-            }
-            Blocker::Component { component, minor } => {
-                format!("{} {minor} (by its image tag) {outside}", component.as_str())
-            }
-        };
-        page.indented(2, format!("- {line}."));
-    }
+    findings.show(&mut page, Weighed::fails);
     // The way down has a gate of its own, which is easy to miss.
     if blocked || verdict.direction == Direction::Downgrade {
         page.gap();
@@ -54,23 +43,17 @@ pub fn render(Check { safe, source, step, steps, caveats, .. }: &Check, wide: bo
         page.gap();
         page.line(format!("At {to} these are as old as a kubelet may be, and must move before the next minor:"));
         for KubeletGroup { pool, minor, nodes } in &verdict.at_limit {
-            page.indented(2, format!("- {pool}: {} on {minor} ({}).", count(nodes.len(), "kubelet"), names(nodes)));
+            page.indented(
+                2,
+                format!("- {pool}: {} on {minor} ({}).", count(nodes.len(), "kubelet"), format.names(nodes)),
+            );
         }
     }
     page.gap();
     let lag = max_lag.map(|lag| format!(", with --max-lag {lag}")).unwrap_or_default();
     page.line(format!("Seen {}{lag}.", source.describe()));
-    caveats.render(&mut page, &[]);
+    findings.show(&mut page, Weighed::passes);
     page
-}
-
-pub fn in_brief(blocker: &Blocker) -> String {
-    match blocker {
-        Blocker::SkipsMinor { from } => format!("skips a minor from {from}"),
-        Blocker::UnfinishedUpgrade { newest, .. } => format!("the upgrade to {newest} is unfinished"),
-        Blocker::Kubelets { pool, minor, nodes } => format!("{pool}: {} on {minor}", count(nodes.len(), "kubelet")),
-        Blocker::Component { component, minor } => format!("{} {minor}", component.as_str()),
-    }
 }
 
 #[cfg(test)]
@@ -78,7 +61,7 @@ mod tests {
     use super::*;
     use crate::{
         cli::{
-            caveats::Strict,
+            commands::{check::Flags, properties::flags},
             suggest::Suggest,
             survey::{
                 Survey,
@@ -86,15 +69,15 @@ mod tests {
             },
         },
         policy::{
-            components::ComponentKind,
+            components::{ComponentKind, ComponentPod},
             fixtures::worker,
-            nodes::{Health, Node},
+            nodes::{Health, Node, Role},
             version::Minor,
         },
     };
 
     fn check(survey: &Survey, to: Option<u16>, max_lag: Option<u16>) -> Check {
-        Check::new(survey, &[], to.map(Minor::v1), max_lag, Strict { strict: false }, &Suggest::default()).unwrap()
+        Check::new(survey, &[], &Flags { to: to.map(Minor::v1), max_lag, ..flags("") }, &Suggest::default()).unwrap()
     }
 
     fn gpus() -> impl Iterator<Item = Node> {
@@ -106,7 +89,7 @@ mod tests {
         let survey =
             survey(control_plane(&[33, 34]), gpus(), vec![component_pod(ComponentKind::KubeScheduler, "gpu-0", 33)]);
         let check = check(&survey, Some(35), None);
-        insta::assert_snapshot!(format!("{}\n{}", render(&check, false).plain(), serde_json::json!(check)));
+        insta::assert_snapshot!(format!("{}\n{}", render(&check, Format::default()).plain(), serde_json::json!(check)));
     }
 
     #[test]
@@ -117,7 +100,7 @@ mod tests {
             component_pod(ComponentKind::KubeProxy, "dead", 29),
         ];
         let survey = survey(control_plane(&[33]), gpus().chain([dead]), pods);
-        let pages = [None, Some(33), Some(32)].map(|to| render(&check(&survey, to, None), false).plain());
+        let pages = [None, Some(33), Some(32)].map(|to| render(&check(&survey, to, None), Format::default()).plain());
         insta::assert_snapshot!(pages.join("\n=====\n"));
     }
 
@@ -131,9 +114,21 @@ mod tests {
     }
 
     #[test]
+    fn a_rollback_blames_neither_the_kubelet_nor_the_static_pods_of_a_control_plane_machine() {
+        let is_safe = |apiserver, worker_minor, is_static| {
+            let nodes = [Node { name: "cp".into(), role: Role::ControlPlane, ..worker(34) }, worker(worker_minor)];
+            let pod = ComponentPod { is_static, ..component_pod(ComponentKind::KubeScheduler, "cp", apiserver) };
+            check(&survey(control_plane(&[apiserver]), nodes, vec![pod]), Some(33), None).safe
+        };
+        assert!(is_safe(34, 33, true));
+        assert!(!is_safe(34, 34, true) && !is_safe(34, 33, false) && !is_safe(33, 33, true));
+    }
+
+    #[test]
     fn wide_output_names_every_node() {
         let nodes = (0..1000).map(|n| Node { name: format!("gpu-{n}"), ..worker(30) });
-        let text = render(&check(&survey(control_plane(&[33]), nodes, vec![]), None, None), true).plain();
+        let (survey, wide) = (survey(control_plane(&[33]), nodes, vec![]), flags::<Flags>("-o wide"));
+        let text = render(&Check::new(&survey, &[], &wide, &Suggest::default()).unwrap(), wide.format).plain();
         assert_eq!(text.matches("gpu-").count(), 1000);
     }
 }

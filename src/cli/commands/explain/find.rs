@@ -23,6 +23,7 @@ pub fn find<'a>(
         let id = node.provider_id.iter().flat_map(|id| [id.as_str(), id.rsplit('/').next().unwrap_or(id)]);
         id.chain(node.addresses.iter().map(String::as_str))
             .chain([node.name.as_str()])
+            .chain(node.machine.as_deref())
             .any(|known| same_host(known, wanted))
     };
     let named = |name: &str| records.iter().find(|record| record.node.name == name);

@@ -141,7 +141,7 @@ mod tests {
     use super::*;
 
     fn fit_on_held_node(pod: Value, other_taints: &[&str]) -> Fit {
-        let keys = other_taints.iter().chain(&["readiness.k8s.io/kubelet-version-skew"]);
+        let keys = other_taints.iter().chain(&["status-taint.cluster-autoscaler.kubernetes.io/kubelet-version-skew"]);
         let node = json!({
             "metadata": { "name": "n", "labels": { "pool": "gpu", "cores": "4" } },
             "spec": { "taints": keys.map(|key| json!({ "key": key, "effect": "NoSchedule" })).collect::<Vec<_>>() },

@@ -6,19 +6,21 @@ mod machine;
 mod pod;
 mod pool;
 mod reads;
-mod risks;
 
 use anyhow::{Result, bail};
+use serde::Serialize;
 
 use crate::{
     cli::{
         Answer, Cluster,
-        caveats::{Caveats, Strict},
         cluster::PoolFlags,
-        diagnose::Finding,
-        output::{BAD, Cell, Format, Page},
+        diagnose::skew_is_the_cause,
+        finding::{self, Cause, Finding, Findings, Read, Strictness, Weighed, Weight},
+        output::{Cell, Format, Page},
+        remedy::Adviser,
         survey::{Source, Survey},
     },
+    policy::holds::Risk,
     serve::flags::DiscoveryFlags,
     text::is_dns_subdomain,
 };
@@ -29,7 +31,7 @@ const ROWS_SHOWN: usize = 10;
 /// Say why a machine or a pool is held, refused or has not joined, or whether a pod is Pending because of the guard
 #[derive(clap::Args)]
 #[command(after_help = "\
-Exits 1 if it finds something wrong, whether or not skew is the cause.
+Exits 1 if it finds something wrong, whether or not skew is the cause, and 2 if it cannot tell.
 
 Examples:
   kube-skew-guard explain worker-7
@@ -38,12 +40,12 @@ Examples:
   kube-skew-guard explain pool/gpu
   kube-skew-guard explain pod/shop/checkout-5d9c7-x2k4q")]
 pub struct Flags {
-    /// A Node's name, one of its addresses or its cloud instance id; or pool/NAME, with pool/ for workers in no named pool; or pod/NAMESPACE/NAME
+    /// A Node's name, address, cloud instance id or Cluster API Machine; or pool/NAME, with pool/(none) for workers in no named pool; or pod/NAMESPACE/NAME
     #[arg(value_name = "NODE")]
     subject: String,
 
     #[command(flatten)]
-    strict: Strict,
+    strictness: Strictness,
 
     #[command(flatten)]
     format: Format,
@@ -66,17 +68,41 @@ enum Subject {
     },
 }
 
-pub async fn run(cluster: &Cluster, Flags { subject, strict, format, pools, discovery }: Flags) -> Result<Answer> {
+/// What is said of any subject, beside what is known of this one.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Explanation<T> {
+    #[serde(flatten)]
+    subject: T,
+    skew_is_the_cause: bool,
+    /// Those about the subject.
+    findings: Vec<Finding>,
+    risks: Vec<serde_json::Value>,
+    source: Source,
+    #[serde(flatten)]
+    all: Findings,
+}
+
+fn weight(finding: &Finding) -> Weight {
+    match (finding.cause, finding.subject) {
+        (Cause::NoLiveApiserver, finding::Subject::Named) => Weight::No,
+        (cause, _) => cause.usual_weight(),
+    }
+}
+
+pub async fn run(cluster: &Cluster, Flags { subject, strictness, format, pools, discovery }: Flags) -> Result<Answer> {
     let subject = Subject::parse(&subject)?;
     let cluster = &cluster.seen_with(&discovery, &pools);
     let mut surveyor = cluster.surveyor(discovery);
     surveyor.pool_label = pools.pool_label;
     let survey = surveyor.survey().await?;
-    survey.ensure_nodes()?;
+    survey.plane.require(Read::Nodes)?;
     match subject {
-        Subject::Machine(wanted) => machine::explain(cluster, &wanted, survey, strict, format).await,
-        Subject::Pool(wanted) => pool::explain(cluster, &wanted, survey, strict, format).await,
-        Subject::Pod { namespace, name } => pod::explain(cluster, (&namespace, &name), survey, strict, format).await,
+        Subject::Machine(wanted) => machine::explain(cluster, &wanted, survey, strictness, format).await,
+        Subject::Pool(wanted) => pool::explain(cluster, &wanted, survey, strictness, format).await,
+        Subject::Pod { namespace, name } => {
+            pod::explain(cluster, (&namespace, &name), survey, strictness, format).await
+        }
     }
 }
 
@@ -95,7 +121,7 @@ impl Subject {
                 }
                 _ => bail!("name a pod as pod/NAMESPACE/NAME; -n is the guard's own namespace"),
             },
-            Some(("node" | "nodes" | "no", name)) => name,
+            Some(("node" | "nodes" | "no" | "machine" | "machines" | "machine.cluster.x-k8s.io", name)) => name,
             _ => &text,
         };
         if machine.is_empty() {
@@ -105,17 +131,35 @@ impl Subject {
     }
 }
 
-fn answer(survey: &Survey, findings: &[Finding], caveats: &Caveats) -> Result<Answer> {
-    survey.ensure_can_tell()?;
-    Ok(Answer::yes_if(findings.is_empty() && caveats.failures().is_empty()))
+impl<T: Serialize> Explanation<T> {
+    fn new(subject: T, findings: Vec<Finding>, survey: &Survey, strictness: Strictness) -> Self {
+        let all = Findings::weigh([findings.clone(), survey.findings()].concat(), strictness, weight);
+        let (skew_is_the_cause, source) = (skew_is_the_cause(&findings), survey.plane.source);
+        Self { subject, skew_is_the_cause, findings, risks: all.risks(), source, all }
+    }
+
+    fn conclude(self, cluster: &Cluster, format: Format, render: impl FnOnce(&Self) -> Page) -> Result<Answer> {
+        let answer = self.all.answer();
+        format.conclude(cluster, self, answer, render)
+    }
+
+    /// `details` come between the findings and the notes.
+    fn show(&self, page: &mut Page, details: impl FnOnce(&mut Page)) {
+        self.all.show(page, Weighed::fails);
+        details(page);
+        page.gap();
+        page.line(format!("Seen {}.", self.source.describe()));
+        self.all.show(page, Weighed::passes);
+    }
 }
 
-fn show_findings(page: &mut Page, findings: &[Finding]) {
-    for finding in findings {
-        page.gap();
-        page.line(Cell::styled(BAD, &finding.what));
-        finding.remedy.show(page);
-    }
+/// The risks that the subject has a part in, with the remedies for its pool.
+fn risks(survey: &Survey, pool: Option<&str>, adviser: Adviser<'_>, has_part: impl Fn(&Risk) -> bool) -> Vec<Finding> {
+    let for_its_pool = |risk: Risk| match risk {
+        Risk::KarpenterInitialized(nodes, _) => Risk::KarpenterInitialized(nodes, pool.map(str::to_owned)),
+        risk => risk,
+    };
+    survey.index.risks().into_iter().filter(has_part).map(|risk| adviser.for_risk(&for_its_pool(risk))).collect()
 }
 
 fn show_table<const N: usize>(page: &mut Page, header: [&str; N], rows: Vec<[Cell; N]>, wide: bool) {
@@ -125,12 +169,6 @@ fn show_table<const N: usize>(page: &mut Page, header: [&str; N], rows: Vec<[Cel
     if more > 0 {
         page.line(format!("and {more} more; -o wide shows them all"));
     }
-}
-
-fn show_how_it_was_seen(page: &mut Page, source: Source, caveats: &Caveats) {
-    page.gap();
-    page.line(format!("Seen {}.", source.describe()));
-    caveats.render(page, &[]);
 }
 
 #[cfg(test)]

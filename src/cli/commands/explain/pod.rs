@@ -8,10 +8,9 @@ use kube::ResourceExt;
 use serde::Serialize;
 
 use super::{
-    answer,
+    Explanation,
     fit::{Fit, fit, wanted_values},
     reads::{leader, why_waiting},
-    show_findings, show_how_it_was_seen,
 };
 use crate::{
     api::{
@@ -21,13 +20,14 @@ use crate::{
     },
     cli::{
         Answer, Cluster,
-        caveats::{Caveats, Strict},
         diagnose::{
-            ClusterFacts, Finding, Suspect,
+            Suspect,
             pod::{Halt, PodState, Unbound, diagnose, guard_is_the_cause},
         },
+        finding::{Finding, Read, Strictness},
         output::{BOLD, Cell, Format, GOOD, Page},
-        survey::{Source, Survey, inventory},
+        remedy::Adviser,
+        survey::{Survey, inventory},
     },
     policy::{
         components::ComponentKind,
@@ -38,7 +38,7 @@ use crate::{
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct PodExplanation {
+struct Pod {
     namespace: String,
     name: String,
     phase: Option<String>,
@@ -46,20 +46,15 @@ struct PodExplanation {
     scheduler_message: Option<String>,
     /// Null when it may be.
     guard_is_the_cause: Option<bool>,
-    skew_is_the_cause: bool,
     /// Those that would suit it but for the guard's taint.
     held_nodes: Vec<String>,
-    findings: Vec<Finding>,
-    source: Source,
-    #[serde(flatten)]
-    caveats: Caveats,
 }
 
 pub async fn explain(
     cluster: &Cluster,
     (namespace, name): (&str, &str),
     mut survey: Survey,
-    strict: Strict,
+    strictness: Strictness,
     format: Format,
 ) -> Result<Answer> {
     let pod = cluster.client.get::<core::Pod>(&names::object::<core::Pod>(Some(namespace), name)).await.or_absent()?;
@@ -72,31 +67,27 @@ pub async fn explain(
     let gates: Vec<String> = spec.scheduling_gates.iter().flatten().map(|gate| gate.name.clone()).collect();
     let state = match (why_waiting(&pod), node.clone()) {
         (None, node) => {
-            survey.plane.notes.extend(node.zip(skew).map(|(node, reason)| format!("on its node {node}, {reason}")));
+            let remark = node.zip(skew).map(|(node, reason)| format!("on its node {node}, {reason}"));
+            survey.plane.findings.extend(remark.map(Finding::remark));
             PodState::Started
         }
         (Some(waiting), Some(node)) => PodState::Bound { node, waiting, skew, closed },
         (Some(_), None) if !gates.is_empty() => PodState::Gated(gates),
         (Some(_), None) => PodState::Unbound(Box::new(unbound(&cluster.client, &pod, &spec, &mut survey).await?)),
     };
-    let findings = diagnose(namespace, name, &state, ClusterFacts::of(&survey, &cluster.suggest));
+    let findings = diagnose(namespace, name, &state, Adviser::new(&survey, &cluster.suggest));
     let Unbound { verdict, held, .. } =
         if let PodState::Unbound(unbound) = state { *unbound } else { Unbound::default() };
-    let report = PodExplanation {
+    let pod = Pod {
         namespace: namespace.to_owned(),
         name: name.to_owned(),
         phase: pod.status.and_then(|status| status.phase),
         node,
         scheduler_message: verdict,
         guard_is_the_cause: guard_is_the_cause(&findings),
-        skew_is_the_cause: findings.iter().any(|finding| finding.cause.is_skew()),
         held_nodes: held,
-        findings,
-        source: survey.plane.source,
-        caveats: Caveats::of(&survey, strict),
     };
-    let answer = answer(&survey, &report.findings, &report.caveats);
-    format.conclude(cluster, report, answer, render)
+    Explanation::new(pod, findings, &survey, strictness).conclude(cluster, format, render)
 }
 
 async fn unbound(client: &Client, pod: &core::Pod, spec: &core::PodSpec, survey: &mut Survey) -> Result<Unbound> {
@@ -106,11 +97,10 @@ async fn unbound(client: &Client, pod: &core::Pod, spec: &core::PodSpec, survey:
     let fits = list(client, &Query::all::<core::Node>(None), |node: core::Node| (node.name_any(), fit(spec, &node)))
         .await
         .context("cannot tell without the Nodes")?;
-    let refusals = survey.plane.needed(inventory::refusals(client).await, "refused joins");
-    let awaits_kube_scheduler =
-        verdict.is_none() && spec.scheduler_name.as_deref().is_none_or(|name| name == "default-scheduler");
+    let refusals = survey.plane.take(inventory::refusals(client).await, Read::Refusals, "refused joins");
+    let own_scheduler = spec.scheduler_name.clone().filter(|name| name != "default-scheduler");
     let mut scheduler = None;
-    if awaits_kube_scheduler {
+    if verdict.is_none() && own_scheduler.is_none() {
         let holder = leader(client, ComponentKind::KubeScheduler, &mut survey.plane).await;
         scheduler = Suspect::find(ComponentKind::KubeScheduler, holder.as_deref(), survey);
     }
@@ -128,6 +118,7 @@ async fn unbound(client: &Client, pod: &core::Pod, spec: &core::PodSpec, survey:
         held,
         halt: Halt::of(&survey.nodes().collect::<Vec<_>>()).filter(|_| !is_pinned),
         scheduler,
+        own_scheduler,
     })
 }
 
@@ -157,22 +148,23 @@ fn likeliest(spec: &core::PodSpec, refusals: &[Refusal], fits: &[(String, Fit)],
     if likely.is_empty() { possible } else { likely }
 }
 
-fn render(report: &PodExplanation) -> Page {
+fn render(explanation: &Explanation<Pod>) -> Page {
+    let report = &explanation.subject;
     let phase = report.phase.as_deref().unwrap_or("Unknown");
     let place = report.node.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
     let mut page = Page::of(Cell::styled(BOLD, format!("pod {}/{} ({phase}{place})", report.namespace, report.name)));
-    page.line(match (report.guard_is_the_cause, report.skew_is_the_cause) {
-        _ if report.findings.is_empty() => Cell::styled(GOOD, "It is not waiting for a node, or to start."),
+    page.line(match (report.guard_is_the_cause, explanation.skew_is_the_cause) {
+        _ if explanation.findings.is_empty() => Cell::styled(GOOD, "It is not waiting for a node, or to start."),
         (Some(true), _) => "Yes, the guard is keeping it Pending.".into(),
         (None, _) => "The guard may be keeping it Pending.".into(),
         (Some(false), true) => "The guard is not the cause, but version skew may be.".into(),
         (Some(false), false) => "The guard is not the cause, as far as can be seen.".into(),
     });
-    show_findings(&mut page, &report.findings);
-    if let Some(message) = &report.scheduler_message {
-        page.gap();
-        page.line(format!("The scheduler says: {message}"));
-    }
-    show_how_it_was_seen(&mut page, report.source, &report.caveats);
+    explanation.show(&mut page, |page| {
+        if let Some(message) = &report.scheduler_message {
+            page.gap();
+            page.line(format!("The scheduler says: {message}"));
+        }
+    });
     page
 }

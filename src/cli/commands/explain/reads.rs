@@ -16,6 +16,7 @@ use crate::{
             NodeDetails,
             certificates::{Csr, CsrState},
         },
+        finding::Read,
         survey::ControlPlane,
     },
     feed::components::lease_holder,
@@ -93,7 +94,7 @@ pub async fn runs_a_pod_on_its_network(client: &Client, node: &str) -> Result<bo
 }
 
 pub async fn leader(client: &Client, kind: ComponentKind, plane: &mut ControlPlane) -> Option<String> {
-    plane.needed(lease_holder(client, kind).await, "which component leads")
+    plane.take(lease_holder(client, kind).await, Read::Subject, "which component leads")
 }
 
 /// Those that are not running come first. Mirror pods and those of DaemonSets belong on the node, and are left out.

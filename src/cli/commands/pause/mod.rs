@@ -1,4 +1,4 @@
-//! `pause`: the emergency switch. It waits for the releases, and reports what happened.
+//! `pause`: the emergency switch. It waits for the guard to release the Nodes, and releases those that it does not.
 
 mod resume;
 
@@ -13,17 +13,14 @@ use tokio::time::{Instant, sleep};
 
 use crate::{
     api,
-    api::{
-        Client, Patch, names,
-        names::{GUARD, NAME_LABEL},
-    },
+    api::{Client, Patch, names},
     cli::{
         Answer, Cluster,
         home::Home,
         output::{BAD, Cell, Format, GOOD, Page, some_of},
+        strip::strip,
         survey::inventory,
     },
-    feed,
     serve::flags::values,
     stored::{pause::Pause, status},
     text::{count, printable},
@@ -41,8 +38,8 @@ const BEFOREHAND: Duration = Duration::from_secs(3);
 /// Release every node and hold none, for a while
 #[derive(clap::Args)]
 #[command(after_help = "\
-The pause ends by itself. The command waits for the held nodes to be released, and gives up after 15 s without
-progress. Exits 1 if no guard is running, or if a node is still held.
+The pause ends by itself. If no guard is running, or it releases no node for 15 s, the command releases them itself,
+which takes the rights to list and patch Nodes. Exits 1 if a node is still held.
 
 Example:
   kube-skew-guard pause --for 2h --reason 'need the capacity now'")]
@@ -103,37 +100,49 @@ pub async fn pause(cluster: &Cluster, Flags { length, reason, format }: Flags) -
     let replaced = EarlierPause::of(&stored);
     let mut report = PauseResult { paused_until: Some(until), paused_by: by, replaced, notes, ..Default::default() };
     let running = stored.current().is_some();
-    let still_held = await_releases(client, if running { PATIENCE.min(length) } else { Duration::ZERO }).await;
-    let answer = match &still_held {
-        Ok(still_held) => Ok(Answer::yes_if(running && still_held.is_empty())),
+    let by_guard = await_releases(client, if running { PATIENCE.min(length) } else { Duration::ZERO }).await;
+    let answer = match release(client, by_guard, &mut report.notes).await {
+        Ok(still_held) => {
+            report
+                .notes
+                .extend(held.as_ref().err().map(|error| format!("could not see which nodes were held: {error}")));
+            report.released = held.ok().map(|held| held.difference(&still_held).cloned().collect());
+            Ok(Answer::yes_if(report.still_held.insert(still_held.into_iter().collect()).is_empty()))
+        }
         // Someone may have the right to pause and no other.
-        Err(error) if !running || error.is(StatusCode::FORBIDDEN) => Ok(Answer::yes_if(running)),
+        Err(error) if error.is(StatusCode::FORBIDDEN) => {
+            report.notes.push(format!("seeing or releasing held nodes takes the right to list Nodes: {error}"));
+            Ok(Answer::yes_if(running))
+        }
         Err(error) => Err(anyhow!("the pause is set, but cannot tell whether held nodes were released: {error}")),
     };
-    match still_held {
-        Ok(still_held) => {
-            report.released = held.ok().map(|held| held.difference(&still_held).cloned().collect());
-            report.still_held = Some(still_held.into_iter().collect());
-        }
-        Err(error) => report.notes.push(format!("could not see the Nodes: {error}")),
-    }
-    if let Some(still_held) = report.still_held.as_ref().filter(|held| !held.is_empty())
-        && let Ok(Some(stored)) = quickly(client, feed::status::read(client, &cluster.namespace)).await
-    {
-        report.notes.extend(failed_writes(stored.current(), still_held));
-    }
-    report.message = format!("paused until {until}{}", outcome(&report, running, cluster));
-    format.conclude(cluster, report, answer, |report| render(report, running, cluster))
+    report.notes.extend((!running).then(|| "no guard is running".to_owned()));
+    report.message = format!("paused until {until}{}", outcome(&report));
+    let style = if matches!(answer, Ok(Answer::Yes)) { GOOD } else { BAD };
+    format.conclude(cluster, report, answer, |report| render(report, style))
 }
 
-fn outcome(PauseResult { released, still_held, .. }: &PauseResult, running: bool, cluster: &Cluster) -> String {
-    if !running {
-        let uninstall = cluster.suggest.own(&["uninstall"]);
-        return format!(
-            ", but no guard is running to release held nodes. Start it, or else remove it with `{uninstall}`, which \
-             releases them and deletes its history"
-        );
+/// Releases the Nodes that the guard has left held, and returns those that stay so.
+async fn release(
+    client: &Client,
+    left: Result<BTreeSet<String>, api::Error>,
+    notes: &mut Vec<String>,
+) -> Result<BTreeSet<String>, api::Error> {
+    if left?.is_empty() {
+        return Ok(BTreeSet::new());
     }
+    let client = client.clone().with_field_manager(FIELD_MANAGER);
+    let stripped = strip(&client, inventory::marked(&client, false).await?).await;
+    if !stripped.nodes.is_empty() {
+        notes.push(format!("this command released {} itself", count(stripped.nodes.len(), "node")));
+    }
+    if let Err(error) = stripped.ensure_complete() {
+        notes.push(format!("this command tried to release them itself, which takes the right to patch Nodes: {error}"));
+    }
+    Ok(stripped.failures.into_keys().collect())
+}
+
+fn outcome(PauseResult { released, still_held, .. }: &PauseResult) -> String {
     let Some(still_held) = still_held else { return "; whether held nodes were released is not known".to_owned() };
     match (released.as_ref().map(Vec::len), still_held.len()) {
         (None | Some(0), 0) => ": no node is held, and none will be held or refused".to_owned(),
@@ -143,34 +152,18 @@ fn outcome(PauseResult { released, still_held, .. }: &PauseResult, running: bool
     }
 }
 
-fn render(report: &PauseResult, running: bool, cluster: &Cluster) -> Page {
-    let still_held = report.still_held.as_deref().unwrap_or_default();
-    let mut page = Page::of(Cell::styled(if running && still_held.is_empty() { GOOD } else { BAD }, &report.message));
+fn render(report: &PauseResult, style: anstyle::Style) -> Page {
+    let mut page = Page::of(Cell::styled(style, &report.message));
     if let Some(earlier) = &report.replaced {
         page.line(format!("This replaces {}.", earlier.describe()));
     }
-    if let Some(released) = report.released.as_ref().filter(|released| !released.is_empty()) {
-        page.line(format!("Released: {}.", some_of(released)));
-    }
-    if !still_held.is_empty() {
-        page.line(format!("Still held: {}.", some_of(still_held)));
-        if running {
-            page.indented(2, why_writes_fail(cluster));
+    for (title, nodes) in [("Released", &report.released), ("Still held", &report.still_held)] {
+        if let Some(nodes) = nodes.as_ref().filter(|nodes| !nodes.is_empty()) {
+            page.line(format!("{title}: {}.", some_of(nodes)));
         }
     }
     page.notes(&report.notes);
     page
-}
-
-/// The apiserver's own words, for the first few of these Nodes that the guard could not write.
-fn failed_writes<'a>(guard: Option<&status::Published>, nodes: impl IntoIterator<Item = &'a String>) -> Vec<String> {
-    let note = |node| Some(format!("the guard's last write to {node} failed: {}", guard?.failed_writes.get(node)?));
-    nodes.into_iter().filter_map(note).take(3).collect()
-}
-
-fn why_writes_fail(cluster: &Cluster) -> String {
-    let logs = cluster.suggest.kubectl(&["logs", "-n", &cluster.namespace, "-l", &format!("{NAME_LABEL}={GUARD}")]);
-    format!("The guard keeps trying. Its log has the apiserver's reason for any write that failed: {logs}")
 }
 
 impl EarlierPause {

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{EarlierPause, PATIENCE, Patience, failed_writes, quickly, store, user_name, why_writes_fail};
+use super::{EarlierPause, PATIENCE, Patience, quickly, store, user_name};
 use crate::{
     api::OrAbsent,
     cli::{
         Answer, Cluster,
+        finding::Read,
         home::Home,
         output::{Cell, Format, Page, WARN},
         survey::Surveyor,
@@ -28,8 +28,6 @@ use crate::{
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct ResumeResult {
-    /// Always null, so that `pause` and `resume` can be read alike.
-    paused_until: Option<Timestamp>,
     message: String,
     ended: Option<EarlierPause>,
     /// Both are null if the Nodes could not be judged.
@@ -53,6 +51,10 @@ pub async fn resume(cluster: &Cluster, format: Format) -> Result<Answer> {
     let mut report = ResumeResult { notes: Vec::from_iter(home.surprise(&cluster.namespace)), ..Default::default() };
     let cluster = &cluster.at(&home);
     // Only for the record, so a failure of either read must not keep the pause.
+    report
+        .notes
+        .extend(home.status.as_ref().err().map(|error| format!("could not see which pause this ends: {error}")));
+    report.notes.extend(user.as_ref().err().map(|error| format!("could not record who resumed: {error}")));
     let (before, by) = (home.status.clone().ok().flatten(), user.ok().flatten());
     let in_force = before
         .as_ref()
@@ -71,7 +73,7 @@ pub async fn resume(cluster: &Cluster, format: Format) -> Result<Answer> {
     if let Err(error) = await_holds(cluster, &mut report).await {
         report.notes.push(format!("could not see which nodes are held again: {error}"));
     }
-    format.conclude(cluster, report, Ok(Answer::Yes), |report| render(report, cluster, format))
+    format.conclude(cluster, report, Ok(Answer::Yes), |report| render(report, format))
 }
 
 async fn await_holds(cluster: &Cluster, report: &mut ResumeResult) -> Result<()> {
@@ -81,8 +83,8 @@ async fn await_holds(cluster: &Cluster, report: &mut ResumeResult) -> Result<()>
     let mut progress = Patience::new(PATIENCE);
     loop {
         let survey = surveyor.survey_again().await?;
-        survey.ensure_nodes()?;
-        survey.plane.trusted_window()?;
+        survey.plane.require(Read::Nodes)?;
+        survey.plane.window()?;
         if survey.plane.guard.is_none() {
             report.notes.push("no guard is seen running, and without one no node is held".to_owned());
         }
@@ -99,13 +101,17 @@ async fn await_holds(cluster: &Cluster, report: &mut ResumeResult) -> Result<()>
             unheld.iter().filter(|node| node.standing == Standing::Held).map(|node| node.name.clone()).collect();
         (report.held, report.outside_and_unheld) = (Some(held), Some(unheld));
         if awaited.is_empty() || !progress.wait(awaited.len()).await {
-            report.notes.extend(failed_writes(survey.plane.guard.as_ref(), &awaited));
+            let failure = |node: &String| {
+                let failure = survey.plane.guard.as_ref()?.failed_writes.get(node)?;
+                Some(format!("the guard's last write to {node} failed: {failure}"))
+            };
+            report.notes.extend(awaited.iter().filter_map(failure).take(3));
             return Ok(());
         }
     }
 }
 
-fn render(report: &ResumeResult, cluster: &Cluster, format: Format) -> Page {
+fn render(report: &ResumeResult, format: Format) -> Page {
     let mut page = Page::of(&report.message);
     if let Some(held) = report.held.as_ref().filter(|held| !held.is_empty()) {
         page.line(format!("{} held: {}.", count(held.len(), "node"), format.names(held)));
@@ -116,8 +122,8 @@ fn render(report: &ResumeResult, cluster: &Cluster, format: Format) -> Page {
     }
     for (why, names) in &unheld {
         let next = match why {
-            None => Some(why_writes_fail(cluster)),
-            Some(Unheld::Breaker) => Some("New pods on them may fail. Bring them inside the window.".to_owned()),
+            None => Some("The guard keeps trying."),
+            Some(Unheld::Breaker) => Some("New pods on them may fail. Bring them inside the window."),
             Some(_) => None,
         };
         let why = why.map_or_else(|| "the taint has not come".to_owned(), |why| why.to_string());

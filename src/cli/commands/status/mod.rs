@@ -13,8 +13,8 @@ use anyhow::{Result, bail};
 use crate::{
     cli::{
         Answer, Cluster, ClusterFlags, Identity,
-        caveats::Strict,
         cluster::PoolFlags,
+        finding::{Cause, Finding, Read, Strictness, Weight},
         fleet::{Fleet, FleetFlags},
         output::{Format, Page},
         survey::{Survey, Surveyor, inventory},
@@ -27,8 +27,8 @@ use report::StatusReport;
 /// Show how things stand: each pool, the apiservers, and the nodes and machines outside the window
 #[derive(clap::Args)]
 #[command(after_help = "\
-Exits 1 if a node is held, spared, audited or refused, or if an installed guard is down or not being called.
-Exits 2 if it cannot tell, as when the guard is blind.
+Exits 1 if a node is held, spared, audited or refused, if a component is outside the skew policy, or if an installed
+guard is not working. Exits 2 if it cannot tell.
 
 Examples:
   kube-skew-guard status
@@ -52,7 +52,7 @@ pub struct Flags {
     watch: bool,
 
     #[command(flatten)]
-    strict: Strict,
+    strictness: Strictness,
 
     #[command(flatten)]
     pools: PoolFlags,
@@ -62,6 +62,13 @@ pub struct Flags {
 
     #[command(flatten)]
     fleet: FleetFlags,
+}
+
+fn weight(finding: &Finding) -> Weight {
+    match finding.cause {
+        Cause::GuardNotWorking | Cause::ComponentSkew => Weight::No,
+        cause => cause.usual_weight(),
+    }
 }
 
 pub async fn run(cluster: &ClusterFlags, identity: &mut Identity, flags: Flags) -> Result<Answer> {
@@ -92,23 +99,20 @@ impl Flags {
     async fn examine(&self, cluster: &Cluster, mut survey: Survey) -> (StatusReport, Result<Answer>) {
         let (refusals, audited) =
             tokio::join!(inventory::refusals(&cluster.client), inventory::audited(&cluster.client));
-        let refusals = survey.plane.needed(refusals, "refused joins");
-        let audited = survey.plane.optional(audited, "audit mode's record");
-        if self.selector.is_some() && refusals.iter().any(|refusal| survey.is_still_refused(refusal)) {
-            survey.plane.notes.push("a refused machine has no labels to select by, so all of them count".to_owned());
+        let refusals = survey.plane.take(refusals, Read::Refusals, "refused joins");
+        let audited = survey.plane.take(audited, Read::Extra, "audit mode's record");
+        if let Some(selector) = &self.selector {
+            if survey.selected().next().is_none() {
+                survey.plane.note(Cause::Unread(Read::Nodes), format!("no node matches {selector}"));
+            }
+            if survey.refused(&refusals).next().is_some() {
+                survey.plane.note(Cause::Remark, "a refused machine has no labels to select by, so all of them count");
+            }
         }
         let suggest = cluster.seen_with(&self.discovery, &self.pools).suggest;
-        let status = StatusReport::new(&survey, refusals, audited, self.strict, &suggest);
-        let answer = self.ensure_seen(&survey).map(|()| Answer::yes_if(status.is_fine()));
+        let status = StatusReport::new(&survey, refusals, audited, self.strictness, &suggest);
+        let answer = status.findings.answer();
         (status, answer)
-    }
-
-    fn ensure_seen(&self, survey: &Survey) -> Result<()> {
-        survey.ensure_can_tell()?;
-        match &self.selector {
-            Some(selector) if survey.selected().next().is_none() => bail!("cannot tell: no node matches {selector}"),
-            _ => Ok(()),
-        }
     }
 
     fn render(&self, status: &StatusReport) -> Page {

@@ -5,16 +5,15 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{pools, verdict::Verdict};
+use super::{pools, verdict::Verdict, weight};
 use crate::{
     cli::{
-        caveats,
-        caveats::{Caveats, Strict},
         commands::check::NextStep,
+        finding::{Cause, Finding, Findings, Strictness},
         fleet::{Summarized, Summary},
-        remedy::{Adviser, NamedRisk},
+        remedy::Adviser,
         suggest::Suggest,
-        survey::{ControlPlane, GuardFault, GuardState, Source, Survey},
+        survey::{ControlPlane, GuardState, Source, Survey},
     },
     index::{Index, Pool},
     policy::{
@@ -37,10 +36,8 @@ pub struct StatusReport {
     pub problems: Vec<String>,
     pub source: Source,
     pub view: &'static str,
-    pub unproven: bool,
     pub window: Option<Range>,
     pub apiservers: Vec<ApiserverRow>,
-    pub apiservers_too_far_apart: bool,
     pub guard_state: GuardState,
     pub guard: Option<GuardRow>,
     pub paused_until: Option<Timestamp>,
@@ -48,7 +45,7 @@ pub struct StatusReport {
     /// Present when a running guard limits them.
     pub join_holds: Option<JoinHolds>,
     /// Harm that the guard cannot prevent. They do not change the exit status.
-    pub risks: Vec<NamedRisk>,
+    pub risks: Vec<serde_json::Value>,
     pub nodes: Vec<NodeRow>,
     pub refused_joins: Vec<Refusal>,
     /// With those that have no Event yet.
@@ -59,7 +56,7 @@ pub struct StatusReport {
     /// What `check` would say.
     pub next_step: Option<NextStep>,
     #[serde(flatten)]
-    pub caveats: Caveats,
+    pub findings: Findings,
     #[serde(skip)]
     pub plane: ControlPlane,
     #[serde(skip)]
@@ -108,8 +105,6 @@ pub struct NodeRow {
     pub address: Option<String>,
     #[serde(rename = "providerID")]
     pub provider_id: Option<String>,
-    #[serde(skip)]
-    minor: Option<Minor>,
 }
 
 #[derive(Serialize)]
@@ -117,11 +112,8 @@ pub struct NodeRow {
 pub struct ComponentRow {
     pub component: ComponentKind,
     pub minor: Minor,
-    pub read_from: &'static str,
     pub pods: usize,
     pub allowed: Range,
-    pub inside: bool,
-    /// The pods that are not inside.
     pub outside: Vec<PodRow>,
 }
 
@@ -137,7 +129,7 @@ impl StatusReport {
         survey: &Survey,
         mut refusals: Vec<Refusal>,
         audited: Vec<Refusal>,
-        strict: Strict,
+        strictness: Strictness,
         suggest: &Suggest,
     ) -> Self {
         let (plane, index) = (&survey.plane, &survey.index);
@@ -146,16 +138,22 @@ impl StatusReport {
         let limits_joins =
             plane.guard.is_some() && [Some(plane.policy.mode), plane.policy.too_old_mode].contains(&Some(Mode::Auto));
         let adviser = Adviser::new(survey, suggest);
-        let mut status = Self {
-            verdict: Verdict::default(),
-            pools: pools::worth_showing(survey, &refusals),
-            problems: Vec::new(),
+        let nodes: Vec<NodeRow> = survey.selected().map(|record| node_row(record, index, plane)).collect();
+        let risks = index.risks().iter().map(|risk| adviser.for_risk(risk)).collect();
+        let found = [survey.findings(), own_findings(survey, &nodes, refusals.len(), unlisted), risks].concat();
+        let findings = Findings::weigh(found, strictness, weight);
+        let pools = pools::worth_showing(survey, &refusals);
+        // Whatever keeps it from being known is among the findings.
+        let (next_step, mut summary) = (NextStep::of(survey, None, None).ok(), Summary::of(survey, &findings));
+        next_step.iter().for_each(|step| step.summarize(&mut summary));
+        Self {
+            verdict: Verdict::of(&pools, &findings, adviser),
+            pools,
+            problems: findings.problems().map(|problem| problem.what.clone()).collect(),
             source: plane.source,
             view: plane.view.state(),
-            unproven: plane.unproven.is_some(),
             window: plane.view.window().map(|window| Range { min: window.min, max: window.max }),
             apiservers: apiserver_rows(plane),
-            apiservers_too_far_apart: plane.too_far_apart().is_some(),
             guard_state: plane.guard_state,
             guard: plane.guard.clone().map(|guard| GuardRow {
                 version: guard.guard_version,
@@ -165,67 +163,47 @@ impl StatusReport {
             }),
             paused_until: plane.paused_until(),
             breaker_open: index.breaker_is_open(),
-            nodes: survey.selected().map(|record| node_row(record, index, plane)).collect(),
+            nodes,
             refused_machines: refusals.len() + unlisted,
             refused_joins: refusals,
             audited_machines: audited,
             join_holds: limits_joins.then(|| index.join_holds()),
-            risks: index.risks().iter().map(|risk| adviser.for_risk(risk)).collect(),
+            risks: findings.risks(),
             components: component_rows(survey),
-            next_step: NextStep::of(survey, None, None).ok(),
-            caveats: Caveats::of(survey, strict),
+            next_step,
+            findings,
             plane: plane.clone(),
-            summary: Summary::of(survey),
-        };
-        if unlisted > 0 {
-            status.caveats.notes.push(format!("no Event was found yet for {}", count(unlisted, "refused machine")));
+            summary,
         }
-        if status.guard.as_ref().is_some_and(|guard| guard.canary == Canary::Untried) {
-            let untried = "the guard does not know yet whether the apiserver reaches it";
-            status.caveats.add(caveats::ConcernKind::Unread, [untried.to_owned()]);
-        }
-        status.problems = status.find_problems();
-        status.verdict = Verdict::of(&status, survey, adviser);
-        status.summary.details = [status.problems.clone(), status.caveats.failures()].concat();
-        status.summary.notes = status.caveats.remarks(&[]);
-        status.summary.notes.extend(status.risks.iter().map(|risk| risk.what.clone()));
-        status.next_step.iter().for_each(|step| step.summarize(&mut status.summary));
-        status
     }
+}
 
-    pub fn is_fine(&self) -> bool {
-        self.problems.is_empty() && self.caveats.failures().is_empty()
+/// `listed` refused machines have an Event, and `unlisted` ones have none yet.
+fn own_findings(survey: &Survey, nodes: &[NodeRow], listed: usize, unlisted: usize) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    let mut add = |cause, number: usize, noun: &str, state: &str| {
+        findings.extend((number > 0).then(|| Finding::of_cluster(cause, format!("{} {state}", count(number, noun)))));
+    };
+    for standing in Standing::ALL.into_iter().filter(|standing| standing.needs_attention()) {
+        let number = nodes.iter().filter(|node| node.standing == standing).count();
+        add(Cause::OutsideWindow, number, "node", standing.as_str());
     }
-
-    /// How many nodes have each standing, of those that any has.
-    fn tally(&self) -> impl Iterator<Item = (Standing, usize)> {
-        let nodes = |standing| self.nodes.iter().filter(|node| node.standing == standing).count();
-        Standing::ALL.map(|standing| (standing, nodes(standing))).into_iter().filter(|(_, nodes)| *nodes > 0)
+    // A paused or auditing guard still has to take the marks off.
+    let is_marked = |row: &&NodeRow| survey.node(&row.name).is_some_and(|node| !node.marks.is_empty());
+    let marked = nodes.iter().filter(|row| !row.standing.needs_attention()).filter(is_marked).count();
+    add(Cause::OutsideWindow, marked, "node", "not released yet");
+    add(Cause::OutsideWindow, listed + unlisted, "machine", "refused");
+    add(Cause::Remark, unlisted, "refused machine", "with no Event yet");
+    if let Some(window) = survey.plane.window_by_pods() {
+        let ok = nodes.iter().filter(|row| row.standing == Standing::Ok);
+        let missed = ok.filter_map(|row| window.skew(survey.node(&row.name)?.minor?)).count();
+        add(Cause::OutsideWindow, missed, "node", "outside the skew policy for an apiserver that the guard cannot ask");
     }
-
-    fn find_problems(&self) -> Vec<String> {
-        let guard = self.plane.guard_fault().map(|fault| match fault {
-            GuardFault::NotCalled => "the guard's canary is failing",
-            GuardFault::Blind => "the guard is blind",
-            GuardFault::StaleNodes => "the guard's Node cache is out of contact",
-            GuardFault::Down => "the guard is installed, but not running",
-        });
-        let nodes = self.tally().filter(|(standing, _)| standing.needs_attention());
-        let nodes = nodes.map(|(standing, nodes)| format!("{} {}", count(nodes, "node"), standing.as_str()));
-        let refused = Some(self.refused_machines).filter(|machines| *machines > 0);
-        let refused = refused.map(|machines| format!("{} refused", count(machines, "machine")));
-        guard.map(str::to_owned).into_iter().chain(nodes).chain(refused).chain(self.missed_by_the_guard()).collect()
+    if survey.plane.guard.as_ref().is_some_and(|guard| guard.canary == Canary::Untried) {
+        findings
+            .push(Finding::of_cluster(Cause::Unknown, "the guard does not know yet whether the apiserver reaches it"));
     }
-
-    /// Nodes that are ok by the guard's view, but not beside an apiserver that only its pod shows.
-    pub fn missed_by_the_guard(&self) -> Option<String> {
-        let window = self.plane.window_by_pods()?;
-        let ok = self.nodes.iter().filter(|node| node.standing == Standing::Ok);
-        let missed = ok.filter(|node| node.minor.is_some_and(|minor| window.skew(minor).is_some())).count();
-        (missed > 0).then(|| {
-            format!("{} outside the skew policy for an apiserver that the guard cannot ask", count(missed, "node"))
-        })
-    }
+    findings
 }
 
 impl Summarized for StatusReport {
@@ -244,16 +222,13 @@ fn component_rows(survey: &Survey) -> Vec<ComponentRow> {
         let row = rows.entry((judged.kind, minor)).or_insert(ComponentRow {
             component: judged.kind,
             minor,
-            read_from: "image tag",
             pods: 0,
             allowed: Range { min, max },
-            inside: true,
             outside: Vec::new(),
         });
         row.pods += 1;
         if judged.is_outside() {
             let (pod, node) = (judged.pod.name.to_string(), judged.pod.node.to_string());
-            row.inside = false;
             row.outside.push(PodRow { pod, node, reason: judged.to_string() });
         }
     }
@@ -283,7 +258,6 @@ fn node_row(record: &NodeRecord, index: &Index, plane: &ControlPlane) -> NodeRow
         tainted: node.is_tainted(),
         pool: node.pool.clone(),
         reason,
-        minor: node.minor,
         address: node.addresses.first().cloned(),
         provider_id: node.provider_id.clone(),
     }

@@ -4,7 +4,7 @@ use super::{
 };
 use crate::{
     cli::{
-        caveats::Strict,
+        finding::Strictness,
         suggest::Suggest,
         survey::{
             ControlPlane, GuardState, Source,
@@ -32,7 +32,7 @@ fn named(name: &str, pool: &str, node: Node) -> Node {
 }
 
 fn status(plane: ControlPlane, nodes: Vec<Node>, pods: Vec<ComponentPod>, refusals: Vec<Refusal>) -> StatusReport {
-    StatusReport::new(&survey(plane, nodes, pods), refusals, vec![], Strict { strict: false }, &Suggest::default())
+    StatusReport::new(&survey(plane, nodes, pods), refusals, vec![], Strictness::default(), &Suggest::default())
 }
 
 fn mid_upgrade() -> StatusReport {
@@ -86,8 +86,8 @@ fn a_node_that_is_too_new_for_an_apiserver_that_the_guard_cannot_ask_is_a_proble
         let nodes = vec![named("cp3", "cp", worker(33)), worker(minor)];
         status(control_plane(&[34]), nodes, vec![apiserver_pod("cp3", 33)], vec![])
     };
-    assert!(beside_a_standby(33).is_fine() && !beside_a_standby(34).is_fine());
-    assert!(render(&beside_a_standby(34), Detail::default()).plain().contains("Missed:   1 node outside"));
+    assert!(beside_a_standby(33).findings.is_yes() && !beside_a_standby(34).findings.is_yes());
+    assert!(render(&beside_a_standby(34), Detail::default()).plain().contains("problem: 1 node outside"));
 }
 
 #[test]
@@ -111,9 +111,16 @@ fn a_guard_that_is_down_or_not_called_is_a_problem_and_none_at_all_is_not() {
         (absent(GuardState::NotInstalled), true, "not installed"),
     ] {
         let status = status(plane, vec![worker(33)], vec![], vec![]);
-        assert_eq!(status.is_fine(), fine, "{phrase}");
+        assert_eq!(status.findings.is_yes(), fine, "{phrase}");
         assert!(render(&status, Detail::default()).plain().contains(phrase), "{phrase}");
     }
+}
+
+#[test]
+fn a_scheduler_that_is_newer_than_every_apiserver_is_a_problem() {
+    let pods = vec![component_pod(ComponentKind::KubeScheduler, "worker", 34)];
+    let status = status(control_plane(&[33]), vec![worker(33)], pods, vec![]);
+    assert!(!status.findings.is_yes() && status.verdict.summary.contains("is newer than kube-apiserver"));
 }
 
 #[test]
@@ -121,7 +128,7 @@ fn a_blind_guard_is_a_problem_though_the_command_can_see() {
     let mut plane = ControlPlane { source: Source::Probed, ..control_plane(&[33]) };
     plane.guard.as_mut().unwrap().blind = Some(Blindness::StaleNodes);
     let status = status(plane, vec![worker(33)], vec![], vec![]);
-    assert!(!status.is_fine());
+    assert!(!status.findings.is_yes());
     assert!(render(&status, Detail::default()).plain().contains("blind: the Node cache is out of contact"));
 }
 
@@ -130,7 +137,11 @@ fn a_canary_that_has_not_been_tried_fails_only_a_strict_status() {
     let mut plane = control_plane(&[33]);
     plane.guard.as_mut().unwrap().canary = Canary::Untried;
     let survey = survey(plane, [worker(33)], vec![]);
-    let is_fine = |strict| StatusReport::new(&survey, vec![], vec![], Strict { strict }, &Suggest::default()).is_fine();
+    let is_fine = |strict| {
+        StatusReport::new(&survey, vec![], vec![], Strictness { strict, allow_unproven: false }, &Suggest::default())
+            .findings
+            .is_yes()
+    };
     assert_eq!([is_fine(false), is_fine(true)], [true, false]);
 }
 
@@ -164,7 +175,6 @@ fn first_lines(report: &StatusReport, lines: usize) -> Vec<String> {
 }
 
 fn pool_of(pool: &str, size: usize, node: Node) -> Vec<Node> {
-    let node = Node { is_known_worker: true, ..node };
     (0..size).map(|number| named(&format!("{pool}-{number}"), pool, node.clone())).collect()
 }
 
@@ -180,7 +190,15 @@ fn a_wrong_pool_leads_the_verdict_and_an_empty_one_is_shown_only_if_the_next_ste
         ..RememberedPool::default()
     };
     survey.history.pools = vec![empty("batch", 30), empty("renamed", 31)];
-    let report = |refusals| StatusReport::new(&survey, refusals, vec![], Strict { strict: true }, &Suggest::default());
+    let report = |refusals| {
+        StatusReport::new(
+            &survey,
+            refusals,
+            vec![],
+            Strictness { strict: true, allow_unproven: false },
+            &Suggest::default(),
+        )
+    };
     assert_eq!(
         first_lines(&report(vec![Refusal { name: "c-new".into(), ..refusal(&plane) }]), 8),
         [
@@ -194,7 +212,7 @@ fn a_wrong_pool_leads_the_verdict_and_an_empty_one_is_shown_only_if_the_next_ste
             "",
         ]
     );
-    assert!(report(vec![]).is_fine());
+    assert!(report(vec![]).findings.is_yes());
 }
 
 #[test]
@@ -233,8 +251,10 @@ fn neither_the_control_plane_nor_a_dead_worker_passes_for_a_good_worker() {
 fn the_first_advice_is_to_wait_during_an_upgrade_and_not_during_a_rollback() {
     let mut survey = survey(control_plane(&[33, 34]), pool_of("a", 4, worker(34)), vec![]);
     let verdict =
-        |survey: &_| StatusReport::new(survey, vec![], vec![], Strict { strict: false }, &Suggest::default()).verdict;
+        |survey: &_| StatusReport::new(survey, vec![], vec![], Strictness::default(), &Suggest::default()).verdict;
     assert_eq!(verdict(&survey).commands, ["kube-skew-guard wait --version 1.34"]);
+    survey.history.entries.clear();
+    assert!(verdict(&survey).summary.contains("the apiservers differ"));
     let runs = |minor| Entry { kind: EntryKind::Apiserver, minors: vec![Minor::v1(minor)], ..Entry::default() };
     survey.history.entries = vec![runs(34), runs(33)];
     assert!(verdict(&survey).summary.contains("the control plane has gone back to 1.33"));
@@ -252,7 +272,7 @@ fn thousands_of_pools_with_any_names_fold_into_a_screen() {
         lines[24],
         "and 2981 more pools, 2981 of them quiet, with 2981 of 2981 nodes usable; --all lists each one"
     );
-    assert_eq!(render(&report, Detail { all: true, wide: false }).plain().matches("\np").count(), 3000);
+    assert_eq!(render(&report, Detail { all: true, wide: false }).plain().matches("   1/1   ").count(), 3000);
 }
 
 #[test]

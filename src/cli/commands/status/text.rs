@@ -1,6 +1,9 @@
 //! `status` for people.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use super::{
     pools,
@@ -8,10 +11,11 @@ use super::{
 };
 use crate::{
     cli::{
-        caveats,
+        finding::Cause,
         output::{BAD, BOLD, Cell, GOOD, Page, WARN},
         survey::{GuardState, Source},
     },
+    index::Pool,
     policy::{
         apiservers::{Skew, View, Window},
         holds::Standing,
@@ -34,7 +38,7 @@ pub struct Detail {
 }
 
 pub fn render(report: &StatusReport, detail: Detail) -> Page {
-    let mut page = Page::of(Cell::styled(if report.is_fine() { BOLD } else { BAD }, &report.verdict.summary));
+    let mut page = Page::of(Cell::styled(if report.findings.is_yes() { BOLD } else { BAD }, &report.verdict.summary));
     report.verdict.commands.iter().for_each(|command| page.indented(2, command));
     pools::table(&mut page, &report.pools, &report.plane, detail.all);
     summary(&mut page, report);
@@ -42,12 +46,7 @@ pub fn render(report: &StatusReport, detail: Detail) -> Page {
     nodes(&mut page, report, detail);
     refusals(&mut page, report, detail);
     audited(&mut page, report, detail);
-    components(&mut page, report, detail);
-    risks(&mut page, report);
-    report.caveats.render(
-        &mut page,
-        &[caveats::ConcernKind::Paused, caveats::ConcernKind::GuardNotWorking, caveats::ConcernKind::ComponentSkew],
-    );
+    report.findings.show(&mut page, |one| one.fails() || one.finding.cause != Cause::Paused);
     page
 }
 
@@ -89,15 +88,12 @@ fn summary(page: &mut Page, report: &StatusReport) {
         rows.push(("Paused", Cell::styled(WARN, format!("until {until}{} ({reason})", by.collect::<String>()))));
     }
     if report.breaker_open {
-        let why = match report.plane.guard.as_ref().and_then(|guard| guard.spared.minors.last()) {
-            Some(minor) => format!("workers on {minor} are spared until the last has moved"),
-            None => {
-                format!("over {}% of the fleet is outside, so running nodes are spared", plane.policy.max_hold_percent)
-            }
-        };
-        rows.push(("Breaker", Cell::styled(BAD, format!("open: {why}"))));
+        let classes = report.pools.iter().flat_map(|pool| pool.nodes.keys());
+        let minors: BTreeSet<_> =
+            classes.filter(|(_, standing)| *standing == Standing::Spared).flat_map(|(minor, _)| *minor).collect();
+        let spared = format!("open: running workers on {} are spared until the last has moved", pools::minors(minors));
+        rows.push(("Breaker", Cell::styled(BAD, spared)));
     }
-    rows.extend(report.missed_by_the_guard().map(|missed| ("Missed", Cell::styled(BAD, missed))));
     page.table(None, rows.into_iter().map(|(title, value)| [Cell::styled(BOLD, format!("{title}:")), value]));
 }
 
@@ -126,9 +122,6 @@ fn apiservers(page: &mut Page, report: &StatusReport, Detail { wide, .. }: Detai
         ["APISERVER", "VERSION", "LAST ANSWER", "STATE", "ERROR"],
         rows,
     );
-    if report.apiservers_too_far_apart {
-        page.line(Cell::styled(BAD, "These apiservers are more than one minor apart, which the skew policy forbids."));
-    }
 }
 
 fn nodes(page: &mut Page, report: &StatusReport, Detail { all, wide }: Detail) {
@@ -149,7 +142,7 @@ fn nodes(page: &mut Page, report: &StatusReport, Detail { all, wide }: Detail) {
             [
                 name.into(),
                 Cell::styled(style, standing.as_str()),
-                or_dash(pool.as_deref()),
+                pool.as_deref().unwrap_or(Pool::UNNAMED).into(),
                 or_dash(node.map(|node| node.kubelet_version.as_str())),
                 or_dash(node.and_then(|node| node.address.as_deref())),
                 or_dash(node.and_then(|node| node.provider_id.as_deref())),
@@ -179,7 +172,7 @@ fn refusals(page: &mut Page, report: &StatusReport, Detail { all, .. }: Detail) 
         [
             Cell::styled(BAD, &refusal.name),
             refusal.machine().into(),
-            or_dash(refusal.pool.as_deref()),
+            refusal.pool.as_deref().unwrap_or(Pool::UNNAMED).into(),
             (&refusal.kubelet_version).into(),
             if refusal.apiserver.is_empty() { &replaced } else { &refusal.apiserver }.into(),
             refusal.attempts.to_string().into(),
@@ -202,30 +195,6 @@ fn audited(page: &mut Page, report: &StatusReport, Detail { all, .. }: Detail) {
     page.table(Some(["AUDITED", "WHEN", "WHAT ENFORCEMENT WOULD HAVE DONE"]), rows);
     if let Some(more) = report.audited_machines.len().checked_sub(shown).filter(|more| *more > 0) {
         page.line(format!("Use --all to list the other {}.", count(more, "machine")));
-    }
-}
-
-fn risks(page: &mut Page, report: &StatusReport) {
-    for risk in &report.risks {
-        page.gap();
-        page.line(Cell::styled(BAD, format!("Risk: {}", risk.what)));
-        risk.remedy.show(page);
-    }
-}
-
-/// A cloud-controller-manager is among the notes.
-fn components(page: &mut Page, report: &StatusReport, Detail { all, .. }: Detail) {
-    let rows: Vec<_> = report.components.iter().filter(|row| !row.inside && !row.component.is_only_a_note()).collect();
-    if !rows.is_empty() {
-        page.gap();
-        page.line(Cell::styled(BAD, "Components outside the skew policy, by their image tags:"));
-    }
-    for row in rows {
-        let shown = if all || row.outside.len() <= ROWS_PER_GROUP + 1 { row.outside.len() } else { ROWS_PER_GROUP };
-        row.outside[..shown].iter().for_each(|pod| page.indented(2, format!("- {}", pod.reason)));
-        if shown < row.outside.len() {
-            page.indented(2, format!("  (and {} more; use --all to list each one)", row.outside.len() - shown));
-        }
     }
 }
 

@@ -4,19 +4,19 @@ use std::{cmp::Ordering, collections::BTreeSet};
 
 use crate::{
     cli::{
-        caveats::{Caveats, ConcernKind, Strict},
+        finding::{Cause, Finding, Read, Strictness, Weight},
         output::some_of,
-        survey::{CannotTell, ControlPlane, Survey},
+        survey::{ControlPlane, Survey},
     },
     policy::{
-        apiservers::{Apiserver, Origin},
+        apiservers::Apiserver,
         components::spread,
         holds::Standing,
         nodes::{Node, Role},
-        settings::Selector,
+        settings::{Mode, Selector},
         version::{Minor, Version},
     },
-    stored::{node::NodeRecord, refusals::Refusal},
+    stored::{node::NodeRecord, refusals::Refusal, status::Canary},
     text::{count, join},
 };
 
@@ -39,6 +39,10 @@ pub struct Goal {
     #[arg(long, group = "nodes")]
     pub released: bool,
 
+    /// Until the guard is settled and being called, and is neither paused nor in audit mode
+    #[arg(long)]
+    enforcing: bool,
+
     /// Apply --kubelets and --released only to nodes with these labels
     #[arg(short = 'l', long, value_name = "SELECTOR", requires = "nodes")]
     pub selector: Option<Selector>,
@@ -48,81 +52,72 @@ pub struct Goal {
     seen_live: BTreeSet<String>,
 }
 
-#[derive(Debug, PartialEq)]
-pub enum WaitState {
-    Reached(String),
-    Awaiting(String),
-    CannotSee(String),
-    /// The conditions hold, but `--strict` lacks a read.
-    Failed(String),
-    /// The server refuses a read that the conditions need.
-    Denied(String),
-}
-
 impl Goal {
     fn is_about_nodes(&self) -> bool {
         self.released || self.kubelets.is_some()
     }
 
     fn is_about_apiservers(&self) -> bool {
-        self.version.is_some() || self.released || self.kubelets.is_none()
+        self.version.is_some() || self.released || (self.kubelets.is_none() && !self.enforcing)
     }
 
-    /// `None` if the conditions hold.
-    pub fn unmet(&mut self, survey: &Survey, strict: Strict) -> Option<WaitState> {
-        self.seen_live.extend(names(survey, |record| record.node.is_live()));
-        if (self.is_about_apiservers() || strict.strict)
-            && let Some(state) = self.awaited_of_apiservers(&survey.plane)
-        {
-            return Some(state);
-        }
-        if survey.plane.addresses.iter().any(|address| address.origin == Origin::Named && address.is_unheard())
-            && let Err(error) = survey.plane.trusted_window()
-        {
-            return Some(WaitState::CannotSee(error.to_string()));
-        }
-        if !self.is_about_nodes() {
-            return None;
-        }
-        let Err(failure) = survey.ensure_nodes() else { return self.awaited_of_nodes(survey).map(WaitState::Awaiting) };
-        Some(match &failure {
-            CannotTell::Without(_, error) if error.is_denied() => WaitState::Denied(failure.to_string()),
-            _ => WaitState::CannotSee(failure.to_string()),
-        })
-    }
-
-    fn awaited_of_apiservers(&self, plane: &ControlPlane) -> Option<WaitState> {
-        let live = plane.live();
-        let newest = spread(&live).map(|(_, newest)| Version::from(newest));
-        if let Some(wanted) = self.version.clone().or(newest.filter(|_| !self.is_about_nodes())) {
-            let behind = |servers: Vec<Apiserver>| -> Vec<String> {
-                let is_behind =
-                    |server: &&Apiserver| !self.accepts(&wanted, server.version.serves, &server.version.git_version);
-                servers.iter().filter(is_behind).map(ToString::to_string).collect()
-            };
-            match (behind(plane.serving_now()).as_slice(), behind(live).as_slice()) {
-                ([], []) => {}
-                ([], replaced) => {
-                    return Some(WaitState::Awaiting(format!("--grace to pass with no sign of {}", some_of(replaced))));
-                }
-                (old, _) => return Some(WaitState::Awaiting(format!("{wanted} to replace {}", some_of(old)))),
-            }
-        }
-        let awaited = match plane.trusted_window() {
-            Err(error) => return Some(WaitState::CannotSee(error.to_string())),
-            Ok(_) if plane.unseen_drain => "an apiserver that has left the EndpointSlice to stop",
-            Ok(_) if !plane.view.is_settled() => "the view to settle",
-            Ok(_) => return None,
+    /// Only what the conditions rest on can keep the gate shut.
+    pub fn weight(&self, finding: &Finding) -> Weight {
+        let is_needed = |read| match read {
+            Read::Server => true,
+            Read::Nodes => self.is_about_nodes(),
+            Read::Guard => self.is_about_apiservers() || self.enforcing,
+            Read::Apiservers | Read::Components => self.is_about_apiservers(),
+            Read::Refusals | Read::Subject | Read::Extra => false,
         };
-        Some(WaitState::Awaiting(awaited.to_owned()))
+        match finding.cause {
+            Cause::GuardNotWorking | Cause::Paused if self.enforcing => Weight::No,
+            Cause::Unproven if !self.is_about_apiservers() => Weight::Caution,
+            Cause::Unread(read) | Cause::Denied(read) if !is_needed(read) => Weight::Caution,
+            cause => cause.usual_weight(),
+        }
+    }
+
+    /// The first condition that does not hold yet, of those that can be seen.
+    pub fn awaited(&mut self, survey: &Survey, flags: Strictness) -> Option<Finding> {
+        let plane = &survey.plane;
+        self.seen_live.extend(survey.names(Node::is_live));
+        let sees_nodes = plane.require(Read::Nodes).is_ok();
+        // No flag lets a guard that cannot be seen pass for one that is enforcing.
+        let awaits_guard = self.enforcing && (plane.require(Read::Guard).is_ok() || flags.allow_unproven);
+        let awaited = (self.is_about_apiservers() || flags.strict)
+            .then(|| self.awaited_of_apiservers(plane))
+            .flatten()
+            .or_else(|| awaits_guard.then(|| awaited_of_guard(plane)).flatten().map(str::to_owned))
+            .or_else(|| sees_nodes.then(|| self.awaited_of_nodes(survey)).flatten());
+        awaited.map(|what| Finding::of_cluster(Cause::Awaited, what))
+    }
+
+    fn awaited_of_apiservers(&self, plane: &ControlPlane) -> Option<String> {
+        let behind = |servers: Vec<Apiserver>| -> Vec<String> {
+            let is_behind = |Apiserver { version, .. }: &&Apiserver| match &self.version {
+                Some(wanted) => !self.accepts(wanted, version.serves, &version.git_version),
+                None => !self.is_about_nodes() && servers.iter().any(|other| other.version.serves != version.serves),
+            };
+            servers.iter().filter(is_behind).map(ToString::to_string).collect()
+        };
+        let (serving, live) = (behind(plane.serving_now()), behind(plane.live()));
+        Some(match &self.version {
+            Some(wanted) if !serving.is_empty() => format!("{wanted} to replace {}", some_of(&serving)),
+            Some(_) if !live.is_empty() => format!("--grace to pass with no sign of {}", some_of(&live)),
+            None if !live.is_empty() => format!("the apiservers to agree on one minor: {}", some_of(&live)),
+            _ if plane.window().and(plane.require(Read::Server)).is_err() => return None,
+            _ if plane.unseen_drain => "an apiserver that has left the EndpointSlice to stop".to_owned(),
+            _ if !plane.view.is_settled() => "the view to settle".to_owned(),
+            _ => return None,
+        })
     }
 
     fn awaited_of_nodes(&self, survey: &Survey) -> Option<String> {
         if let Some(wanted) = &self.kubelets {
-            let behind = names(survey, |NodeRecord { node, .. }| node.is_live() && self.is_behind(node));
-            let silent = names(survey, |NodeRecord { node, .. }| {
-                !node.is_live() && self.seen_live.contains(&node.name) && self.is_behind(node)
-            });
+            let behind = survey.names(|node| node.is_live() && self.is_behind(node));
+            let silent =
+                survey.names(|node| !node.is_live() && self.seen_live.contains(&node.name) && self.is_behind(node));
             let mut awaited = Vec::new();
             if !behind.is_empty() {
                 awaited.push(format!("kubelet {wanted} on {}: {}", count(behind.len(), "node"), some_of(&behind)));
@@ -147,10 +142,11 @@ impl Goal {
             return None;
         }
         // A paused or auditing guard still has to take the marks off.
-        let held = names(survey, |record| {
-            record.node.is_live()
-                && (!record.node.marks.is_empty() || survey.index.decide(record).standing == Standing::Held)
-        });
+        let is_held = |record: &NodeRecord| {
+            !record.node.marks.is_empty() || survey.index.decide(record).standing == Standing::Held
+        };
+        let held = survey.selected().filter(|record| record.node.is_live() && is_held(record));
+        let held: Vec<String> = held.map(|record| record.node.name.clone()).collect();
         (!held.is_empty()).then(|| format!("the release of {}: {}", count(held.len(), "node"), some_of(&held)))
     }
 
@@ -169,7 +165,8 @@ impl Goal {
     }
 
     /// What the conditions come to once they hold.
-    fn in_words(&self, plane: &ControlPlane) -> String {
+    pub fn in_words(&self, survey: &Survey, refusals: &[Refusal]) -> String {
+        let plane = &survey.plane;
         let or_later = if self.exact { "" } else { " or later" };
         let apiservers = match (&self.version, spread(&plane.live())) {
             (Some(wanted), _) => Some(format!("{wanted}{or_later}")),
@@ -179,93 +176,100 @@ impl Goal {
         let reached = [
             apiservers.map(|version| format!("every live apiserver runs {version}")),
             self.kubelets.as_ref().map(|wanted| format!("every live kubelet runs {wanted}{or_later}")),
-            self.released.then(|| "no live node is held".to_owned()),
+            plane
+                .guard
+                .as_ref()
+                .filter(|_| self.enforcing)
+                .map(|guard| format!("guard {} is enforcing", guard.guard_version)),
+            self.released.then(|| format!("no live node is held{}", reservations(survey, refusals))),
         ];
-        reached.into_iter().flatten().collect::<Vec<_>>().join(" and ")
+        format!("{} (seen {})", join(reached.into_iter().flatten(), " and "), plane.source.describe())
     }
 
-    fn say_what_was_left_out(&self, survey: &Survey, caveats: &mut Caveats) {
-        let dead = |is_awaited: &dyn Fn(&Node) -> bool| {
-            let dead = names(survey, |record| !record.node.is_live() && is_awaited(&record.node));
-            let nodes = count(dead.len(), "node");
-            (!dead.is_empty()).then(|| format!("left out {nodes} that stopped heartbeating ({})", some_of(&dead)))
+    /// What the conditions do not cover.
+    pub fn left_out(&self, survey: &Survey, refusals: &[Refusal]) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        let mut leave_out = |cause, noun: &str, why: &str, those: &dyn Fn(&Node) -> bool| {
+            let names = survey.names(those);
+            let what = format!("left out {}{why} ({})", count(names.len(), noun), some_of(&names));
+            findings.extend((!names.is_empty()).then(|| Finding::of_cluster(cause, what)));
         };
-        caveats.add(ConcernKind::DeadNodes, dead(&|node| self.is_behind(node)));
-        caveats.notes.extend(dead(&|node| self.released && !node.marks.is_empty() && !self.is_behind(node)));
+        let (dead, is_virtual) = (" that stopped heartbeating", |node: &Node| node.role == Role::Virtual);
+        let is_held = |node: &Node| self.released && !node.marks.is_empty();
+        leave_out(Cause::DeadNodes, "node", dead, &|node| !node.is_live() && self.is_behind(node));
+        leave_out(Cause::Remark, "node", dead, &|node| !node.is_live() && !self.is_behind(node) && is_held(node));
+        leave_out(Cause::Remark, "virtual node", ", with no kubelet", &|node| {
+            self.kubelets.is_some() && is_virtual(node)
+        });
 
-        let virtual_nodes = names(survey, |record| self.kubelets.is_some() && record.node.role == Role::Virtual);
-        if !virtual_nodes.is_empty() {
-            let nodes = count(virtual_nodes.len(), "virtual node");
-            caveats.notes.push(format!("left out {nodes}, with no kubelet ({})", some_of(&virtual_nodes)));
-        }
         if let Some(typed) = self.version.iter().chain(&self.kubelets).find(|typed| !typed.suffix.is_empty()) {
-            caveats.notes.push(format!("only {typed} was compared, not the suffix {}", typed.suffix));
+            findings.push(Finding::remark(format!("only {typed} was compared, not the suffix {}", typed.suffix)));
         }
+        let refused: Vec<String> = survey.refused(refusals).map(|machine| machine.name).collect();
+        let machines = refused.len() + survey.refused_besides(refusals);
+        if self.released && machines > 0 {
+            let which = if refused.is_empty() { count(machines, "machine") } else { some_of(&refused) };
+            findings.push(Finding::of_cluster(
+                Cause::StillRefused,
+                format!("refused lately, and not joined since: {which}"),
+            ));
+        }
+        findings
     }
+}
 
-    /// The conditions hold. What is left is to say what they do not cover.
-    pub fn conclude(&self, survey: &Survey, refusals: &[Refusal], caveats: &mut Caveats) -> WaitState {
-        let plane = &survey.plane;
-        // The kubelets' versions rest on the Nodes alone.
-        if (self.is_about_apiservers() || !caveats.failures().is_empty())
-            && let Err(error) = plane.ensure_no_read_failed()
-        {
-            return WaitState::CannotSee(error.to_string());
-        }
-        self.say_what_was_left_out(survey, caveats);
-        let mut message = self.in_words(plane);
-        if self.released {
-            message += &reservations(survey, refusals, caveats);
-        }
-        match caveats.failures().as_slice() {
-            [] => WaitState::Reached(format!("{message} (seen {})", plane.source.describe())),
-            _ if !plane.unread.is_empty() => WaitState::Failed(format!("{message}, but --strict is not satisfied")),
-            failures => WaitState::Awaiting(format!("--strict to be satisfied: {}", failures.join("; "))),
-        }
+/// A guard that is paused or not working has a finding of its own.
+fn awaited_of_guard(plane: &ControlPlane) -> Option<&'static str> {
+    match &plane.guard {
+        None => Some("a guard to be seen running"),
+        Some(guard) if guard.policy.mode == Mode::Audit => Some("the guard to leave audit mode"),
+        Some(guard) if guard.canary == Canary::Untried => Some("the apiserver to call the guard"),
+        Some(guard) => (!guard.settled || !plane.view.is_settled()).then_some("the guard's view to settle"),
     }
 }
 
 /// No node is held, which need not mean that all is well.
-fn reservations(survey: &Survey, refusals: &[Refusal], caveats: &mut Caveats) -> String {
+fn reservations(survey: &Survey, refusals: &[Refusal]) -> String {
     let mut said = String::new();
-    let is_outside =
-        |record: &NodeRecord| record.node.is_live() && survey.index.decide(record).standing.needs_attention();
-    let outside = names(survey, is_outside);
-    if !outside.is_empty() {
-        let causes = survey.selected().filter(|record| is_outside(record));
-        let causes: BTreeSet<_> = causes.filter_map(|record| survey.index.decide(record).unheld).collect();
-        let why = join(causes, ", or ");
-        let nodes = count(outside.len(), "node");
-        said += &format!(", but only because {why}: {nodes} outside the window ({})", some_of(&outside));
+    let live = survey.selected().filter(|record| record.node.is_live());
+    let decisions = live.map(|record| (record.node.name.clone(), survey.index.decide(record)));
+    let outside = decisions.filter(|(_, decision)| decision.standing.needs_attention());
+    let (names, causes): (Vec<String>, BTreeSet<_>) = outside.map(|(name, decision)| (name, decision.unheld)).unzip();
+    if !names.is_empty() {
+        let (why, nodes) = (join(causes.into_iter().flatten(), ", or "), count(names.len(), "node"));
+        said += &format!(", but only because {why}: {nodes} outside the window ({})", some_of(&names));
     }
-    let refused = refusals.iter().filter(|refusal| survey.is_still_refused(refusal));
-    let refused: Vec<String> = refused.map(|refusal| refusal.name.clone()).collect();
-    let machines = refused.len() + survey.refused_besides(refusals);
+    let machines = survey.refused(refusals).count() + survey.refused_besides(refusals);
     if machines > 0 {
         said += &format!("; {} still to join", count(machines, "refused machine"));
-        let which = if refused.is_empty() { count(machines, "machine") } else { some_of(&refused) };
-        caveats.add(ConcernKind::StillRefused, [format!("refused lately, and not joined since: {which}")]);
     }
     said
-}
-
-fn names(survey: &Survey, wanted: impl Fn(&NodeRecord) -> bool) -> Vec<String> {
-    survey.selected().filter(|record| wanted(record)).map(|record| record.node.name.clone()).collect()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::{
-        cli::survey::fixtures::{control_plane, refusal, survey},
-        policy::{apiservers::Address, fixtures::worker, nodes::Health},
-        stored::pause::Pause,
+        cli::{
+            finding::Findings,
+            survey::fixtures::{control_plane, refusal, survey},
+        },
+        policy::{fixtures::worker, nodes::Health},
+        stored::{pause::Pause, status::Published},
     };
 
     fn state(goal: &Goal, survey: &Survey, refusals: &[Refusal], strict: bool) -> String {
-        let unmet = goal.clone().unmet(survey, Strict { strict });
-        let mut caveats = Caveats::of(survey, Strict { strict });
-        format!("{:?} {:?}", unmet.unwrap_or_else(|| goal.conclude(survey, refusals, &mut caveats)), caveats.notes)
+        let mut found = survey.findings();
+        found.extend(goal.clone().awaited(survey, Strictness { strict, allow_unproven: false }));
+        found.extend(goal.left_out(survey, refusals));
+        let findings =
+            Findings::weigh(found, Strictness { strict, allow_unproven: false }, |finding| goal.weight(finding));
+        let state = match findings.obstacle().map(|first| first.weight) {
+            None => format!("Reached {}", goal.in_words(survey, refusals)),
+            Some(Weight::No) => "Awaiting".to_owned(),
+            Some(_) => "CannotSee".to_owned(),
+        };
+        format!("{state} {}", join(findings.iter(), "; "))
     }
 
     #[track_caller]
@@ -298,8 +302,8 @@ mod tests {
             survey(control_plane(&[34]), [worker(34), Node { name: "other".into(), health, ..worker(minor) }], vec![])
         };
         let silent = beside_a_new_one(Health::Silent, 33);
-        assert_says(&state(&goal, &silent, &[], true), "Awaiting", "--strict to be satisfied: left out 1 node");
-        goal.unmet(&beside_a_new_one(Health::Ready, 33), Strict { strict: false });
+        assert_says(&state(&goal, &silent, &[], true), "Awaiting", "--strict fails on: left out 1 node");
+        goal.awaited(&beside_a_new_one(Health::Ready, 33), Strictness::default());
         assert_says(&state(&goal, &silent, &[], false), "Awaiting", "to return on 1.34 or be deleted: other");
         assert_says(&state(&goal, &beside_a_new_one(Health::Silent, 34), &[], true), "Reached", "1.34 or later");
     }
@@ -327,12 +331,23 @@ mod tests {
     }
 
     #[test]
-    fn a_missing_right_fails_only_strict_and_no_gate_opens_without_a_read_that_it_needs() {
-        for (code, strict, expected) in [(403, false, "Reached"), (403, true, "Failed"), (500, false, "CannotSee")] {
-            let mut plane = control_plane(&[33]);
-            plane.needed::<()>(Err(crate::api::Error::Refused { code, message: "no".into() }), "the pods");
-            assert_says(&state(&Goal::default(), &survey(plane, [], vec![]), &[], strict), expected, "the pods");
-        }
+    fn only_a_guard_that_is_settled_called_and_neither_paused_nor_auditing_is_enforcing() {
+        let (goal, working) = (Goal { enforcing: true, ..Goal::default() }, control_plane(&[33, 34]));
+        let says = |plane| state(&goal, &survey(plane, [worker(33)], vec![]), &[], false);
+        assert_says(&says(working.clone()), "Reached", "guard 0.1.0 is enforcing");
+        let paused = ControlPlane { pause: Some(Pause::until(jiff::Timestamp::MAX)), ..working.clone() };
+        assert_says(&says(paused), "Awaiting", "paused until");
+        assert_says(&says(ControlPlane { guard: None, ..working.clone() }), "Awaiting", "a guard to be seen running");
+        let spoilt = |spoil: fn(&mut Published)| {
+            let mut plane = working.clone();
+            spoil(plane.guard.as_mut().unwrap());
+            says(plane)
+        };
+        assert_says(&spoilt(|guard| guard.settled = false), "Awaiting", "to settle");
+        assert_says(&spoilt(|guard| guard.policy.mode = Mode::Audit), "Awaiting", "audit mode");
+        assert_says(&spoilt(|guard| guard.canary = Canary::Untried), "Awaiting", "to call the guard");
+        assert_says(&spoilt(|guard| guard.canary = Canary::Failing(String::new())), "Awaiting", "does not reach");
+        assert_says(&spoilt(|guard| guard.bind_check_error = Some("denied".into())), "Awaiting", "binds on: denied");
     }
 
     #[test]
@@ -346,8 +361,8 @@ mod tests {
 
     #[test]
     fn a_named_apiserver_must_answer_whatever_is_waited_for() {
-        let mut plane = ControlPlane { doubt: Some("it has never answered".into()), ..control_plane(&[34]) };
-        plane.addresses.push(Address { origin: Origin::Named, ..Address::default() });
+        let mut plane = control_plane(&[34]);
+        plane.note(Cause::Unread(Read::Server), "it has never answered");
         let goal = Goal { kubelets: Some(Minor::v1(34).into()), ..Goal::default() };
         assert_says(&state(&goal, &survey(plane, [worker(34)], vec![]), &[], false), "CannotSee", "never answered");
     }

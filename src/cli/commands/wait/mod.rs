@@ -12,28 +12,29 @@ use tokio::time::{sleep, timeout};
 use crate::{
     cli::{
         Answer, Cluster,
-        caveats::{Caveats, Strict},
+        finding::{Cause, Findings, Strictness, Weight},
         output::{Format, Page, progress::Progress},
     },
     serve::flags::{DiscoveryFlags, values},
     text::age,
 };
-use goal::{Goal, WaitState};
+use goal::Goal;
 use waiter::Waiter;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
-/// Wait until the apiservers or the kubelets run a version, or until no node is held
+/// Wait until the apiservers or the kubelets run a version, no node is held, or the guard is enforcing
 #[derive(clap::Args)]
 #[command(after_help = "\
-With none of --version, --kubelets and --released, it waits for the apiservers to agree on one minor. Unless it
-waits only for kubelets, the apiservers must also have answered without a gap for --grace, here or to a running
-guard. Exits 1 on time-out, or 2 if it could not see. A missing right fails it only once that has lasted for --grace.
+With no condition, it waits for the apiservers to agree on one minor. For that, --version and --released, the
+apiservers must also have answered without a gap for --grace, here or to a running guard. Exits 1 on time-out, or 2 if
+it could not tell. A missing right ends it once that has lasted for --grace.
 
 Examples:
   kube-skew-guard wait --version 1.34 && kops rolling-update cluster --yes
   kube-skew-guard wait --kubelets 1.34 -l pool=gpu --timeout 2h
   kube-skew-guard wait --version 1.33 --exact
+  kube-skew-guard wait --enforcing --timeout 5m
   kube-skew-guard wait --released --strict --timeout 10m")]
 pub struct Flags {
     #[command(flatten)]
@@ -44,7 +45,7 @@ pub struct Flags {
     timeout: Duration,
 
     #[command(flatten)]
-    strict: Strict,
+    strictness: Strictness,
 
     #[command(flatten)]
     format: Format,
@@ -58,7 +59,7 @@ pub struct WaitResult {
     pub done: bool,
     message: String,
     #[serde(flatten)]
-    caveats: Caveats,
+    findings: Findings,
 }
 
 pub async fn run(cluster: &Cluster, flags: Flags) -> Result<Answer> {
@@ -67,7 +68,7 @@ pub async fn run(cluster: &Cluster, flags: Flags) -> Result<Answer> {
     let answer = Answer::yes_if(result.done);
     format.conclude(cluster, result, Ok(answer), |result| {
         let mut page = Page::of(&result.message);
-        result.caveats.render(&mut page, &[]);
+        result.findings.show(&mut page, |one| one.finding.cause != Cause::Awaited);
         page
     })
 }
@@ -78,32 +79,21 @@ pub async fn until_done(
     mut show: impl FnMut(&str) -> Result<()>,
 ) -> Result<WaitResult> {
     let (limit, mut waiter) = (flags.timeout, Waiter::new(cluster, flags));
-    let mut state = WaitState::CannotSee("the cluster has not answered".to_owned());
     let poll = async {
-        loop {
-            let is_final;
-            (state, is_final) = waiter.look().await?;
-            match &state {
-                _ if is_final => return anyhow::Ok(()),
-                WaitState::Awaiting(what) => show(&format!("waiting for {what}"))?,
-                WaitState::Reached(why)
-                | WaitState::CannotSee(why)
-                | WaitState::Failed(why)
-                | WaitState::Denied(why) => {
-                    show(&format!("waiting: {why}"))?;
-                }
-            }
+        while !waiter.look().await? {
+            show(&waiter.state)?;
             sleep(POLL_INTERVAL).await;
         }
+        anyhow::Ok(())
     };
-    timeout(limit, poll).await.unwrap_or(Ok(()))?;
-    let timed_out = format!("timed out after {}", age(limit));
-    let (done, message) = match state {
-        WaitState::Reached(summary) => (true, summary),
-        WaitState::Failed(why) => (false, why),
-        WaitState::Awaiting(what) => (false, format!("{timed_out}, still waiting for {what}")),
-        WaitState::CannotSee(why) => bail!("{timed_out}: {why}"),
-        WaitState::Denied(why) => bail!(why),
-    };
-    Ok(WaitResult { done, message, caveats: waiter.caveats })
+    let timed_out = timeout(limit, poll).await.ok().transpose()?.is_none();
+    let Waiter { findings, mut state, .. } = waiter;
+    if timed_out {
+        state = format!("timed out after {}, still {state}", age(limit));
+    }
+    match findings.obstacle().map(|first| first.weight) {
+        Some(Weight::No) => Ok(WaitResult { done: false, message: state, findings }),
+        _ if timed_out => bail!(state),
+        _ => findings.answer().map(|_| WaitResult { done: true, message: state, findings }),
+    }
 }

@@ -9,13 +9,10 @@ use anyhow::Result;
 use http::StatusCode;
 use tokio::time::Instant;
 
-use super::{
-    Flags,
-    goal::{Goal, WaitState},
-};
+use super::{Flags, goal::Goal};
 use crate::cli::{
     Cluster,
-    caveats::{Caveats, Strict},
+    finding::{Cause, Finding, Findings, Read, Strictness, Weighed},
     survey::{Survey, Surveyor, inventory},
 };
 
@@ -23,63 +20,84 @@ pub struct Waiter<'a> {
     cluster: &'a Cluster,
     surveyor: Surveyor<'a>,
     goal: Goal,
-    strict: Strict,
+    strictness: Strictness,
     grace: Duration,
-    /// How many things the best look so far could not read.
-    fewest_unread: usize,
+    /// How many of the survey's reads were denied in the last look, and in the best so far.
+    denied: usize,
+    fewest_denied: usize,
     in_doubt_since: Option<Instant>,
-    /// What the last look could not cover.
-    pub caveats: Caveats,
+    /// Of the last look.
+    pub findings: Findings,
+    /// What it is waiting for, or what has been reached.
+    pub state: String,
 }
 
 impl<'a> Waiter<'a> {
-    pub fn new(cluster: &'a Cluster, Flags { goal, strict, discovery, .. }: Flags) -> Self {
+    pub fn new(cluster: &'a Cluster, Flags { goal, strictness, discovery, .. }: Flags) -> Self {
         let grace = discovery.grace;
         let mut surveyor = cluster.surveyor(discovery);
         surveyor.selector.clone_from(&goal.selector);
-        let caveats = Caveats::default();
-        Self { cluster, surveyor, goal, strict, grace, fewest_unread: usize::MAX, in_doubt_since: None, caveats }
+        let (findings, state) = (Findings::default(), "waiting for the cluster to answer".to_owned());
+        Self {
+            cluster,
+            surveyor,
+            goal,
+            strictness,
+            grace,
+            denied: 0,
+            fewest_denied: usize::MAX,
+            in_doubt_since: None,
+            findings,
+            state,
+        }
     }
 
-    /// How things stand, and whether that ends the wait.
-    pub async fn look(&mut self) -> Result<(WaitState, bool)> {
-        let mut lost_sight = None;
-        let state = match self.surveyor.survey_again().await {
-            Ok(survey) => {
-                let unread = &survey.plane.unread;
-                self.fewest_unread = self.fewest_unread.min(unread.len());
-                lost_sight = (unread.len() > self.fewest_unread).then(|| unread.join("; "));
-                self.judge(survey).await
-            }
+    /// Whether the wait is over.
+    pub async fn look(&mut self) -> Result<bool> {
+        let (found, reached) = match self.surveyor.survey_again().await {
+            Ok(survey) => self.judge(survey).await,
             Err(error) if error.is(StatusCode::UNAUTHORIZED) => return Err(error.into()),
-            Err(error) if error.is(StatusCode::FORBIDDEN) => WaitState::Denied(error.to_string()),
-            Err(error) => WaitState::CannotSee(error.to_string()),
+            Err(error) => (vec![Finding::of_cluster(Cause::of_failed(Read::Server, &error), error.to_string())], None),
         };
-        Ok(match (state, lost_sight) {
-            (state @ (WaitState::Awaiting(_) | WaitState::CannotSee(_)), _) => {
-                self.in_doubt_since = None;
-                (state, false)
-            }
-            (state @ WaitState::Reached(_), None) => (state, true),
-            (WaitState::Reached(_), Some(unread)) if !self.doubt_has_lasted() => (WaitState::CannotSee(unread), false),
-            (state, _) => (state, self.doubt_has_lasted()),
-        })
+        self.findings = Findings::weigh(found, self.strictness, |finding| self.goal.weight(finding));
+        let is_denied = |one: &Weighed| matches!(one.finding.cause, Cause::Denied(_));
+        if let Some(first) = self.findings.obstacle() {
+            self.state = match &first.finding {
+                Finding { cause: Cause::Awaited, what, .. } => format!("waiting for {what}"),
+                _ => format!("waiting: {first}"),
+            };
+            let lacks_only_rights = self.findings.iter().filter(|one| one.fails()).all(is_denied);
+            self.in_doubt_since.take_if(|_| !lacks_only_rights);
+            return Ok(lacks_only_rights && self.doubt_has_lasted());
+        }
+        let has_lost_a_right = self.denied > self.fewest_denied;
+        let is_over = (!has_lost_a_right || self.doubt_has_lasted()) && !self.surveyor.drop_earlier_answers();
+        self.state = reached.filter(|_| is_over).unwrap_or_else(|| "waiting for another look to agree".to_owned());
+        Ok(is_over)
     }
 
     fn doubt_has_lasted(&mut self) -> bool {
         self.in_doubt_since.get_or_insert_with(Instant::now).elapsed() >= self.grace
     }
 
-    async fn judge(&mut self, mut survey: Survey) -> WaitState {
-        if let Some(state) = self.goal.unmet(&survey, self.strict) {
-            self.caveats = Caveats::of(&survey, self.strict);
-            return state;
+    /// The findings and, if the conditions hold, what they come to.
+    async fn judge(&mut self, mut survey: Survey) -> (Vec<Finding>, Option<String>) {
+        self.denied = survey.plane.findings.iter().filter(|finding| matches!(finding.cause, Cause::Denied(_))).count();
+        self.fewest_denied = self.fewest_denied.min(self.denied);
+        let awaited = self.goal.awaited(&survey, self.strictness);
+        let mut refusals = Vec::new();
+        if self.goal.released && awaited.is_none() {
+            refusals =
+                survey.plane.take(inventory::refusals(&self.cluster.client).await, Read::Refusals, "refused joins");
         }
-        let refusals =
-            if self.goal.released { inventory::refusals(&self.cluster.client).await } else { Ok(Vec::new()) };
-        let refusals = survey.plane.optional(refusals, "refused joins");
-        self.caveats = Caveats::of(&survey, self.strict);
-        self.goal.conclude(&survey, &refusals, &mut self.caveats)
+        let findings = survey.findings();
+        match awaited {
+            Some(awaited) => ([vec![awaited], findings].concat(), None),
+            None => (
+                [findings, self.goal.left_out(&survey, &refusals)].concat(),
+                Some(self.goal.in_words(&survey, &refusals)),
+            ),
+        }
     }
 }
 
@@ -134,7 +152,7 @@ mod tests {
         let server = cluster();
         server.always("/nodes", Answer::status(403));
         let error = waited(&server, "--kubelets 1.34").await.unwrap_err();
-        assert_eq!(error.to_string(), "cannot tell without the Nodes: scripted 403");
+        assert_eq!(error.to_string(), "cannot tell: could not see the Nodes: scripted 403");
         assert_eq!(server.elapsed().as_secs(), 30);
     }
 
@@ -150,7 +168,16 @@ mod tests {
             sleep(SECOND * 40).await;
             refuse(&server, "/pods", SECOND * 10).await;
         };
-        assert!(!tokio::join!(waited(&server, "--version 1.34 --timeout 2m"), restart).0.unwrap());
+        assert!(!tokio::join!(waited(&server, "--version 1.34 --allow-unproven --timeout 2m"), restart).0.unwrap());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_guard_that_may_not_be_seen_is_never_taken_to_be_enforcing() {
+        let server = cluster();
+        server.always("/configmaps", Answer::status(403));
+        server.always("/mutatingwebhook", Answer::status(403));
+        assert!(waited(&server, "--enforcing").await.unwrap_err().to_string().contains("scripted 403"));
+        assert!(!waited(&server, "--enforcing --allow-unproven --timeout 1m").await.unwrap());
     }
 
     #[tokio::test(start_paused = true)]
@@ -159,7 +186,8 @@ mod tests {
             ("--kubelets 1.33", "/pods", true),
             ("--kubelets 1.33", "/endpointslices", true),
             ("--kubelets 1.33", "/mutatingwebhook", true),
-            ("--version 1.34", "/leases", true),
+            ("--version 1.34", "/leases", false),
+            ("--version 1.34 --allow-unproven", "/pods", false),
             ("--released", "/events", true),
             ("--released", "/mutatingwebhook", false),
             ("--version 1.34", "/pods", false),

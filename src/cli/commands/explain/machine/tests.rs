@@ -29,7 +29,7 @@ async fn explained(server: &Scripted, plane: ControlPlane, nodes: Vec<Node>, wan
         suggest: Suggest::default(),
     };
     let mut survey = survey(plane, nodes, Vec::new());
-    let report = gather(&cluster, wanted, &mut survey, Strict { strict: false }).await.unwrap();
+    let report = gather(&cluster, wanted, &mut survey, Strictness::default()).await.unwrap();
     render(&report, &survey.plane, false).plain()
 }
 
@@ -105,14 +105,20 @@ async fn a_node_that_is_too_new_for_an_apiserver_that_the_guard_cannot_ask_is_no
 }
 
 #[tokio::test]
-async fn the_limit_on_holds_is_put_in_plain_words() {
-    for (stored, expected) in [
-        ("0 of 0", "This cluster refuses new workers rather than hold them."),
-        ("1 of 1 in pool c", "this cluster had 1 new node held already, and may have 1."),
-    ] {
-        let plane = control_plane(&[33]);
-        let server = recording(&Refusal { past_limit: Some(stored.into()), ..refusal(&plane) });
-        let text = explained(&server, plane, Vec::new(), "c-1").await;
-        assert!(text.contains(expected), "{text}");
+async fn a_machine_of_cluster_api_is_found_by_its_own_name_and_a_refused_one_is_not_ruled_out() {
+    let (plane, provisioner) = (control_plane(&[33]), Some(Provisioner::ClusterApi));
+    let node = Node { machine: Some("web-x7k2p".into()), provisioner, ..marked(34, HoldKind::Join) };
+    let server = recording(&refusal(&plane));
+    for (wanted, expected) in [("web-x7k2p", "Held with no upgrade"), ("web-q9z4m", "the guard is refusing c-1")] {
+        let text = explained(&server, plane.clone(), vec![node.clone()], wanted).await;
+        assert!(text.contains(expected) && !text.contains("not the cause"), "{text}");
     }
+}
+
+#[tokio::test]
+async fn a_refused_machine_gets_the_advice_for_kops_where_the_control_plane_is_kops() {
+    let plane = control_plane(&[33]);
+    let node = Node { role: Role::ControlPlane, provisioner: Some(Provisioner::Kops), ..worker(33) };
+    let text = explained(&recording(&refusal(&plane)), plane, vec![node], "c-1").await;
+    assert!(text.contains("kubernetesVersion") && !text.contains("cap it"), "{text}");
 }

@@ -1,17 +1,17 @@
 //! `explain NODE` for a terminal.
 
-use super::Explanation;
+use super::Machine;
 use crate::{
     cli::{
-        commands::explain::{reads::StrandedPod, risks, show_findings, show_how_it_was_seen, show_table},
+        commands::explain::{Explanation, reads::StrandedPod, show_table},
         output::{BOLD, Cell, GOOD, Page},
         survey::ControlPlane,
     },
-    policy::holds::Standing,
     text::{age, count},
 };
 
-pub(super) fn render(report: &Explanation, plane: &ControlPlane, wide: bool) -> Page {
+pub(super) fn render(explanation: &Explanation<Machine>, plane: &ControlPlane, wide: bool) -> Page {
+    let report = &explanation.subject;
     let kubelet =
         report.kubelet_version.iter().filter(|version| !version.is_empty()).map(|version| format!("kubelet {version}"));
     let machine =
@@ -25,27 +25,25 @@ pub(super) fn render(report: &Explanation, plane: &ControlPlane, wide: bool) -> 
         let (first, last) = (age(plane.since(refusal.first_seen)), age(plane.since(refusal.last_seen)));
         page.line(format!("{attempts} to join refused, the first {first} ago and the last {last} ago."));
     }
-    headline(report, plane).into_iter().for_each(|headline| page.line(headline));
-    show_findings(&mut page, &report.findings);
-    risks::show(&mut page, &report.risks, &report.findings);
-    if let Some(audited) = report.audited.as_ref().filter(|_| report.standing.is_some()) {
-        page.gap();
-        page.line(format!("Audit mode recorded {} ago: {}.", age(plane.since(audited.last_seen)), audited.message));
-    }
-    show_pods(&mut page, &report.stranded_pods, wide);
-    show_how_it_was_seen(&mut page, report.source, &report.caveats);
+    headline(explanation).into_iter().for_each(|headline| page.line(headline));
+    explanation.show(&mut page, |page| {
+        if let Some(audited) = report.audited.as_ref().filter(|_| report.standing.is_some()) {
+            page.gap();
+            page.line(format!("Audit mode recorded {} ago: {}.", age(plane.since(audited.last_seen)), audited.message));
+        }
+        show_pods(page, &report.stranded_pods, wide);
+    });
     page
 }
 
 /// What the findings alone would leave the reader to work out.
-fn headline(report: &Explanation, plane: &ControlPlane) -> Option<Cell> {
-    if report.findings.iter().any(|finding| finding.cause.is_skew()) || !report.similar_names.is_empty() {
+fn headline(Explanation { subject, findings, all, .. }: &Explanation<Machine>) -> Option<Cell> {
+    if findings.iter().any(|finding| finding.cause.is_skew()) || subject.may_be_a_slip {
         return None;
     }
-    let can_tell = plane.trusted_window().is_ok() && report.standing != Some(Standing::Unknown);
-    Some(match (report.findings.is_empty(), report.is_virtual) {
+    Some(match (findings.is_empty(), subject.is_virtual) {
         (true, true) => Cell::styled(GOOD, "No skew found: it is a virtual node, which has no kubelet to judge."),
-        (_, false) if !can_tell => "Whether its kubelet suits the apiservers is not known.".into(),
+        (_, false) if all.leave_doubt() => "Whether skew is at play is not known.".into(),
         (true, false) => Cell::styled(
             GOOD,
             "No skew found: it is inside the skew policy, and Ready. Its logs, network and workloads were not looked at.",

@@ -1,30 +1,26 @@
-//! `explain pool/NAME`: how one pool stands, what its next machine meets, and what to do.
+//! `explain pool/NAME`: how one pool stands, and what to do.
 
 #[cfg(test)]
 mod tests;
 mod text;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use serde::Serialize;
 
-use super::{answer, find::find_pool, risks};
+use super::{Explanation, find::find_pool, risks};
 use crate::{
     cli::{
         Answer, Cluster,
-        caveats::{Caveats, Strict},
-        diagnose::{
-            ClusterFacts, Finding,
-            pool::{Member, diagnose},
-            skew_is_the_cause,
-        },
+        diagnose::pool::{Member, diagnose},
+        finding::{Cause, Finding, Read, Strictness},
         output::Format,
-        remedy::{Adviser, NamedRisk},
+        remedy::Adviser,
         suggest::Suggest,
-        survey::{ControlPlane, Source, Survey, inventory},
+        survey::{ControlPlane, Survey, inventory},
     },
     index::Pool,
     policy::{
-        holds::Standing,
+        holds::{Risk, Standing},
         nodes::{Health, HoldKind, Node},
     },
     stored::{node::NodeRecord, refusals::Refusal},
@@ -33,53 +29,41 @@ use crate::{
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct PoolExplanation {
+struct Members {
     #[serde(flatten)]
     pool: Pool,
-    skew_is_the_cause: bool,
-    findings: Vec<Finding>,
-    risks: Vec<NamedRisk>,
     /// Those that are refused, held, outside the window or not Ready.
     machines: Vec<Member>,
-    source: Source,
-    #[serde(flatten)]
-    caveats: Caveats,
-    /// The version of every kubelet in it could be judged.
-    #[serde(skip)]
-    can_tell: bool,
 }
 
 pub async fn explain(
     cluster: &Cluster,
     wanted: &str,
     mut survey: Survey,
-    strict: Strict,
+    strictness: Strictness,
     format: Format,
 ) -> Result<Answer> {
-    let refusals = survey.plane.needed(inventory::refusals(&cluster.client).await, "refused joins");
-    let report = gather(wanted, &refusals, &mut survey, strict, &cluster.suggest)?;
-    let answer = answer(&survey, &report.findings, &report.caveats).and_then(|answer| {
-        if report.findings.is_empty() && !report.can_tell {
-            bail!("cannot tell: a kubelet in it reports no readable version");
-        }
-        Ok(answer)
-    });
-    format.conclude(cluster, report, answer, |report| text::render(report, &survey.plane, format.is_wide()))
+    let refusals = survey.plane.take(inventory::refusals(&cluster.client).await, Read::Refusals, "refused joins");
+    let report = gather(wanted, &refusals, &mut survey, strictness, &cluster.suggest)?;
+    report.conclude(cluster, format, |report| text::render(report, &survey.plane, format.is_wide()))
 }
 
 fn gather(
     wanted: &str,
     refusals: &[Refusal],
     survey: &mut Survey,
-    strict: Strict,
+    strictness: Strictness,
     suggest: &Suggest,
-) -> Result<PoolExplanation> {
+) -> Result<Explanation<Members>> {
     let pools = survey.pools(refusals);
     let pool = find_pool(wanted, &pools)?;
-    survey.plane.notes.extend(of_an_empty_pool(pool, &survey.plane));
+    survey.plane.findings.extend(of_an_empty_pool(pool, &survey.plane).map(Finding::remark));
     let unlisted = survey.refused_besides(refusals);
     if unlisted > 0 {
-        survey.plane.note_unread(format!("no Event gives the pool of {}", count(unlisted, "refused machine")));
+        survey.plane.note(Cause::Unknown, format!("no Event gives the pool of {}", count(unlisted, "refused machine")));
+    }
+    if pool.nodes.keys().any(|(minor, _)| minor.is_none()) {
+        survey.plane.note(Cause::Unread(Read::Subject), "a kubelet in it reports no readable version");
     }
 
     let is_in_it = |node: &Node| node.pool == pool.name && survey.index.role_of(node).takes_ordinary_pods();
@@ -89,20 +73,13 @@ fn gather(
     let refused = own.iter().map(|machine| refused_member(machine, survey));
     let members = refused.chain(records.iter().map(|record| member(record, survey)));
     let machines: Vec<Member> = members.filter(|member| !member.is_in_order()).collect();
-    let findings = diagnose(pool, &machines, unplaced, ClusterFacts::of(survey, suggest));
+    let adviser = Adviser::new(survey, suggest);
+    let findings = diagnose(pool, &machines, unplaced, adviser);
 
-    let its_risks =
-        survey.index.risks().into_iter().filter(|risk| records.iter().any(|record| risk.concerns(&record.node)));
-    Ok(PoolExplanation {
-        pool: pool.clone(),
-        skew_is_the_cause: skew_is_the_cause(&findings),
-        findings,
-        risks: risks::named(its_risks, pool.name.as_deref(), Adviser::new(survey, suggest)),
-        machines,
-        source: survey.plane.source,
-        caveats: Caveats::of(survey, strict),
-        can_tell: survey.plane.trusted_window().is_ok() && pool.nodes.keys().all(|(minor, _)| minor.is_some()),
-    })
+    let has_part = |risk: &Risk| records.iter().any(|record| risk.concerns(&record.node));
+    let risks = risks(survey, pool.name.as_deref(), adviser, has_part);
+    survey.plane.findings.extend(risks);
+    Ok(Explanation::new(Members { pool: pool.clone(), machines }, findings, survey, strictness))
 }
 
 fn may_belong_to(pool: &Pool, machine: &Node, survey: &Survey) -> bool {

@@ -13,17 +13,13 @@ use crate::{
 };
 
 fn in_pool(pool: &str, nodes: impl IntoIterator<Item = Node>) -> Vec<Node> {
-    let named = |(number, node): (usize, Node)| Node {
-        name: format!("{pool}-{number}"),
-        pool: Some(pool.into()),
-        is_known_worker: true,
-        ..node
-    };
+    let named =
+        |(number, node): (usize, Node)| Node { name: format!("{pool}-{number}"), pool: Some(pool.into()), ..node };
     (2..).zip(nodes).map(named).collect()
 }
 
 fn page(wanted: &str, refusals: &[Refusal], mut survey: Survey) -> String {
-    let report = gather(wanted, refusals, &mut survey, Strict { strict: false }, &Suggest::default()).unwrap();
+    let report = gather(wanted, refusals, &mut survey, Strictness::default(), &Suggest::default()).unwrap();
     text::render(&report, &survey.plane, false).plain()
 }
 
@@ -52,7 +48,6 @@ fn an_empty_pool_that_is_outside_gets_a_note_and_no_finding() {
         name: "batch".into(),
         kubelet: Some(Minor::v1(30)),
         last_seen: survey.plane.now - Duration::from_secs(3 * 86_400),
-        provisioner: None,
         ..RememberedPool::default()
     });
     insta::assert_snapshot!(page("batch", &[], survey));
@@ -63,6 +58,7 @@ fn in_a_rollback_a_newer_kubelet_must_follow_and_an_older_one_need_only_wait() {
     let rolling_back = |kubelet| {
         let nodes = in_pool("c", [worker(33), worker(33), marked(kubelet, HoldKind::Running)]);
         let mut survey = survey(control_plane(&[33, 34]), nodes, Vec::new());
+        survey.history.entries.clear();
         survey.history.entries.extend([34, 33].map(|minor| Entry {
             kind: EntryKind::Apiserver,
             minors: vec![Minor::v1(minor)],
@@ -108,6 +104,10 @@ fn a_pool_is_not_cleared_while_a_refused_machine_may_be_its_own() {
         let refusals = [Refusal { pool: refused_in.map(str::to_owned), ..refusal(&plane) }];
         let nodes = in_pool("web", [Node { provisioner: Some(provisioner), ..worker(33) }]);
         let page = page("web", &refusals, survey(plane, nodes, Vec::new()));
-        assert_eq!([page.contains("No skew found"), !page.contains("explain pool/")], [is_cleared; 2], "{page}");
+        assert_eq!(
+            [page.contains("No skew found"), !page.contains("explain 'pool/(none)'")],
+            [is_cleared; 2],
+            "{page}"
+        );
     }
 }

@@ -1,9 +1,9 @@
 //! `explain pool/NAME` for a terminal.
 
-use super::PoolExplanation;
+use super::Members;
 use crate::{
     cli::{
-        commands::explain::{risks, show_findings, show_how_it_was_seen, show_table},
+        commands::explain::{Explanation, show_table},
         diagnose::pool::Member,
         output::{BOLD, Cell, GOOD, Page},
         survey::ControlPlane,
@@ -12,13 +12,12 @@ use crate::{
     text::{age, count, join},
 };
 
-pub(super) fn render(report: &PoolExplanation, plane: &ControlPlane, wide: bool) -> Page {
-    let pool = &report.pool;
+pub(super) fn render(report: &Explanation<Members>, plane: &ControlPlane, wide: bool) -> Page {
+    let pool = &report.subject.pool;
     let kubelets = join(pool.kubelets(), ", ");
     let kubelets = if kubelets.is_empty() { "unknown".to_owned() } else { kubelets };
     let provisioner = pool.provisioner.map(|provisioner| format!("{}, ", provisioner.name())).unwrap_or_default();
-    let title = pool.name.as_ref().map_or("workers in no named pool".to_owned(), |name| format!("pool {name}"));
-    let mut page = Page::of(Cell::styled(BOLD, format!("{title} ({provisioner}kubelets {kubelets})")));
+    let mut page = Page::of(Cell::styled(BOLD, format!("pool {} ({provisioner}kubelets {kubelets})", pool.label())));
     page.line(match &pool.memory {
         Some(memory) if pool.is_empty() => format!("It has been empty for {}.", age(plane.since(memory.last_seen))),
         _ => format!(
@@ -33,16 +32,13 @@ pub(super) fn render(report: &PoolExplanation, plane: &ControlPlane, wide: bool)
         let (held, left) = (count(pool.would_hold, "node"), pool.usable - pool.would_lose);
         page.line(format!("Enforcing would hold {held}, and leave {left} usable."));
     }
-    if report.can_tell && !report.skew_is_the_cause && !pool.is_empty() {
+    if !report.all.leave_doubt() && !report.skew_is_the_cause && !pool.is_empty() {
         page.line(Cell::styled(
             GOOD,
             "No skew found in its machines. The image that it would launch now was not looked at.",
         ));
     }
-    show_findings(&mut page, &report.findings);
-    risks::show(&mut page, &report.risks, &report.findings);
-    show_machines(&mut page, &report.machines, wide);
-    show_how_it_was_seen(&mut page, report.source, &report.caveats);
+    report.show(&mut page, |page| show_machines(page, &report.subject.machines, wide));
     page
 }
 

@@ -1,0 +1,78 @@
+//! What the apiservers say for themselves. A stored view alone is no evidence, since its guard may have just died, and
+//! one address may hide several replicas.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use futures::{StreamExt, future::join_all, stream};
+
+use super::{ControlPlane, Source};
+use crate::{
+    api::{Client, Error},
+    feed::probe,
+    policy::{apiservers::Apiserver, version::ServerVersion},
+};
+
+/// Enough that one replica of three behind a random balancer is missed twice in a million.
+const CONNECTIONS: usize = 32;
+const AT_ONCE: usize = 8;
+const DEADLINE: Duration = Duration::from_secs(5);
+/// A replica that restarts while it is being counted would count twice, so a process this young does not count.
+const YOUNG: Duration = Duration::from_secs(10);
+
+#[derive(Clone)]
+pub struct Answers {
+    pub versions: Vec<Apiserver>,
+    /// How many replicas behind the kubeconfig's server were told apart.
+    pub replicas: Result<usize, Error>,
+}
+
+impl Answers {
+    pub async fn ask(client: &Client, plane: &ControlPlane) -> Self {
+        let direct = || plane.addresses.iter().filter(|address| address.is_direct());
+        let stored = direct().filter(|_| plane.source == Source::Published);
+        let ask = async |address: &str| {
+            // From outside the cluster's network, it is normal that these cannot be reached.
+            let version = probe::ask(&client.unpooled_at(address).ok()?).await.ok()?;
+            Some(Apiserver { address: address.to_owned(), version })
+        };
+        let versions: Vec<_> = join_all(stored.map(|known| ask(&known.address))).await.into_iter().flatten().collect();
+        let reached = match plane.source {
+            Source::Published => versions.len(),
+            Source::Probed | Source::Sampled => direct().filter(|address| address.is_answering()).count(),
+        };
+        let mut answers = Self { versions, replicas: Ok(0) };
+        if plane.running_apiservers() > reached.max(1) {
+            answers.sample_replicas(client, plane).await;
+        }
+        answers
+    }
+
+    /// A balancer keeps a connection with one replica, which tells its version and when its process started. All the
+    /// samples are taken even so, for a balancer that chooses anew for each request.
+    async fn sample_replicas(&mut self, client: &Client, plane: &ControlPlane) {
+        let samples = stream::iter(0..CONNECTIONS).map(|_| sample(client.with_own_pool())).buffer_unordered(AT_ONCE);
+        let samples: Vec<_> = samples.take_until(tokio::time::sleep(DEADLINE)).collect().await;
+        let (mut starts, mut failure) = (BTreeSet::new(), None);
+        for (version, start) in samples.into_iter().flatten() {
+            self.versions.push(Apiserver { address: client.server(), version });
+            match start {
+                Ok(start) if start + YOUNG.as_secs_f64() > plane.now.as_second() as f64 => {}
+                Ok(start) => drop(starts.insert(start.to_bits())),
+                Err(error) => failure = Some(error),
+            }
+        }
+        self.replicas = failure.filter(|_| starts.is_empty()).map_or(Ok(starts.len()), Err);
+    }
+}
+
+async fn sample(connection: Client) -> Result<(ServerVersion, Result<f64, Error>), Error> {
+    Ok((probe::ask(&connection).await?, start_time(&connection).await))
+}
+
+/// In seconds since the epoch.
+async fn start_time(connection: &Client) -> Result<f64, Error> {
+    let metrics = connection.fetch("/metrics/slis").await?.body;
+    let metrics = String::from_utf8_lossy(&metrics);
+    let start = metrics.lines().find_map(|line| line.strip_prefix("process_start_time_seconds ")?.parse().ok());
+    start.filter(|start| *start > 0.0).ok_or_else(|| Error::Unreadable("/metrics/slis has no start time".to_owned()))
+}
