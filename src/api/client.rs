@@ -3,7 +3,7 @@
 use std::{io, sync::Arc, time::Duration};
 
 use futures::{AsyncBufReadExt, Stream, StreamExt, TryStreamExt, future::ready};
-use http::{HeaderMap, Method, Request, StatusCode, header};
+use http::{HeaderMap, Method, Request, header};
 use http_body_util::BodyExt;
 use jiff::Timestamp;
 use kube::{Config, Resource, api::WatchEvent};
@@ -156,15 +156,7 @@ impl Client {
     {
         let path = names::object::<K>(Some(namespace), object.meta().name.as_deref().unwrap_or_default());
         object.meta_mut().resource_version = Some(NO_VERSION.to_string());
-        match self.write(Method::PATCH, &path, "application/apply-patch+yaml", &object).await {
-            // The Role of release 0.1.0 allows only a POST.
-            Err(denied) if denied.is(StatusCode::FORBIDDEN) => {
-                object.meta_mut().resource_version = None;
-                let posted = self.create(&names::collection::<K>(Some(namespace)), &object).await;
-                posted.map_err(|error| if error.is(StatusCode::FORBIDDEN) { denied } else { error })
-            }
-            result => result,
-        }
+        self.write(Method::PATCH, &path, "application/apply-patch+yaml", &object).await
     }
 
     pub async fn replace(&self, path: &str, object: &impl Serialize) -> Result<Reply, Error> {
