@@ -351,3 +351,20 @@ tests:
       - expr: count_over_time(ALERTS{alertname="KubeSkewGuardNotGuarding", reason="holds-contested", alertstate="firing"}[60m])
         eval_time: 60m
         exp_samples: []
+
+  - name: one replica that cannot switch on the check of binds warns
+    interval: 1m
+    input_series:
+      - {series: 'kube_skew_guard_bind_check_failing{pod="a"}', values: 0x9 1x14 0}
+      - {series: 'kube_skew_guard_bind_check_failing{pod="b"}', values: 0x25}
+    promql_expr_test:
+      - expr: ALERTS{alertname="KubeSkewGuardNotGuarding", reason="bind-check-failing", alertstate="firing"}
+        eval_time: 19m
+        exp_samples: []
+      - expr: ALERTS{alertname="KubeSkewGuardNotGuarding", reason="bind-check-failing", alertstate="firing"}
+        eval_time: 20m
+        exp_samples:
+          - {labels: 'ALERTS{alertname="KubeSkewGuardNotGuarding", reason="bind-check-failing", alertstate="firing", severity="warning", namespace="kube-skew-guard"}', value: 1}
+      - expr: ALERTS{alertname="KubeSkewGuardNotGuarding", reason="bind-check-failing", alertstate="firing"}
+        eval_time: 25m
+        exp_samples: []

@@ -294,6 +294,20 @@ groups:
 
       - alert: KubeSkewGuardNotGuarding
         expr: |
+          max without (instance, pod, node) (kube_skew_guard_bind_check_failing) == 1
+          unless ignoring (instance, pod, node, state) max_over_time(kube_skew_guard_view{state="settled"}[3m]) == 0
+          unless ignoring (instance, pod, node) max_over_time(kube_skew_guard_canary_ok[3m]) == 0
+          unless ignoring (instance, pod, node, result) increase(kube_skew_guard_node_writes_total{result="error"}[5m]) > 0
+        for: 10m
+        labels: {reason: bind-check-failing, severity: warning, namespace: *namespace}
+        annotations:
+          summary: The guard cannot switch on its check of binds.
+          description: >-
+            Only the taint keeps pods off a node that is outside the allowed versions. `kube-skew-guard status` says why.
+          runbook: *not-guarding
+
+      - alert: KubeSkewGuardNotGuarding
+        expr: |
           max without (instance, pod, node) (kube_skew_guard_apiservers_unreachable) > 0
           unless ignoring (instance, pod, node, state) max_over_time(kube_skew_guard_view{state="settled"}[3m]) == 0
         for: 15m

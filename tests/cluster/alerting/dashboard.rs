@@ -104,6 +104,7 @@ fn the_first_tile_shows_the_worst_that_is_true_of_any_replica() {
         ("breaker_open{pod=\"b\"}", 1, "orange Breaker open"),
         ("mode{pod=\"b\", mode=\"audit\"}", 1, "orange Only auditing"),
         ("paused{pod=\"b\"}", 1, "orange Paused"),
+        ("bind_check_failing{pod=\"b\"}", 1, "orange Binds unchecked"),
         ("overdue_holds{pod=\"b\"}", 2, "red Taints missing"),
         ("leader{pod=\"a\"}", 0, "red No leader"),
         ("canary_ok{pod=\"b\"}", 0, "red Webhook not reached"),
