@@ -59,7 +59,7 @@ impl History {
                 history.cluster.disturb(rng);
                 history.guard.take_if(|_| rng.u8(..20) == 0);
             }
-            if history.trouble.is_none() && history.guard.is_some() && rng.u8(..60) == 0 {
+            if history.trouble.is_none() && history.guard.as_ref().is_some_and(Guard::is_ready) && rng.u8(..60) == 0 {
                 let trouble = rng.choice([Trouble::Frozen, Trouble::LockedOut]).unwrap();
                 history.trouble = Some((trouble, history.cluster.tick + rng.u32(2..25)));
                 if rng.bool() {
@@ -98,13 +98,13 @@ impl History {
                 }
                 oracle.observe(cluster, Presence::Absent);
             }
-            (Some(guard), Some((Trouble::LockedOut, _))) if guard.is_ready() => {
+            (Some(guard), Some((Trouble::LockedOut, _))) => {
                 guard.observe_locked_out(cluster);
                 oracle.observe(cluster, Presence::LockedOut);
                 return Self::review_joins(cluster, guard, oracle, Lookup::Unanswered);
             }
-            (Some(guard), Some(_)) if guard.is_ready() => oracle.observe(cluster, Presence::Frozen),
-            _ => oracle.observe(cluster, Presence::Absent),
+            (Some(_), Some((Trouble::Frozen, _))) => oracle.observe(cluster, Presence::Frozen),
+            (None, _) => oracle.observe(cluster, Presence::Absent),
         }
         std::mem::take(&mut cluster.booting).into_iter().for_each(|machine| cluster.register(machine, false));
         Ok(())
@@ -118,6 +118,7 @@ impl History {
             if let Some(marks) = change {
                 cluster.workers[index].marks = marks;
                 guard.see_nodes(cluster);
+                oracle.look_at_the_fleet(cluster);
             }
         }
         oracle.note_spared(cluster);

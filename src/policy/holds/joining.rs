@@ -54,16 +54,13 @@ impl KnownControlPlane {
         }
 
         // One that is restarting has left the list, and still counts.
-        let counted = addresses.iter().filter(|at| at.listed || (at.is_direct() && !at.versions.is_empty())).count();
-        let without_node = known.apiservers_without_node.min(counted.saturating_sub(nodes.len()));
+        let counted = addresses.iter().filter(|at| at.listed || (at.is_direct() && !at.versions.is_empty()));
+        let without_node = known.apiservers_without_node.min(counted.clone().count().saturating_sub(nodes.len()));
+        let mut explained = now.addresses;
+        explained.extend(counted.filter(|_| has_new_node).map(|at| at.address.clone()));
+        let earlier = known.addresses.difference(&explained);
         Self {
-            addresses: now
-                .addresses
-                .iter()
-                .chain(known.addresses.difference(&now.addresses))
-                .take(MAX_REMEMBERED)
-                .cloned()
-                .collect(),
+            addresses: explained.iter().chain(earlier).take(MAX_REMEMBERED).cloned().collect(),
             nodes: known.nodes,
             apiservers_without_node: without_node.max(now.apiservers_without_node),
             joining_since: None,
@@ -131,6 +128,13 @@ mod tests {
             joining(&[(0, &[1, 2, 3, 4], &[1, 2, 3]), (5, &[1, 2, 3], &[1, 2, 3]), (6, &[1, 2, 3, 4], &[1, 2, 3])]),
             [false, false, true]
         );
+    }
+
+    #[test]
+    fn an_apiserver_that_is_restarting_when_its_node_appears_is_not_new_when_it_returns() {
+        let (before, after): (&[u8], &[u8]) = (&[11, 12], &[11, 13]);
+        let steps = [(0, &[1, 2][..], before), (1, &[1, 3], before), (2, &[1], after), (3, &[1, 3], after)];
+        assert_eq!(joining(&steps), [false, true, false, false]);
     }
 
     #[test]
