@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Runs an earlier release on real clusters. It builds COMMIT, unless BINARY is that build.
-#   record  writes what it stores and offers to tests/released/COMMIT, which CI then holds this tree to
-#   roll    upgrades from it to this tree and rolls back, with a node held throughout
+#   record  writes what it stores to tests/released/COMMIT, which CI then holds this tree to
+#   roll    updates it to this tree while it runs, as the manual says, and goes back
 set -euo pipefail
 
 if (($# < 2 || $# > 3)) || [[ $1 != record && $1 != roll ]]; then

@@ -62,6 +62,8 @@ tools_in() {
             # Those that the system may lack come first, so as to fail before the large downloads.
             echo ip openssl haproxy containerd runc cni busybox prometheus promtool alertmanager vmalert buildah
             echo libfaketime etcd kubectl helm helm4 "${releases[@]/#/kubernetes/}" "${pair[@]/#/kubeadm/}"
+            # The last whose control-plane machines need their Node first.
+            echo kubeadm/1.32.3
             ;;
         bench) echo h2load opa "$(tools_in demo)" ;;
         lint) echo helm actionlint zizmor shellcheck cargo-deny ;;

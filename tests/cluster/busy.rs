@@ -58,7 +58,7 @@ fn with_its_flow_schema_the_guard_settles_keeps_its_leader_and_releases_and_with
         fill_workload_low(&lab, lab.kubectl(&["create", "token", "default"]).trim());
         until("other service accounts are turned away", is_full);
 
-        let guards = [lab.first_replica(&[]), lab.replica(2, &[])];
+        let guards = [lab.first_replica(&[HOLD_JOINS]), lab.replica(2, &[HOLD_JOINS])];
         let leaders = || guards.each_ref().map(|guard| guard.metric("leader"));
         guards[1].wait_until_settled();
         assert_eq!(marks(&lab.api.join("early", NEW)), 3);

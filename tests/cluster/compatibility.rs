@@ -1,9 +1,8 @@
-//! The two promises to users: what a release offered keeps working, and what it stored is still read.
+//! What a release stored is still read, and a running one can be updated.
 //!
 //! The fixtures in tests/released were written by that release's own build, through `record`. They hold the versions
 //! of Kubernetes that it ran on, so the stories that write and read them spell those versions out.
 
-mod offered;
 mod record;
 mod roll;
 mod stored;
@@ -14,16 +13,15 @@ use std::{
 };
 
 use crate::{
-    alerting::yaml,
     lab::apiserver::{Apiserver, SLICE},
     prelude::*,
 };
 
 /// Each has its fixtures in tests/released.
-pub const RELEASES: [&str; 2] = ["4334b69", "7d40b8c"];
+pub const RELEASES: [&str; 3] = ["4334b69", "7d40b8c", "e7b7c90"];
 const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
 const EVENTS: &str = "/api/v1/namespaces/default/events";
-/// Gives every setting of the policy a value, but for the taint's prefix.
+/// Gives the settings of the policy a value that is not their default.
 const POLICY: [&str; 6] = [
     "--mode=taint",
     "--too-old-mode=taint",
@@ -36,11 +34,6 @@ const POLICY: [&str; 6] = [
 /// The directory of its fixtures.
 pub fn release(commit: &str) -> PathBuf {
     Path::new(REPOSITORY).join("tests/released").join(commit)
-}
-
-/// By a chart's `values.yaml`.
-pub fn default_mode(values: &Path) -> String {
-    yaml(values.to_str().unwrap())["mode"].as_str().unwrap().to_owned()
 }
 
 /// `BINARY`, `SOURCE` or `FIXTURES` of the earlier release.

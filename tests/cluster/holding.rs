@@ -7,7 +7,7 @@ fn in_place_changes_are_held_and_released_and_audit_mode_releases_everything() {
     isolated(|| {
         let lab = Lab::new();
         let _apiservers = [lab.apiserver(1, OLD), lab.apiserver(2, NEW)];
-        let mut guard = lab.guard(&[]);
+        let mut guard = lab.guard(&[HOLD_JOINS]);
         lab.api.join_fleet(4, OLD);
 
         lab.api.change_kubelet("good-1", NEW);
@@ -37,7 +37,7 @@ fn in_place_changes_are_held_and_released_and_audit_mode_releases_everything() {
         assert!(lab.api.bind("p", "watched").is_ok());
         guard.wait_for_metric("nodes{standing=\"audited\"}", 3);
         lab.api.delete(&node_path("watched")).assert_ok();
-        for (name, outcome) in [("watched", "would have been held at join ("), ("good-1", "would have been held (")] {
+        for (name, outcome) in [("watched", "would have been refused ("), ("good-1", "would have been held (")] {
             let record = eventually("it has its Event", || lab.events(name, "SkewAudited").pop());
             assert!(record.contains(outcome), "{record}");
             until("it is logged", || guard.log().contains(&record));
@@ -48,7 +48,7 @@ fn in_place_changes_are_held_and_released_and_audit_mode_releases_everything() {
 }
 
 #[test]
-fn a_control_plane_rollback_opens_the_breaker() {
+fn the_breaker_opens_for_a_rollback_and_when_only_held_workers_are_left() {
     isolated(|| {
         let lab = Lab::new();
         let mut apiserver = lab.apiserver(1, NEW);
@@ -62,12 +62,19 @@ fn a_control_plane_rollback_opens_the_breaker() {
         throughout(GRACE, "the fleet is left alone", || fleet.iter().all(|node| lab.api.is_untouched(node)));
         lab.api.create_pod("p");
         assert!(lab.api.bind("p", "w0").is_ok());
-        assert_eq!(taints(&lab.api.join("joins", NEW)), [JOIN_TAINT]);
+        lab.api.register(&node("joins", NEW)).assert_refused(400, "refused until");
 
         ["w0", "w1"].iter().for_each(|name| lab.api.change_kubelet(name, OLD));
         guard.wait_for_metric("breaker_open", 0);
         lab.api.change_kubelet("w1", NEW);
         lab.api.wait_until_held("w1");
+
+        // With the others gone, a held node is better than none.
+        ["w0", "w2"].iter().for_each(|name| lab.api.delete(&node_path(name)).assert_ok());
+        lab.api.wait_until_released("w1");
+        guard.wait_for_metric("breaker_open", 1);
+        lab.api.create_pod("last");
+        lab.api.bind("last", "w1").assert_ok();
     });
 }
 
@@ -96,7 +103,7 @@ fn a_fight_over_the_taint_starves_no_pod_and_is_reported() {
     isolated(|| {
         let lab = Lab::new();
         let _apiserver = lab.apiserver(1, OLD);
-        let guard = lab.guard(&[]);
+        let guard = lab.guard(&[HOLD_JOINS]);
         let _scheduler = lab.scheduler(OLD);
         lab.api.join_fleet(2, OLD);
         let names = ["early-1", "early-2", "early-3"];
@@ -153,7 +160,7 @@ fn an_emulating_apiserver_counts_as_the_version_it_emulates() {
     isolated(|| {
         let lab = Lab::new();
         let _apiserver = lab.apiserver_with(1, NEW, &[&format!("--emulated-version={OLD}")]);
-        let _guard = lab.guard(&[]);
+        let _guard = lab.guard(&[HOLD_JOINS]);
         for (version, expected) in [(OLD_MINUS_4, 3), (OLD_MINUS_3, 0), (OLD, 0), (NEW, 3)] {
             assert_eq!(marks(&lab.api.join(version, version)), expected, "{version}");
         }
@@ -161,20 +168,33 @@ fn an_emulating_apiserver_counts_as_the_version_it_emulates() {
 }
 
 #[test]
-fn a_pool_that_registers_with_the_taint_fails_closed_and_gets_no_second_one() {
+fn a_pool_that_registers_with_the_taint_fails_closed_and_someone_elses_taint_of_that_name_stays() {
     isolated(|| {
         let lab = Lab::new();
         let _apiserver = lab.apiserver(1, OLD);
-        let taint =
-            json!({ "spec": { "taints": [{ "key": "example.com/kubelet-version-skew", "effect": "NoSchedule" }] } });
-        let join = |name, version| lab.api.register(&with(node(name, version), taint.clone())).json();
-        join("before-the-guard", OLD);
-        let _guard = lab.guard(&[]);
+        let (ours, theirs) = ("readiness.k8s.io/kubelet-version-skew", "example.com/kubelet-version-skew");
+        let join = |name, version, key| {
+            let taint = json!({ "spec": { "taints": [{ "key": key, "value": "join", "effect": "NoSchedule" }] } });
+            lab.api.register(&with(node(name, version), taint)).json()
+        };
+        let someone_elses = join("someone-elses", OLD, theirs);
+        join("before-the-guard", OLD, ours);
+        let mut guard = lab.guard(&[HOLD_JOINS]);
         lab.api.wait_until_released("before-the-guard");
 
-        assert_eq!(marks(&join("good", OLD)), 0);
-        let early = join("early", NEW);
-        assert_eq!((taints(&early), marks(&early)), (vec!["example.com/kubelet-version-skew=:NoSchedule".into()], 3));
+        assert_eq!(marks(&join("good", OLD, ours)), 0);
+        let early = join("early", NEW, ours);
+        assert_eq!((taints(&early), marks(&early)), (vec![format!("{ours}=join:NoSchedule")], 3));
+        assert_eq!(taints(&join("both", NEW, theirs)), [&format!("{theirs}=join:NoSchedule"), JOIN_TAINT]);
+
+        guard.stop();
+        let guard = lab.first_replica(&["--mode=audit"]);
+        until_equal(|| lab.api.marked_nodes(), ["both", "someone-elses"]);
+        until_equal(|| marks(&lab.api.node("both")), 1);
+        drop(guard);
+        lab.cli("uninstall").expect(0, &[]);
+        assert!(lab.api.is_untouched(&someone_elses));
+        assert_eq!(taints(&lab.api.node("both")), taints(&someone_elses));
     });
 }
 

@@ -31,6 +31,9 @@ mod prelude {
 
     pub use serde_json::{Value, json};
 
+    /// For a story that needs a new machine to be held, where by default it is refused.
+    pub const HOLD_JOINS: &str = "--mode=taint";
+
     pub use crate::lab::{
         Lab,
         apiserver::{DRAINS_FOR_LONG, address},

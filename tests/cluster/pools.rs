@@ -19,22 +19,22 @@ fn row(lab: &Lab, pool: &str, fields: &[&str]) -> Value {
 }
 
 #[test]
-fn status_foretells_what_a_wrong_image_does_to_a_pool_and_then_reports_it() {
+fn status_reports_what_a_wrong_image_does_to_a_pool() {
     isolated(|| {
         let lab = Lab::new();
         let _apiserver = lab.apiserver(1, OLD);
-        let guard = lab.guard(&[]);
+        let guard = lab.guard(&["--max-join-holds=1"]);
         let mut cloud = Cloud::new(&lab.api, Provisioner::EksNodeGroup, OLD_RELEASE);
         grow(&mut cloud, "web", OLD, 8);
         grow(&mut cloud, "gpu", OLD, 2);
         grow(&mut cloud, "batch", OLD_MINUS_3, 1);
-        let fields = ["usable", "held", "refused", "onWrongImage"];
-        assert_eq!(row(&lab, "web", &fields), json!([8, 0, 0, "3 held, then refused"]));
-        assert_eq!(row(&lab, "gpu", &fields), json!([2, 0, 0, "1 held, then refused"]));
+        let fields = ["usable", "held", "refused"];
+        assert_eq!(row(&lab, "web", &fields), json!([8, 0, 0]));
+        assert_eq!(row(&lab, "gpu", &fields), json!([2, 0, 0]));
 
         grow(&mut cloud, "gpu", NEW, 3);
         assert_eq!((lab.api.marked_nodes().len(), cloud.waiting().len()), (1, 2));
-        until_equal(|| row(&lab, "gpu", &fields), json!([2, 1, 2, "refused"]));
+        until_equal(|| row(&lab, "gpu", &fields), json!([2, 1, 2]));
         let verdict = format!("Pool gpu is being refused: its kubelets are {NEW}, and no upgrade is under way.");
         let status = lab.cli("status").expect(1, &["It has 2 working nodes.", "explain pool/gpu"]);
         assert!(status.stdout.starts_with(&verdict), "{status:?}");
@@ -67,13 +67,13 @@ fn audit_mode_says_what_enforcing_would_cost_a_pool() {
 }
 
 #[test]
-fn ten_workers_that_follow_a_rollback_one_at_a_time_all_stay_in_service() {
+fn ten_workers_that_are_too_old_all_stay_in_service_as_they_are_upgraded_one_at_a_time() {
     isolated(|| {
         let lab = Lab::new();
-        let mut apiserver = lab.apiserver(1, NEW);
+        let mut apiserver = lab.apiserver(1, OLD);
         let mut guard = lab.guard(&[]);
-        lab.api.join_fleet(10, NEW);
-        apiserver.restart_as(OLD);
+        lab.api.join_fleet(10, OLD_MINUS_3);
+        apiserver.restart_as(NEW);
         guard.wait_for_metric("breaker_open", 1);
         guard.wait_until_settled();
         let taints = lab.api.record_taints();
@@ -82,6 +82,7 @@ fn ten_workers_that_follow_a_rollback_one_at_a_time_all_stay_in_service() {
             lab.api.change_kubelet(&format!("good-{number}"), OLD);
             guard.wait_for_metric("nodes{standing=\"spared\"}", 10 - number);
             if number == 7 {
+                until_equal(|| lab.published_view()["spared"]["minors"].take(), json!([OLD_MINUS_3]));
                 assert!(guard.stop().success());
                 guard = lab.first_replica(&[]);
             }

@@ -1,6 +1,6 @@
-//! Reject mode, and the record that a refused machine leaves.
+//! Which machines are refused, and the record that a refused machine leaves.
 
-use crate::prelude::*;
+use crate::{lab::stand_ins::signs::Provisioner::Kubeadm, prelude::*};
 
 fn refusal() -> String {
     format!("kubelet v{NEW}.0 is newer than kube-apiserver {OLD_RELEASE} at 192.0.2.1:6443; refused until")
@@ -11,8 +11,7 @@ fn only_a_new_worker_is_refused() {
     isolated(|| {
         let lab = Lab::new();
         let _apiserver = lab.apiserver(1, OLD);
-        let mut guard = lab.guard(&["--mode=reject"]);
-        assert!(guard.log().contains("--reject-selector"), "the start-up log must warn about kubeadm");
+        let mut guard = lab.guard(&[]);
 
         lab.api.post("/api/v1/nodes?dryRun=All", &node("dry", NEW)).assert_refused(400, &refusal());
         assert_eq!(guard.metric("rejected_joins_total"), 0.0);
@@ -28,7 +27,7 @@ fn only_a_new_worker_is_refused() {
         assert_eq!(marks(&lab.api.register(&with(node("unlabelled", NEW), beside_apiserver)).json()), 0);
 
         guard.stop();
-        let _guard = lab.first_replica(&["--reject-selector=pool=replaced", "--too-old-mode=taint"]);
+        let _guard = lab.first_replica(&[HOLD_JOINS, "--reject-selector=pool=replaced", "--too-old-mode=taint"]);
         lab.api.register(&labelled(node("selected", NEW), "pool", "replaced")).assert_refused(400, &refusal());
         assert_eq!(marks(&lab.api.join("other", NEW)), 3);
         assert_eq!(marks(&lab.api.register(&labelled(node("too-old", OLD_MINUS_4), "pool", "replaced")).json()), 3);
@@ -40,7 +39,7 @@ fn a_refused_machine_has_one_event_series_across_replicas_and_restarts() {
     isolated(|| {
         let lab = Lab::new();
         let _apiserver = lab.apiserver(1, OLD);
-        let mut guards = lab.two_guards(&["--mode=reject"]);
+        let mut guards = lab.two_guards(&[]);
         let machine = with(
             labelled(node("early", NEW), "pool", "gpu"),
             json!({ "spec": { "providerID": "aws:///zone/i-0abc" } }),
@@ -59,7 +58,7 @@ fn a_refused_machine_has_one_event_series_across_replicas_and_restarts() {
         let first_seen = series()[0]["firstTimestamp"].clone();
 
         guards.iter_mut().for_each(|guard| guard.kill());
-        let guard = lab.first_replica(&["--mode=reject"]);
+        let guard = lab.first_replica(&[]);
         lab.api.register(&machine).assert_refused(400, &refusal());
         until_equal(counts, [7]);
         assert_eq!((guard.metric("refused_machines"), guard.metric("rejected_machines_total")), (1.0, 1.0));
@@ -75,5 +74,40 @@ fn a_refused_machine_has_one_event_series_across_replicas_and_restarts() {
         lab.api.join("early", OLD);
         guard.wait_for_metric("refused_machines", 0);
         lab.cli("status").expect(0, &[]);
+    });
+}
+
+#[test]
+fn on_kubeadm_workers_stay_refused_while_the_control_plane_stumbles_or_a_replica_is_replaced() {
+    isolated(|| {
+        let lab = Lab::new();
+        let (stays, mut restarts) = (lab.apiserver(1, OLD), lab.apiserver(2, OLD));
+        for name in ["cp-1", "cp-2"] {
+            Kubeadm.add_control_plane_node(&lab.api, name, OLD);
+        }
+        let mut guard = lab.guard(&[]);
+        lab.fail_closed();
+        let all_are_refused = |when: &str| {
+            let statuses: Vec<_> = (0..30).map(|n| stays.api.register(&node(&format!("w{n}"), NEW)).status).collect();
+            assert_eq!(statuses, [400; 30], "{when}");
+        };
+        all_are_refused("at first");
+
+        meanwhile(Duration::from_millis(500), |_| all_are_refused("in a restart"), || restarts.restart_as(OLD));
+        until_equal(|| lab.published_address(&address(2))["listed"].clone(), true);
+        all_are_refused("after a restart");
+
+        for status in ["False", "Unknown"] {
+            lab.api.report("cp-2", json!({ "conditions": [{ "type": "Ready", "status": status }] })).assert_ok();
+            // The guard hears of Nodes in order.
+            let workers = guard.metric("workers{state=\"good\"}") as u32;
+            lab.api.join(&status.to_lowercase(), OLD);
+            guard.wait_for_metric("workers{state=\"good\"}", workers + 1);
+            all_are_refused(status);
+        }
+
+        guard.stop();
+        let _guard = lab.first_replica(&[]);
+        all_are_refused("by a new replica");
     });
 }

@@ -10,7 +10,7 @@ fn a_node_stays_held_while_the_old_apiserver_restarts_is_frozen_or_drains() {
         let lab = Lab::new();
         let mut old = lab.apiserver_with(1, OLD, &[DRAINS_FOR_LONG]);
         let new = lab.apiserver(2, NEW);
-        let guard = lab.guard(&[]);
+        let guard = lab.guard(&[HOLD_JOINS]);
 
         let held = [old.api.join("through-old", NEW), new.api.join("through-new", NEW), lab.api.join("balanced", NEW)];
         assert!(held.iter().all(|node| taints(node) == [JOIN_TAINT] && marks(node) == 3), "{held:?}");
@@ -53,7 +53,7 @@ fn a_node_stays_held_while_the_old_apiserver_shares_an_address_with_the_new() {
         let new = lab.apiserver_with(2, NEW, &[&shared]);
         // Long enough that the balancer will not pick the new one for a whole grace by chance.
         let grace = Duration::from_secs(15);
-        let _guard = lab.guard(&[&format!("--grace={}s", grace.as_secs())]);
+        let _guard = lab.guard(&[HOLD_JOINS, &format!("--grace={}s", grace.as_secs())]);
         assert_eq!(lab.published_view()["apiservers"].as_array().unwrap().len(), 1);
 
         let held = new.api.join("early", NEW);
@@ -69,7 +69,7 @@ fn three_apiservers_roll_while_nodes_join_and_the_scheduler_places_500_pods() {
     isolated(|| {
         let lab = Lab::new();
         let mut apiservers = [1, 2, 3].map(|number| lab.apiserver(number, OLD));
-        let _guards = lab.two_guards(&[]);
+        let _guards = lab.two_guards(&[HOLD_JOINS]);
         let _scheduler = lab.scheduler(OLD);
         // As a client would, when the apiserver that it reached is stopping.
         let create = |send: &dyn Fn() -> u16| until("the object is created", || [201, 409].contains(&send()));

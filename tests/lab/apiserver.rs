@@ -116,7 +116,6 @@ fn launch(number: u8, minor: &str, flags: &[String]) -> Process {
     command.arg(tool(&format!("kubernetes/{minor}/kube-apiserver"))).current_dir(ROOT);
     command.args([format!("--bind-address=192.0.2.{number}"), format!("--advertise-address=192.0.2.{number}")]);
     command.args([
-        "--etcd-servers=http://127.0.0.1:2379",
         "--tls-cert-file=apiserver.crt",
         "--tls-private-key-file=apiserver.key",
         "--client-ca-file=ca.crt",
@@ -134,8 +133,13 @@ fn launch(number: u8, minor: &str, flags: &[String]) -> Process {
         "--shutdown-send-retry-after",
         "--shutdown-watch-termination-grace-period=1s",
     ]);
-    if !flags.iter().any(|flag| flag.starts_with("--service-cluster-ip-range")) {
-        command.arg("--service-cluster-ip-range=198.51.100.0/24");
+    // A later one of these would add to the first.
+    for (name, value) in
+        [("--service-cluster-ip-range=", "198.51.100.0/24"), ("--etcd-servers=", "http://127.0.0.1:2379")]
+    {
+        if !flags.iter().any(|flag| flag.starts_with(name)) {
+            command.arg(format!("{name}{value}"));
+        }
     }
     Process::start(&format!("apiserver-{number}"), command.args(flags))
 }

@@ -119,7 +119,14 @@ impl Kubeadm<'_> {
         let config = write("init.yaml", documents.map(|document| format!("---\n{document}\n")).concat());
         fs::create_dir_all("/etc/kubernetes").unwrap();
         fs::copy(&self.lab.kubeconfig, "/etc/kubernetes/admin.conf").unwrap();
-        output_of(command(OLD).args(["init", "phase"]).args(phase).arg("--config").arg(config));
+        // A kubeadm takes its own minor and the one before, and the lab has none before 1.32.
+        output_of(
+            command(minor_of(version).clamp("1.32", OLD))
+                .args(["init", "phase"])
+                .args(phase)
+                .arg("--config")
+                .arg(config),
+        );
     }
 }
 

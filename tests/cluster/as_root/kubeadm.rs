@@ -27,7 +27,7 @@ fn kubeadm_does_not_say_why_a_worker_is_refused_and_joins_one_that_is_held() {
         let mut apiserver = lab.apiserver_with(1, OLD_MINUS_1, APISERVER_FLAGS);
         let first = release_of(OLD_MINUS_1);
         let kubeadm = lab.kubeadm(first);
-        let mut guard = lab.guard(&["--mode=reject"]);
+        let mut guard = lab.guard(&[]);
         lab.fail_closed();
 
         let joined = kubeadm.join(NAME, OLD);
@@ -48,10 +48,8 @@ fn kubeadm_does_not_say_why_a_worker_is_refused_and_joins_one_that_is_held() {
         assert!(joined.status.success() && joined.output.contains(SUCCESS));
         drop(joined);
 
-        // The default mode holds a pool's first few machines.
-        lab.api.join_fleet(3, OLD);
         guard.stop();
-        let _guard = lab.first_replica(&[]);
+        let _guard = lab.first_replica(&[HOLD_JOINS]);
         let joined = kubeadm.join(NAME, NEW);
         assert!(joined.status.success() && joined.output.contains(SUCCESS), "{}", joined.output);
         assert_eq!(taints(&lab.api.node(NAME)), [JOIN_TAINT]);
@@ -73,11 +71,9 @@ fn a_control_plane_machine_with_no_address_joins_while_plain_workers_are_refused
         let lab = Lab::new();
         let _apiserver = lab.apiserver_with(1, OLD, APISERVER_FLAGS);
         let kubeadm = lab.kubeadm(OLD_RELEASE);
-        lab.api.join_fleet(5, OLD);
-        let _guard = lab.guard(&["--max-join-holds=1"]);
+        let _guard = lab.guard(&[]);
         lab.fail_closed();
 
-        assert_eq!(taints(&lab.api.join("first", NEW)), [JOIN_TAINT]);
         let reason = format!("kubelet {NEW_RELEASE} is newer than kube-apiserver {OLD_RELEASE}");
         assert_refused(&lab, "second", &kubeadm.join("second", NEW), &reason);
 
@@ -102,9 +98,34 @@ fn a_control_plane_machine_with_no_address_joins_while_plain_workers_are_refused
         let listed: Vec<_> = apiservers.iter().map(|apiserver| apiserver["address"].as_str().unwrap()).collect();
         assert_eq!(listed, [address(1), format!("{ADDRESS}:6443")], "{status}");
 
-        // As the cloud controller would. Every apiserver then has its Node, and the limit applies again.
-        let addresses = json!({ "status": { "addresses": [{ "type": "InternalIP", "address": ADDRESS }] } });
-        lab.api.patch(&format!("{}/status", node_path(NAME)), &addresses).assert_ok();
+        // Its Node has appeared, so the next machine is a worker again.
         until_equal(|| lab.api.post("/api/v1/nodes?dryRun=All", &node("third", NEW)).status, 400);
     });
+}
+
+/// Up to 1.32, kubeadm starts no apiserver until the kubelet has registered, so nothing tells it from a worker.
+fn old_kubeadm_joins_the_control_plane(mode: &str) {
+    let lab = Lab::new();
+    let _apiserver = lab.apiserver_with(1, "1.31", APISERVER_FLAGS);
+    let kubeadm = lab.kubeadm(release_of("1.31"));
+    let _guard = lab.guard(&[mode]);
+    lab.fail_closed();
+    lab.api.register(&node("too-old", "1.27")).assert_refused(400, "is too old");
+
+    kubeadm.upload_configuration(release_of("1.32"));
+    let joined = kubeadm.join_control_plane(release_of("1.32"));
+    assert!(joined.status.success() && joined.output.contains(SUCCESS), "{}", joined.output);
+    assert_eq!(lab.api.node(NAME)["metadata"]["labels"]["node-role.kubernetes.io/control-plane"], "");
+    lab.api.wait_until_released(NAME);
+    until("it was held on the way", || !lab.events(NAME, "SkewHeld").is_empty());
+}
+
+#[test]
+fn a_1_32_control_plane_machine_joins_1_31_by_default() {
+    isolated_as_root(|| old_kubeadm_joins_the_control_plane("--mode=auto"));
+}
+
+#[test]
+fn a_1_32_control_plane_machine_joins_1_31_in_mode_reject() {
+    isolated_as_root(|| old_kubeadm_joins_the_control_plane("--mode=reject"));
 }

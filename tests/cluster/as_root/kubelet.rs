@@ -31,11 +31,13 @@ fn the_incident_happens_without_the_guard_and_not_with_it() {
 
         let _guard = lab.guard(&[]);
         let _kubelet = machine.kubelet("1.31");
-        assert_eq!(taints(&lab.api.node(NAME)), [JOIN_TAINT]);
+        until_equal(|| lab.events(NAME, "JoinRefused").len(), 1);
+        lab.cli(&format!("explain {NAME}")).expect(1, &["kubelet v1.31.4 is newer than kube-apiserver v1.30.3"]);
         lab.api.create_pod("guarded");
-        until("the scheduler finds the node tainted", || {
-            lab.api.pod("guarded")["status"].to_string().contains("untolerated taint")
+        until("the scheduler finds no node", || {
+            lab.api.pod("guarded")["status"].to_string().contains("no nodes available")
         });
+        assert_eq!(lab.api.get(&node_path(NAME)).status, 404);
 
         apiserver.restart_as("1.31");
         until_equal(|| lab.api.pod("guarded")["status"]["phase"].take(), "Running");
@@ -47,7 +49,7 @@ fn a_refused_kubelet_logs_why_and_joins_later_and_a_restarted_one_is_never_refus
     isolated_as_root(|| {
         let lab = Lab::new();
         let mut apiserver = lab.apiserver(1, OLD_MINUS_1);
-        let guard = lab.guard(&["--mode=reject"]);
+        let guard = lab.guard(&[]);
         let machine = lab.machine();
 
         let mut kubelet = machine.kubelet(OLD);

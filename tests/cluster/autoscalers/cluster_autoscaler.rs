@@ -45,18 +45,21 @@ fn a_stand_in_for_cluster_autoscaler_halts_if_every_node_is_tainted_and_not_by_d
         let mut apiserver = lab.apiserver(1, OLD);
         let _scheduler = lab.scheduler(OLD);
 
-        let guard = guard_that_only_taints(&lab);
+        let mut guard = guard_that_only_taints(&lab);
         let tainted = wrong_image(&lab, &guard);
         assert!(tainted.has_halted);
         assert!(tainted.pending_before.contains(&"unrelated".to_owned()), "no pool grows");
         assert_eq!(tainted.pending_after.len(), 6 + 1, "correcting the image does not end it");
 
-        let guard = restart_with_defaults(&lab, guard);
-        let Outcome { cloud, has_halted, pending_before, pending_after } = wrong_image(&lab, &guard);
-        assert!(!has_halted);
-        assert_eq!(pending_before, [POOL; 6]);
-        assert_eq!(pending_after, [""; 0]);
-        assert_eq!(lab.api.marked_nodes().len(), 2, "half of the five good workers, rounded down");
+        let [_, cloud] = [(&[][..], 0), (&["--max-join-holds=3"], 3)].map(|(flags, held)| {
+            restart_with(&lab, &mut guard, flags);
+            let Outcome { cloud, has_halted, pending_before, pending_after } = wrong_image(&lab, &guard);
+            assert!(!has_halted);
+            assert_eq!(pending_before, [POOL; 6]);
+            assert_eq!(pending_after, [""; 0]);
+            assert_eq!(lab.api.marked_nodes().len(), held);
+            cloud
+        });
 
         upgrade(&lab, &mut apiserver, &guard, number_of(NEW));
         assert_eq!(cloud.in_service().len(), cloud.machines.len());

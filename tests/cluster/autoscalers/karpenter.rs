@@ -22,12 +22,12 @@ fn a_stand_in_for_karpenter_runs_away_if_its_nodes_are_tainted_and_not_by_defaul
         let mut apiserver = lab.apiserver(1, OLD);
         let _scheduler = lab.scheduler(OLD);
 
-        let guard = guard_that_only_taints(&lab);
+        let mut guard = guard_that_only_taints(&lab);
         let (cloud, _) = wrong_image(&lab, &guard, Provisioner::Karpenter, 8);
         assert!(cloud.machines.len() > 8 * 3, "a batch at every step: {:?}", cloud.machines);
         assert_eq!(cloud.in_service(), [""; 0], "the working nodes are drained for held ones");
 
-        let guard = restart_with_defaults(&lab, guard);
+        restart_with(&lab, &mut guard, &[]);
         // Long enough for it to give up on its first machines and start others.
         let [_, (mut cloud, mut karpenter)] = [Provisioner::KarpenterUnlabelled, Provisioner::Karpenter].map(|signs| {
             let (cloud, karpenter) = wrong_image(&lab, &guard, signs, 20);

@@ -19,15 +19,15 @@ const POOL: &str = "general";
 
 /// A guard that a slow machine cannot make the apiserver pass over.
 fn guard_that_only_taints(lab: &Lab) -> Guard {
-    let guard = lab.guard(&["--mode=taint"]);
+    let guard = lab.guard(&[HOLD_JOINS]);
     lab.fail_closed();
     guard
 }
 
-fn restart_with_defaults(lab: &Lab, mut guard: Guard) -> Guard {
-    empty(lab, &guard);
+fn restart_with(lab: &Lab, guard: &mut Guard, flags: &[&str]) {
+    empty(lab, guard);
     guard.stop();
-    lab.first_replica(&[])
+    *guard = lab.first_replica(flags);
 }
 
 fn empty(lab: &Lab, guard: &Guard) {

@@ -5,14 +5,12 @@ use std::{collections::BTreeMap, thread, time::Instant};
 use super::*;
 use crate::lab::{ADMIN_TOKEN, api::Api, stand_ins::storm::Storm};
 
-const FLAGS: &[&str] = &["--mode=reject"];
-
 #[test]
 fn none_of_a_thousand_machines_that_boot_within_ten_seconds_gets_in() {
     isolated(|| {
         let lab = Lab::new();
         let _apiserver = lab.apiserver(1, OLD);
-        let guard = lab.guard(FLAGS);
+        let mut guard = lab.guard(&[]);
         lab.fail_closed();
         lab.api.join("restarted", OLD);
 
@@ -32,8 +30,8 @@ fn none_of_a_thousand_machines_that_boot_within_ten_seconds_gets_in() {
         let limit = 100 + 10 * (started.elapsed().as_secs() as usize + 1);
         assert!((1..=limit).contains(&events), "{events} Events, where the limit is {limit}");
 
-        // By default the first few of a node group are held, and a crowd at the door must not make them more.
-        let guard = restart_with_defaults(&lab, guard);
+        // Where the first few are held, a crowd at the door must not make them more.
+        restart_with(&lab, &mut guard, &["--max-join-holds=3"]);
         fresh_cloud(&lab, &guard, Provisioner::EksNodeGroup, 10, OLD);
         let storm = Storm { machines: 200, boot_within: Duration::ZERO, tries: 2, ..storm };
         let statuses = storm.run(&api, |n| Provisioner::EksNodeGroup.registration(&format!("new-{n}"), POOL, NEW));
@@ -48,7 +46,7 @@ fn machines_that_get_in_during_a_short_outage_are_held_and_take_no_pods() {
         let lab = Lab::new();
         let _apiserver = lab.apiserver(1, OLD);
         let _scheduler = lab.scheduler(OLD);
-        let mut guards = lab.two_guards(FLAGS);
+        let mut guards = lab.two_guards(&[]);
         let mut cloud = fresh_cloud(&lab, &guards[0], Provisioner::Karpenter, 4, OLD);
         let good = cloud.in_service();
         cloud.set_image(POOL, NEW);
@@ -63,7 +61,7 @@ fn machines_that_get_in_during_a_short_outage_are_held_and_take_no_pods() {
         assert_eq!(cloud.in_service().len(), 4 + 12, "with no guard, all are admitted");
         thread::sleep(back.saturating_duration_since(Instant::now()));
 
-        let guards = [1, 2].map(|number| lab.replica(number, FLAGS));
+        let guards = [1, 2].map(|number| lab.replica(number, &[]));
         let standings = || ["held", "spared"].map(|state| guards[0].metric(&format!("nodes{{standing=\"{state}\"}}")));
         until_equal(standings, [12.0, 0.0]);
         for machine in cloud.machines.iter().filter(|machine| !good.contains(&machine.name)) {

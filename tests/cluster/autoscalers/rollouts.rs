@@ -1,41 +1,55 @@
-//! Ten workers are replaced with machines whose image is too new.
+//! A pool is replaced with machines whose image is too new or too old.
 
 use super::*;
-use crate::lab::stand_ins::replacer::Replacer;
+use crate::lab::stand_ins::{replacer::Replacer, signs::Provisioner::*};
 
 /// With the surge of each.
-const TOOLS: [(Provisioner, usize); 3] =
-    [(Provisioner::Kops, 1), (Provisioner::ClusterApi, 2), (Provisioner::EksNodeGroup, 6)];
+const TOOLS: [(Provisioner, usize); 8] = [
+    (Kops, 1),
+    (ClusterApi, 2),
+    (ClusterApiUntainted, 1),
+    (EksNodeGroup, 6),
+    (OpenShift, 1),
+    (Hosted, 1),
+    (K3s, 1),
+    (Kubeadm, 1),
+];
 
-fn roll_out(lab: &Lab, guard: &Guard, (provisioner, surge): (Provisioner, usize), minor: u32) -> (Cloud, Replacer) {
-    let mut cloud = fresh_cloud(lab, guard, provisioner, 10, &format!("1.{minor}"));
-    cloud.set_image(POOL, &format!("1.{}", minor + 1));
-    let replacer = Replacer { pool: POOL, size: 10, surge };
-    replacer.run(&mut cloud);
-    (cloud, replacer)
+fn roll_out(cloud: &mut Cloud, surge: usize, image: &str) -> Replacer {
+    cloud.set_image(POOL, image);
+    let replacer = Replacer { pool: POOL, size: cloud.in_service().len(), surge };
+    replacer.run(cloud);
+    replacer
 }
 
 #[test]
-fn stand_ins_for_rollouts_leave_no_worker_if_nodes_are_tainted_and_stall_by_default() {
+fn stand_ins_for_rollouts_leave_no_worker_if_nodes_are_tainted_and_lose_none_by_default() {
     isolated(|| {
         let lab = Lab::new();
-        let mut apiserver = lab.apiserver(1, OLD_MINUS_2);
+        let mut apiserver = lab.apiserver(1, OLD);
 
-        let guard = guard_that_only_taints(&lab);
-        for tool in TOOLS {
-            let (cloud, _) = roll_out(&lab, &guard, tool, number_of(OLD_MINUS_2));
+        let mut guard = guard_that_only_taints(&lab);
+        for (tool, surge) in TOOLS {
+            let mut cloud = fresh_cloud(&lab, &guard, tool, 2, OLD);
+            roll_out(&mut cloud, surge, NEW);
             assert_eq!((cloud.in_service().len(), cloud.outdated().len()), (0, 0), "{tool:?}");
         }
 
-        let guard = restart_with_defaults(&lab, guard);
-        for (tool, minor) in TOOLS.into_iter().zip(number_of(OLD_MINUS_2)..) {
-            let (mut cloud, replacer) = roll_out(&lab, &guard, tool, minor);
-            let counts = (cloud.in_service().len(), lab.api.marked_nodes().len(), cloud.waiting().len());
-            assert_eq!(counts, (7, 3, replacer.surge), "in service, held and refused under {tool:?}");
-
-            upgrade(&lab, &mut apiserver, &guard, minor + 1);
-            replacer.run(&mut cloud);
-            assert_eq!((cloud.in_service().len(), cloud.outdated().len()), (10, 0), "{tool:?}");
+        restart_with(&lab, &mut guard, &[]);
+        for ((tool, surge), size) in TOOLS.into_iter().flat_map(|tool| [1, 2, 3, 6].map(|size| (tool, size))) {
+            let mut cloud = fresh_cloud(&lab, &guard, tool, size, OLD);
+            let working = cloud.in_service();
+            for image in [OLD_MINUS_4, NEW] {
+                roll_out(&mut cloud, surge, image);
+                assert_eq!(cloud.in_service(), working, "{size} of {tool:?} rolling to {image}");
+                assert_eq!(cloud.terminate(|machine| !machine.is_registered), surge.min(size as usize));
+            }
         }
+
+        let mut cloud = fresh_cloud(&lab, &guard, Kops, 3, OLD);
+        let replacer = roll_out(&mut cloud, 1, NEW);
+        upgrade(&lab, &mut apiserver, &guard, number_of(NEW));
+        replacer.run(&mut cloud);
+        assert_eq!((cloud.in_service().len(), cloud.outdated().len()), (3, 0));
     });
 }

@@ -2,15 +2,18 @@
 
 use std::fs;
 
-use super::{EVENTS, POLICY, cluster_in_mid_upgrade, earlier, offered::offered};
-use crate::{lab::guard::NAMESPACE, prelude::*};
+use super::{EVENTS, POLICY, cluster_in_mid_upgrade, earlier};
+use crate::{
+    lab::guard::{HISTORY, NAMESPACE},
+    prelude::*,
+};
 
 /// For the certificates and the pause, which must not end under a later test.
 const NEARLY_A_CENTURY: &str = "36000d";
 
 #[test]
 #[ignore = "not a check: `scripts/earlier-release.sh record` runs it"]
-fn what_a_release_stores_and_offers() {
+fn what_a_release_stores() {
     isolated(|| {
         let fixtures = earlier("FIXTURES");
         fs::create_dir_all(&fixtures).unwrap();
@@ -28,17 +31,23 @@ fn what_a_release_stores_and_offers() {
         keep("refusal.json", portable(lab.api.items(&format!("{EVENTS}?fieldSelector=reason=JoinRefused")).remove(0)));
         keep("status-output.json", lab.cli("status -o json").json());
 
-        let lines: String = offered(&lab, &guard, &earlier("SOURCE")).into_iter().map(|line| line + "\n").collect();
-        fs::write(fixtures.join("offered.txt"), lines).unwrap();
         fs::copy(earlier("SOURCE").join("manifests/chart/values.yaml"), fixtures.join("values.yaml")).unwrap();
 
         guard.stop();
-        let _guard = lab.first_replica(&[&POLICY[..], &lifetimes, &["--taint-prefix=example.com"]].concat());
+        // In the default mode, and with the prefix that releases up to 0.3.0 took.
+        let _guard = lab.first_replica(&[&POLICY[2..], &lifetimes, &["--taint-prefix=example.com"]].concat());
         nodes.push(lab.api.join("own-prefix", "1.34"));
+        lab.api.change_kubelet("good-3", "1.34");
+        let renamed = json!({ "metadata": { "name": "own-prefix-running" } });
+        nodes.push(with(lab.api.wait_until_held("good-3"), renamed));
+        until("the view has the prefix", || lab.published_view()["policy"]["taintPrefix"].is_string());
+        keep("status-auto.json", status());
         keep("nodes.json", nodes.into_iter().map(portable).collect());
 
         lab.cli(&format!("pause --for {NEARLY_A_CENTURY} --reason capacity")).expect(0, &[]);
         keep("pause.json", status()["metadata"]["annotations"].take());
+        until("the history has the pause", || lab.api.get(HISTORY).text.contains("capacity"));
+        keep("history.json", portable(lab.api.read(HISTORY)));
     });
 }
 

@@ -4,7 +4,7 @@ use std::{fs, path::Path};
 
 use super::{EVENTS, POLICY, RELEASES, assert_includes, hide, refused_machine, release};
 use crate::{
-    lab::guard::{LEASE, NAMESPACE, WEBHOOKS},
+    lab::guard::{HISTORY, LEASE, NAMESPACE, WEBHOOKS},
     prelude::*,
 };
 
@@ -34,11 +34,16 @@ fn take_over_from(lab: &Lab, release: &Path) {
         |path: &str, object: &Value| lab.api.post(&format!("{path}?fieldManager=kube-skew-guard"), object).json();
     let nodes: Vec<_> = fixture("nodes.json").as_array().unwrap().iter().map(|n| create("/api/v1/nodes", n)).collect();
     let held: Vec<_> = nodes.iter().filter(|node| marks(node) == 3).collect();
-    assert_eq!(held.len(), 6);
+    assert!(held.len() >= 6);
     let secret = create(&format!("{NAMESPACE}/secrets"), &fixture("test-only-secret.json"));
     // A refusal counts only while it is recent.
     let refusal = create(EVENTS, &with(fixture("refusal.json"), json!({ "lastTimestamp": jiff::Timestamp::now() })));
     create(&format!("{NAMESPACE}/configmaps"), &fixture("status.json"));
+
+    let history = release
+        .join("history.json")
+        .exists()
+        .then(|| create(&format!("{NAMESPACE}/configmaps"), &fixture("history.json")));
 
     // The commands tell from these objects what the release's own commands told.
     let (now, mut before) = (lab.cli("status -o json").json(), fixture("status-output.json"));
@@ -64,6 +69,13 @@ fn take_over_from(lab: &Lab, release: &Path) {
         held.iter().all(|node| hold(&lab.api.node(name_of(node))) == hold(node))
     });
 
+    until("holds under a custom prefix have the guard's own keys", || {
+        !lab.api.items("/api/v1/nodes").iter().flat_map(taints).any(|taint| taint.starts_with("example.com/"))
+    });
+    if let Some(history) = &history {
+        assert_history_goes_on(lab, history);
+    }
+
     assert_eq!(lab.api.read(&format!("{NAMESPACE}/secrets/kube-skew-guard-tls"))["data"], secret["data"]);
     for webhook in WEBHOOKS {
         assert_eq!(lab.api.read(webhook)["webhooks"][0]["clientConfig"]["caBundle"], secret["data"]["ca.crt"]);
@@ -83,4 +95,36 @@ fn take_over_from(lab: &Lab, release: &Path) {
     if let Some(user) = pause["kube-skew-guard/paused-by"].as_str() {
         status.expect(1, &[&format!("by {user}")]);
     }
+
+    drop(guard);
+    if release.join("status-auto.json").exists() {
+        let path = format!("{NAMESPACE}/configmaps/kube-skew-guard-status?fieldManager=kube-skew-guard");
+        lab.api.patch(&path, &json!({ "data": fixture("status-auto.json")["data"] })).assert_ok();
+        assert_eq!(lab.cli("status -o json").json()["guard"]["policy"]["mode"], "auto");
+    }
+}
+
+/// The guard adds to it and loses nothing, and the command shows it all.
+fn assert_history_goes_on(lab: &Lab, stored: &Value) {
+    let read =
+        |stored: &Value| serde_json::from_str::<Value>(stored["data"]["history.json"].as_str().unwrap()).unwrap();
+    let own_entry = format!("guard {} runs", env!("CARGO_PKG_VERSION"));
+    until("this build has written the history", || lab.api.get(HISTORY).text.contains(&own_entry));
+    let (before, shown) = (read(stored), lab.cli("history -o json").json());
+    for entry in before["entries"].as_array().unwrap() {
+        let is_it = |now: &&Value| ["time", "kind", "pool", "address"].iter().all(|field| now[field] == entry[field]);
+        let now = shown["entries"].as_array().unwrap().iter().filter(is_it).find(|now| now["ends"] == entry["ends"]);
+        // A spell may go on.
+        let moving = if entry["last"].is_null() {
+            json!({})
+        } else {
+            json!({ "last": null, "count": null, "message": null, "machines": null, "minors": null })
+        };
+        assert_includes(now.unwrap_or_else(|| panic!("{entry} is not in {shown:#}")), &with(entry.clone(), moving));
+    }
+    let names = |history: &Value| {
+        history["pools"].as_array().unwrap().iter().map(|pool| pool["name"].clone()).collect::<Vec<_>>()
+    };
+    let now = names(&read(&lab.api.read(HISTORY)));
+    assert!(names(&before).iter().all(|name| now.contains(name)) && !now.is_empty(), "{now:?}");
 }

@@ -1,9 +1,6 @@
 //! The apiservers' addresses are listed in an unusual way, or are not theirs alone.
 
-use crate::{
-    lab::{apiserver::SLICE, guard::NAMESPACE},
-    prelude::*,
-};
+use crate::{lab::apiserver::SLICE, prelude::*};
 
 const SLICES: &str = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices";
 const SERVICE_LABEL: &str = "kubernetes.io/service-name";
@@ -18,7 +15,7 @@ fn slice(name: &str, service: &str, hosts: &[u8]) -> Value {
 
 /// As on k0s, which writes the Endpoints itself.
 #[test]
-fn an_apiserver_is_found_in_a_mirrored_slice_and_under_the_earlier_role_in_the_named_one() {
+fn an_apiserver_is_found_in_a_mirrored_slice() {
     isolated(|| {
         // The balancer leads to the new apiserver alone.
         let lab = Lab::balanced_by("first");
@@ -30,40 +27,17 @@ fn an_apiserver_is_found_in_a_mirrored_slice_and_under_the_earlier_role_in_the_n
         });
         let endpoints = json!({ "metadata": { "name": "kubernetes" }, "subsets": [subset] });
         lab.api.post("/api/v1/namespaces/default/endpoints", &endpoints).assert_ok();
-        let mirrored = eventually("the Endpoints are mirrored", || lab.api.items(SLICES).pop());
+        eventually("the Endpoints are mirrored", || lab.api.items(SLICES).pop());
         drop(controller_manager);
         assert_eq!(lab.api.get(SLICE).status, 404);
         lab.api.post(SLICES, &slice("kubernetes-dashboard", "kubernetes-dashboard", &[9])).assert_ok();
 
-        let old_is_found = |guard: &Guard, machine: &str| {
-            assert_eq!(marks(&lab.api.join(machine, NEW)), 3);
-            assert_eq!(guard.metric("apiservers_unreachable"), 0.0);
-        };
         let blocker = format!("kube-apiserver {OLD_RELEASE} at {}", address(2));
         lab.cli(&format!("wait --version {NEW} --grace 1s --timeout 5s")).expect(1, &[&blocker]);
-        let mut guard = lab.guard(&[]);
-        old_is_found(&guard, "by-the-mirrored-slice");
-
-        guard.stop();
-        lab.api.delete(&format!("{NAMESPACE}/configmaps/kube-skew-guard-status")).assert_ok();
-        lab.api.delete(&format!("{SLICES}/{}", name_of(&mirrored))).assert_ok();
-        lab.api.post(SLICES, &slice("kubernetes", "kubernetes", &[1, 2])).assert_ok();
-        grant_only_the_named_slice(&lab);
-        old_is_found(&lab.first_replica(&[]), "by-the-named-slice");
+        let guard = lab.guard(&[]);
+        lab.api.register(&node("early", NEW)).assert_refused(400, &blocker);
+        assert_eq!(guard.metric("apiservers_unreachable"), 0.0);
     });
-}
-
-/// As the Role of 7d40b8c does.
-fn grant_only_the_named_slice(lab: &Lab) {
-    let patch = json!([
-        { "op": "test", "path": "/rules/0/resources", "value": ["endpointslices"] },
-        { "op": "add", "path": "/rules/0/resourceNames", "value": ["kubernetes"] },
-        { "op": "replace", "path": "/rules/0/verbs", "value": ["list", "watch"] },
-    ]);
-    let role = "/apis/rbac.authorization.k8s.io/v1/namespaces/default/roles/kube-skew-guard-default";
-    lab.api.patch(role, &patch).assert_ok();
-    let as_guard = lab.api.with_token(&lab.guard_token(json!({})));
-    until_equal(|| as_guard.get(SLICES).status, 403);
 }
 
 /// As on k3s, where a server and its agents report the same ExternalIP.

@@ -34,7 +34,7 @@ fn no_refusal_denial_or_event_is_lost_when_the_apiserver_that_the_guard_uses_sto
         // Time for the balancer to notice, after which only connections that are already open lead there.
         let mut used = lab.apiserver_with(1, OLD, &["--shutdown-delay-duration=5s"]);
         let other = lab.apiserver(2, OLD);
-        let _guard = lab.guard(&["--reject-selector=pool=refused"]);
+        let _guard = lab.guard(&[HOLD_JOINS, "--reject-selector=pool=refused"]);
         other.api.join("held", NEW);
         other.api.create_pod("p");
 
@@ -55,7 +55,7 @@ fn nothing_is_released_early_when_all_apiservers_go_down_and_the_new_one_returns
     isolated(|| {
         let lab = Lab::new();
         let (mut old, mut new) = (lab.apiserver(1, OLD), lab.apiserver(2, NEW));
-        let guard = lab.guard(&[]);
+        let guard = lab.guard(&[HOLD_JOINS]);
         let held = lab.api.join("early", NEW);
         guard.wait_for_metric("nodes{standing=\"held\"}", 1);
 
@@ -136,7 +136,7 @@ fn a_listed_address_that_hangs_delays_no_admission_and_an_impostor_gets_no_token
             json!({ "metadata": metadata, "addressType": "IPv4", "endpoints": endpoints, "ports": [{ "port": 6443 }] });
         lab.api.post("/apis/discovery.k8s.io/v1/namespaces/default/endpointslices", &slice).assert_ok();
         lab.install();
-        let guard = lab.replica(1, &["--silent-limit=20s"]);
+        let guard = lab.replica(1, &[HOLD_JOINS, "--silent-limit=20s"]);
         lab.wait_until_called(&guard);
 
         // Under a probe's deadline, so an admission that waited for one would fail open.

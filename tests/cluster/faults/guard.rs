@@ -87,7 +87,7 @@ fn leader_fails_in_mid_release(fail: impl FnOnce(&mut Guard), recover: impl FnOn
     const NODES: usize = 400;
     let lab = Lab::new();
     let (mut old, new) = (lab.apiserver(1, OLD), lab.apiserver(2, NEW));
-    let [mut leader, follower] = lab.two_guards(&[]);
+    let [mut leader, follower] = lab.two_guards(&[HOLD_JOINS]);
     leader.wait_for_metric("leader", 1);
     lab.fail_closed();
     let history = new.api.record_taints();
@@ -132,7 +132,7 @@ fn a_new_leader_still_counts_an_apiserver_that_drains_outside_the_slice() {
         let lab = Lab::new();
         let old = lab.apiserver_with(1, OLD, &[DRAINS_FOR_LONG]);
         let new = lab.apiserver(2, NEW);
-        let mut first = lab.guard(&[]);
+        let mut first = lab.guard(&[HOLD_JOINS]);
         let held = lab.api.join("early", NEW);
         old.terminate();
         until_equal(|| lab.published_address(&address(1))["listed"].clone(), false);
@@ -148,6 +148,6 @@ fn a_new_leader_still_counts_an_apiserver_that_drains_outside_the_slice() {
         second.wait_for_metric("leader", 1);
         second.wait_until_settled();
         throughout(GRACE * 2, "it is held", || marks(&held) == 3 && new.api.is_untouched(&held));
-        assert_eq!(second.review("/nodes", &node("later", NEW))["auditAnnotations"]["decision"], "held");
+        assert_eq!(second.review("/nodes", &node("later", NEW))["auditAnnotations"]["decision"], "denied");
     });
 }

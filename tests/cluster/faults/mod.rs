@@ -5,5 +5,6 @@ mod addresses;
 mod clock;
 mod control_plane;
 mod guard;
+mod old_knowledge;
 mod outages;
 mod restore;

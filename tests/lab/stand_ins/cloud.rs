@@ -33,9 +33,7 @@ pub struct Machine {
 impl Cloud {
     /// With a control-plane Node at this version, if the provisioner's clusters have one.
     pub fn new(api: &Api, provisioner: Provisioner, version: &str) -> Self {
-        if let Some(node) = provisioner.control_plane_node(version) {
-            api.post("/api/v1/nodes", &node).assert_ok();
-        }
+        provisioner.add_control_plane_node(api, "control-plane", version);
         Self { api: api.clone(), machines: Vec::new(), images: BTreeMap::new(), provisioner, launched: 0 }
     }
 

@@ -18,7 +18,15 @@ pub enum Provisioner {
     KarpenterUnlabelled,
     Kops,
     ClusterApi,
+    /// With the bootstrap provider for RKE2, k3s, Talos or k0s, none of which taints a new worker.
+    ClusterApiUntainted,
     EksNodeGroup,
+    OpenShift,
+    /// A cloud whose control plane has no Node, and whose labels the guard does not know.
+    Hosted,
+    /// Machines with no label at all, beside control-plane Nodes.
+    K3s,
+    Kubeadm,
 }
 
 use Provisioner::*;
@@ -33,7 +41,10 @@ impl Provisioner {
         match self {
             Karpenter => labelled(node, "karpenter.sh/nodepool", pool),
             EksNodeGroup => with(labelled(node, "eks.amazonaws.com/nodegroup", pool), provider_id(name)),
-            KarpenterUnlabelled | Kops | ClusterApi => node,
+            OpenShift => {
+                labelled(labelled(node, "node-role.kubernetes.io/worker", ""), "node.openshift.io/os_id", "rhcos")
+            }
+            KarpenterUnlabelled | Kops | ClusterApi | ClusterApiUntainted | Hosted | K3s | Kubeadm => node,
         }
     }
 
@@ -44,10 +55,12 @@ impl Provisioner {
                 "karpenter.sh/nodepool": pool, "karpenter.sh/registered": "true", "karpenter.sh/initialized": "true",
             } }),
             Kops => json!({ "labels": { "kops.k8s.io/instancegroup": pool, "node-role.kubernetes.io/node": "" } }),
-            ClusterApi => json!({ "annotations": {
-                "cluster.x-k8s.io/owner-kind": "MachineSet", "cluster.x-k8s.io/owner-name": pool,
+            ClusterApi | ClusterApiUntainted => json!({ "annotations": {
+                "cluster.x-k8s.io/owner-kind": "MachineSet", "cluster.x-k8s.io/owner-name": format!("{pool}-x7k2p"),
+                "cluster.x-k8s.io/machine": format!("machine-of-{name}"),
             } }),
-            EksNodeGroup => return,
+            Hosted => json!({}),
+            EksNodeGroup | OpenShift | K3s | Kubeadm => return,
         };
         until("the Node is initialized", || {
             let mut node = with(with(api.node(name), json!({ "metadata": metadata })), provider_id(name));
@@ -59,23 +72,27 @@ impl Provisioner {
     }
 
     /// A managed control plane has no Node.
-    pub fn control_plane_node(self, version: &str) -> Option<Value> {
+    pub fn add_control_plane_node(self, api: &Api, name: &str, version: &str) {
         let role = "node-role.kubernetes.io/control-plane";
         let taint = json!({ "spec": { "taints": [{ "key": role, "effect": "NoSchedule" }] } });
-        let node = with(labelled(node("control-plane", version), role, ""), taint);
-        match self {
-            Kops => Some(labelled(node, "kops.k8s.io/instancegroup", "control-plane")),
-            ClusterApi => Some(node),
-            Karpenter | KarpenterUnlabelled | EksNodeGroup => None,
-        }
+        let node = with(labelled(node(name, version), role, ""), taint);
+        let (node, manager) = match self {
+            Kops => (labelled(node, "kops.k8s.io/instancegroup", "control-plane"), "kubelet"),
+            ClusterApi | Kubeadm => (node, "kubeadm"),
+            ClusterApiUntainted | OpenShift | K3s => (node, "kubelet"),
+            Karpenter | KarpenterUnlabelled | EksNodeGroup | Hosted => return,
+        };
+        api.post(&format!("/api/v1/nodes?fieldManager={manager}"), &node).assert_ok();
     }
 
     fn startup_taint(self) -> Option<(&'static str, &'static str)> {
         match self {
             Karpenter | KarpenterUnlabelled => Some(("karpenter.sh/unregistered", "NoExecute")),
-            Kops => Some(("node.cloudprovider.kubernetes.io/uninitialized", "NoSchedule")),
+            Kops | ClusterApiUntainted | Hosted => {
+                Some(("node.cloudprovider.kubernetes.io/uninitialized", "NoSchedule"))
+            }
             ClusterApi => Some(("node.cluster.x-k8s.io/uninitialized", "NoSchedule")),
-            EksNodeGroup => None,
+            EksNodeGroup | OpenShift | K3s | Kubeadm => None,
         }
     }
 }
