@@ -225,7 +225,7 @@ impl Index {
 
     fn look_for_joining(&mut self, now: Instant) {
         let has_both_lists = matches!(self.listing(), Some(Ok(_))) && self.nodes.freshness.is_whole();
-        if has_both_lists && self.apiservers.has_stored_view {
+        if has_both_lists && self.apiservers.has_started {
             let (known, time) = (self.control_plane.take(), self.cluster_time(now));
             self.control_plane =
                 Some(KnownControlPlane::updated(known, self.addresses(), self.nodes.control_plane(), time));

@@ -11,13 +11,16 @@ use crate::policy::{apiservers::Address, nodes::Node};
 const LONGEST_JOIN: Duration = Duration::from_secs(600);
 const MAX_REMEMBERED: usize = 64;
 
-/// The control plane as it was when nothing was joining it. It is stored, so that a restart changes nothing.
+/// It is stored, so that a restart neither begins nor ends a join.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct KnownControlPlane {
-    /// Those that have been listed, with or without a Node.
-    addresses: BTreeSet<String>,
+    /// Those that have ever been listed, the current ones first.
+    addresses: Vec<String>,
+    /// The new ones among them, whose Node has yet to appear.
+    awaited: BTreeSet<String>,
     nodes: BTreeSet<String>,
+    /// How many ran with no Node when nothing was joining.
     apiservers_without_node: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub joining_since: Option<Timestamp>,
@@ -32,39 +35,32 @@ impl KnownControlPlane {
         time: Timestamp,
     ) -> Self {
         let nodes: Vec<&Node> = nodes.filter(|node| !node.etcd_only).take(MAX_REMEMBERED).collect();
-        let listed: BTreeSet<String> = addresses.iter().filter(|at| at.listed).map(|at| at.address.clone()).collect();
-        let now = Self {
+        let listed: Vec<String> = addresses.iter().filter(|at| at.listed).map(|at| at.address.clone()).collect();
+        let mut now = Self {
             apiservers_without_node: listed.len().saturating_sub(nodes.len()),
-            addresses: listed,
+            addresses: listed.clone(),
             nodes: nodes.iter().map(|node| node.name.clone()).collect(),
-            joining_since: None,
+            ..Self::default()
         };
-        let Some(mut known) = known else { return now };
+        let Some(known) = known else { return now };
+        now.addresses.extend(known.addresses.iter().filter(|address| !listed.contains(address)).cloned());
+        now.addresses.truncate(MAX_REMEMBERED);
 
-        let is_overdue =
-            known.joining_since.is_some_and(|since| time.duration_since(since).unsigned_abs() >= LONGEST_JOIN);
-        let has_new_node = !now.nodes.is_subset(&known.nodes);
-        let has_node = |address: &String| nodes.iter().any(|node| node.is_at(address));
-        let has_new_address = !now.addresses.difference(&known.addresses).all(has_node);
-        let has_more_apiservers = now.apiservers_without_node > known.apiservers_without_node;
-        let is_joining = !is_overdue && (has_more_apiservers || (has_new_address && !has_new_node));
-        known.nodes = now.nodes;
-        if is_joining {
-            return Self { joining_since: known.joining_since.or(Some(time)), ..known };
+        let has_lasted = |since: Timestamp| time.duration_since(since).unsigned_abs() >= LONGEST_JOIN;
+        if known.joining_since.is_some_and(has_lasted) {
+            return now;
         }
-
+        if now.nodes.is_subset(&known.nodes) {
+            let new = listed.into_iter().filter(|address| !known.addresses.contains(address));
+            let has_no_node = |address: &String| !nodes.iter().any(|node| node.is_at(address));
+            now.awaited = new.chain(known.awaited).filter(has_no_node).take(MAX_REMEMBERED).collect();
+        }
+        if !now.awaited.is_empty() || now.apiservers_without_node > known.apiservers_without_node {
+            now.joining_since = known.joining_since.or(Some(time));
+        }
         // One that is restarting has left the list, and still counts.
-        let counted = addresses.iter().filter(|at| at.listed || (at.is_direct() && !at.versions.is_empty()));
-        let without_node = known.apiservers_without_node.min(counted.clone().count().saturating_sub(nodes.len()));
-        let mut explained = now.addresses;
-        explained.extend(counted.filter(|_| has_new_node).map(|at| at.address.clone()));
-        let earlier = known.addresses.difference(&explained);
-        Self {
-            addresses: explained.iter().chain(earlier).take(MAX_REMEMBERED).cloned().collect(),
-            nodes: known.nodes,
-            apiservers_without_node: without_node.max(now.apiservers_without_node),
-            joining_since: None,
-        }
+        let counted = addresses.iter().filter(|at| at.listed || (at.is_direct() && !at.versions.is_empty())).count();
+        Self { apiservers_without_node: known.apiservers_without_node.min(counted.saturating_sub(nodes.len())), ..now }
     }
 }
 
@@ -133,8 +129,9 @@ mod tests {
     #[test]
     fn an_apiserver_that_is_restarting_when_its_node_appears_is_not_new_when_it_returns() {
         let (before, after): (&[u8], &[u8]) = (&[11, 12], &[11, 13]);
-        let steps = [(0, &[1, 2][..], before), (1, &[1, 3], before), (2, &[1], after), (3, &[1, 3], after)];
-        assert_eq!(joining(&steps), [false, true, false, false]);
+        let steps =
+            [(0, &[1, 2][..], before), (1, &[1, 4], before), (2, &[1], before), (3, &[1], after), (4, &[1, 4], after)];
+        assert_eq!(joining(&steps), [false, true, true, false, false]);
     }
 
     #[test]
