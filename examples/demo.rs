@@ -89,27 +89,28 @@ fn story(afterwards: impl FnOnce(&Lab)) {
 }
 
 fn early_rollout(lab: &Lab, cloud: &mut Cloud, old_apiserver: &mut Apiserver) {
-    say(&format!("Too soon, a rollout begins to replace the workers with {NEW} ones. The first is held."));
+    say(&format!("Too soon, a rollout begins to replace the workers with {NEW} ones. They are refused, so it stalls."));
     cloud.set_image(POOL, NEW_RELEASE);
-    let rollout = Replacer { pool: POOL, size: WORKERS, surge: 1 };
-    rollout.step(cloud);
-    let first = cloud.machines.last().unwrap().name.clone();
-    println!("{first} is stored with the taint {}", taints(&lab.api.node(&first))[0]);
-    count(lab, cloud);
-
-    say("The rollout takes a held node for a good one and goes on, until the guard refuses a machine.");
-    while rollout.step(cloud) {
-        count(lab, cloud);
-    }
+    let rollout = Replacer { pool: POOL, size: WORKERS, surge: 2 };
+    rollout.run(cloud);
     wait_for_refusals(lab, cloud);
+    count(lab, cloud);
+    assert_eq!(cloud.in_service().len(), WORKERS);
+
+    let upgraded = cloud.machines[WORKERS - 1].name.clone();
+    say(&format!("Someone upgrades the kubelet of {upgraded} in place. It has a Node, so it is held."));
+    lab.api.change_kubelet(&upgraded, NEW_RELEASE);
+    println!("{upgraded} has the taint {}", taints(&lab.api.wait_until_held(&upgraded))[0]);
+    count(lab, cloud);
     show(lab, "status");
 
-    say(&format!("The other apiserver goes to {NEW}. No one touches a node."));
+    say(&format!("The other apiserver goes to {NEW}. No one touches a node, and {upgraded} is released."));
     old_apiserver.restart_as(NEW);
     show(lab, &format!("wait --version {NEW} --released"));
+    lab.api.wait_until_released(&upgraded);
     count(lab, cloud);
 
-    say("The refused machine gets in at its next try, and the rollout finishes.");
+    say("The refused machines get in at their next try, and the rollout finishes.");
     rollout.run(cloud);
     count(lab, cloud);
     assert_eq!((cloud.in_service().len(), cloud.outdated().len()), (WORKERS, 0));

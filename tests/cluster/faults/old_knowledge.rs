@@ -7,10 +7,6 @@ use crate::{
     prelude::*,
 };
 
-fn answer_for_a_good_machine(guard: &Guard) -> Value {
-    guard.review("/nodes", &node("good", NEW))
-}
-
 #[test]
 fn good_machines_get_in_past_a_replica_that_was_frozen_or_has_lost_its_account() {
     let grace = Duration::from_secs(10);
@@ -26,11 +22,10 @@ fn good_machines_get_in_past_a_replica_that_was_frozen_or_has_lost_its_account()
         apiserver.restart_as(OLD);
         until("it has slept for longer than the grace", || frozen.elapsed() > grace + Duration::from_secs(1));
         guard.thaw();
-        until("the old version has gone", || {
-            let scrape = guard.admin.get("/metrics").text;
-            let has = |minor: &str| scrape.contains(&format!("_apiservers{{minor=\"{minor}\"}}"));
-            assert!(!(has(OLD_MINUS_1) && has(OLD)), "the old version counts beside the answer that replaced it");
-            has(OLD)
+        until("a machine that suits the new version gets in", || {
+            let answer = guard.review("/nodes", &node("good", OLD));
+            assert!(!answer.to_string().contains("for at most"), "it is waiting out the grace: {answer}");
+            answer["auditAnnotations"]["decision"] == "ok"
         });
 
         guard.stop();
@@ -63,7 +58,7 @@ fn a_copy_that_is_restored_from_a_snapshot_does_not_go_by_the_originals_apiserve
         let _relay = balancer::relay("127.0.0.1:7443", &address(2));
         lab::kubeconfig("guard", "127.0.0.1:7443", json!({ "tokenFile": lab::path("guard.token") }));
         let guard = lab.replica(1, &[]);
-        until_equal(|| answer_for_a_good_machine(&guard)["auditAnnotations"]["decision"].take(), "ok");
+        until_equal(|| guard.review("/nodes", &node("good", NEW))["auditAnnotations"]["decision"].take(), "ok");
         let token = std::fs::read_to_string(lab::path("guard.token")).unwrap();
         original.api.with_token(&token).get("/version").assert_ok();
     });

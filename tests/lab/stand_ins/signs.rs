@@ -41,9 +41,7 @@ impl Provisioner {
         match self {
             Karpenter => labelled(node, "karpenter.sh/nodepool", pool),
             EksNodeGroup => with(labelled(node, "eks.amazonaws.com/nodegroup", pool), provider_id(name)),
-            OpenShift => {
-                labelled(labelled(node, "node-role.kubernetes.io/worker", ""), "node.openshift.io/os_id", "rhcos")
-            }
+            OpenShift => labelled(node, "node.openshift.io/os_id", "rhcos"),
             KarpenterUnlabelled | Kops | ClusterApi | ClusterApiUntainted | Hosted | K3s | Kubeadm => node,
         }
     }
