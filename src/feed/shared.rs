@@ -29,6 +29,11 @@ pub fn now() -> std::time::Instant {
     tokio::time::Instant::now().into_std()
 }
 
+/// At rest, and with no pause that could end.
+pub(super) fn can_doze(index: &Index) -> bool {
+    index.is_resting() && index.context().enforcement == Enforcement::On
+}
+
 impl SharedIndex {
     pub fn new(settings: Settings, client: &Client) -> Self {
         let index = RwLock::new(Index::new(settings, client.now(), now()));
@@ -83,8 +88,6 @@ impl SharedIndex {
 
     /// Limits run out between probes too. Never returns.
     pub async fn keep_time(self, client: Client) {
-        // A pause ends by the clock alone.
-        let can_doze = |index: &Index| index.is_resting() && index.context().enforcement == Enforcement::On;
         loop {
             self.tick(&client);
             if can_doze(&self.read()) {

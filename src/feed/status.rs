@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::ConfigMap;
 
-use super::SharedIndex;
+use super::{SharedIndex, shared::can_doze};
 use crate::{
     api::{
         Client, Error, OrAbsent,
@@ -21,6 +21,9 @@ use crate::{
 
 const DEADLINE: Duration = Duration::from_secs(3);
 const RETRY: Duration = Duration::from_millis(500);
+/// A frozen apiserver can hide a pause until a watch ends. At rest a pause changes nothing, and whatever ends the rest
+/// starts a new watch.
+const WATCH_LENGTH_AT_REST: Duration = Duration::from_secs(120);
 
 pub async fn read(client: &Client, namespace: &str) -> Result<Option<StoredStatus>, Error> {
     let Some(reply) = client.fetch(&path(namespace)).await.or_absent()? else { return Ok(None) };
@@ -41,9 +44,16 @@ pub async fn follow(index: SharedIndex, client: Client, namespace: String) {
     index.apply(Input::Stored(stored.map(Box::new)));
     index.tick(&client);
     let query = Query::all::<ConfigMap>(Some(&namespace)).named(STATUS_CONFIG_MAP);
-    follow_one(client, query, |status: Result<Option<ConfigMap>, Error>| {
+    let take = |status: Result<Option<ConfigMap>, Error>| {
         let Ok(status) = status else { return };
         index.apply(Input::Pause(status.as_ref().and_then(Pause::read), status.as_ref().and_then(Resumed::read)));
-    })
-    .await;
+    };
+    loop {
+        let dozes = can_doze(&index.read());
+        let query = if dozes { query.clone().lasting(WATCH_LENGTH_AT_REST) } else { query.clone() };
+        tokio::select! {
+            () = follow_one(client.clone(), query, take) => {}
+            () = index.until(|index| can_doze(index) != dozes) => {}
+        }
+    }
 }

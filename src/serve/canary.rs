@@ -11,18 +11,21 @@ use tokio::{sync::watch, time::Instant};
 
 use super::{
     configuration::{Configuration, Configurations},
+    controller::leader::Leadership,
     tls::Served,
 };
 use crate::{
     api::{Client, Patch},
     failure::LastingFailure,
     feed::SharedIndex,
-    index::Input,
+    index::{Index, Input},
     stored::{status, status::Canary},
 };
 
 pub const ANSWER: &str = "kube-skew-guard canary reached the webhook";
 const INTERVAL: Duration = Duration::from_secs(10);
+/// Every replica's canary takes the same way, so at rest the leader's is enough to notice a fault.
+const FOLLOWER_PAUSE_AT_REST: Duration = Duration::from_secs(50);
 /// The first replica cannot be called until it has its certificate and is in the Service.
 const START_UP: Duration = Duration::from_secs(15);
 const RETRY: Duration = Duration::from_secs(2);
@@ -39,6 +42,7 @@ pub async fn run(
     index: SharedIndex,
     client: Client,
     namespace: String,
+    leadership: Leadership,
     suspects: Suspects,
     result: watch::Sender<Canary>,
 ) {
@@ -73,7 +77,13 @@ pub async fn run(
             Canary::Untried if has_changed => tracing::info!("the canary waits for the status ConfigMap"),
             Canary::Reached | Canary::Untried => {}
         }
-        tokio::time::sleep(if canary == Canary::Reached { INTERVAL } else { RETRY }).await;
+        if canary == Canary::Reached {
+            tokio::time::sleep(INTERVAL).await;
+            let is_needed = |index: &Index| leadership.is_held() || !index.is_resting();
+            _ = tokio::time::timeout(FOLLOWER_PAUSE_AT_REST, index.until(is_needed)).await;
+        } else {
+            tokio::time::sleep(RETRY).await;
+        }
     }
 }
 

@@ -71,16 +71,23 @@ impl Guard {
         tasks.spawn(index.clone().keep_time(client.clone()));
         tasks.spawn(parts.outbox.clone().run());
         tasks.spawn(history::run(index.clone(), unpooled.clone(), namespace.to_owned()));
-        let keeper = Keeper::new(client, issuer);
-        let configurations = keeper.configurations();
-        let canary = watch::Sender::new(Canary::default());
-        let suspects = canary::Suspects { certificate: certificate.clone(), configurations: configurations.clone() };
-        tasks.spawn(canary::run(index.clone(), unpooled.clone(), namespace.to_owned(), suspects, canary.clone()));
 
         let draining = CancellationToken::new();
         let elector = Elector::new(client, namespace, identity);
         let leadership = elector.leadership();
         services.spawn(elector.run(draining.clone()));
+        let keeper = Keeper::new(client, issuer);
+        let configurations = keeper.configurations();
+        let canary = watch::Sender::new(Canary::default());
+        let suspects = canary::Suspects { certificate: certificate.clone(), configurations: configurations.clone() };
+        tasks.spawn(canary::run(
+            index.clone(),
+            unpooled.clone(),
+            namespace.to_owned(),
+            leadership.clone(),
+            suspects,
+            canary.clone(),
+        ));
         let switch = BindSwitch::new(&parts, leadership.clone(), rest_after);
         let reconciler = Reconciler::new(&parts);
         let publisher = Publisher::new(&parts, namespace, identity, canary.subscribe(), switch.error());

@@ -1,5 +1,6 @@
 //! Whole replicas, in process, over a stand-in for the apiservers and on a paused clock.
 
+mod at_rest;
 mod bind_switch;
 mod binds;
 mod breaker;
