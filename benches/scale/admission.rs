@@ -1,4 +1,4 @@
-//! Binds through the real apiserver. Each contender admits one namespace, so nothing is reconfigured between rounds.
+//! Binds through the real apiserver, while the guard checks them. Each contender admits one namespace, so nothing is reconfigured between rounds.
 
 use std::time::Instant;
 
@@ -26,13 +26,14 @@ use crate::{
 };
 
 const CONTENDERS: [&str; 4] = ["none", "floor", "guard", "policy"];
-const TITLES: [&str; 4] = ["no admission", "floor", "guard", "ValidatingAdmissionPolicy"];
-const POLICIES: &str = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolic";
+pub const TITLES: [&str; 4] = ["no admission", "floor", "guard, checking", "ValidatingAdmissionPolicy"];
+pub const POLICIES: &str = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies";
+const BINDINGS: &str = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings";
 /// Each contender follows each once. Turns by the request share out the apiserver's garbage collections evenly.
 const TURNS: [usize; 16] = [0, 0, 1, 0, 2, 0, 3, 1, 1, 2, 1, 3, 2, 2, 3, 3];
 const PODS_A_ROUND: usize = 100;
 /// No such Node exists, or the scheduler would keep choosing it.
-const HELD_BY_POLICY: &str = "held-by-policy";
+pub const HELD_BY_POLICY: &str = "held-by-policy";
 
 fn pods(contender: usize) -> String {
     format!("/api/v1/namespaces/{}/pods", CONTENDERS[contender])
@@ -59,7 +60,7 @@ fn set_up(bench: &Bench) -> (Running, Process) {
         let mut own = api.read(WEBHOOKS[1]);
         json_patch::merge(&mut own["webhooks"][0], &scoped("guard"));
         api.put(WEBHOOKS[1], &own).assert_ok();
-        admission_policy(bench, only("policy"));
+        peer_policy(only("policy")).iter().for_each(|(collection, object)| api.post(collection, object).assert_ok());
     }
     let bind = |contender: usize, node: &str| {
         api.post(&format!("{}/p/binding?dryRun=All", pods(contender)), &binding("p", node))
@@ -74,23 +75,20 @@ fn set_up(bench: &Bench) -> (Running, Process) {
     (guard, peers::floor())
 }
 
-/// A policy cannot see the apiservers or the Nodes, so it is handed the held ones.
-fn admission_policy(bench: &Bench, namespaces: Value) {
-    let held = json!({ "metadata": { "name": "held" }, "data": { HELD_BY_POLICY: "too-new" } });
-    bench.api.post("/api/v1/namespaces/policy/configmaps", &held).assert_ok();
+/// Each object with its collection. A policy cannot see the apiservers or the Nodes, so it is handed the held ones.
+pub fn peer_policy(namespaces: Value) -> Vec<(String, Value)> {
+    let held = json!({ "data": { HELD_BY_POLICY: "too-new" } });
     let rule = json!({ "apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/binding", "bindings"] });
-    let spec = json!({
+    let policy = json!({ "spec": {
         "paramKind": { "apiVersion": "v1", "kind": "ConfigMap" },
         "matchConstraints": { "resourceRules": [rule], "namespaceSelector": namespaces },
         "validations": [{ "expression": "!(object.target.name in params.data)", "message": "the node is held" }],
-    });
-    bench.api.post(&format!("{POLICIES}ies"), &json!({ "metadata": { "name": "peer" }, "spec": spec })).assert_ok();
-    let parameters = json!({ "name": "held", "namespace": "policy", "parameterNotFoundAction": "Deny" });
-    let spec = json!({ "policyName": "peer", "paramRef": parameters, "validationActions": ["Deny"] });
-    bench
-        .api
-        .post(&format!("{POLICIES}ybindings"), &json!({ "metadata": { "name": "peer" }, "spec": spec }))
-        .assert_ok();
+    } });
+    let parameters = json!({ "name": "peer", "namespace": "default", "parameterNotFoundAction": "Deny" });
+    let binding = json!({ "spec": { "policyName": "peer", "paramRef": parameters, "validationActions": ["Deny"] } });
+    let named = |object| lab::nodes::with(object, json!({ "metadata": { "name": "peer" } }));
+    let objects = [("/api/v1/namespaces/default/configmaps", held), (POLICIES, policy), (BINDINGS, binding)];
+    objects.map(|(collection, object)| (collection.to_owned(), named(object))).into()
 }
 
 pub fn latency(bench: &mut Bench, results: &Results) {
@@ -98,7 +96,7 @@ pub fn latency(bench: &mut Bench, results: &Results) {
     let body = lab::write("binding.json", binding("p", SUBJECT).to_string());
     let urls = TURNS.map(|contender| format!("https://{}{}/p/binding?dryRun=All", address(1), pods(contender)));
     let mut samples: [[Samples; 2]; 4] = Default::default();
-    for _round in rounds(90) {
+    for _round in rounds(60) {
         let mut times: [Samples; 4] = Default::default();
         for (contender, time) in TURNS.iter().cycle().zip(latencies(&urls, &body, sized(8000, 160))) {
             times[*contender].0.push(time);
@@ -113,7 +111,7 @@ pub fn latency(bench: &mut Bench, results: &Results) {
             results.figure(&format!("Bind latency {percentile}, {title}, µs"), &samples[index]);
         }
         results.against(
-            &format!("Bind latency {percentile}, guard ÷ floor"),
+            &format!("Bind latency {percentile}, guard while checking ÷ floor"),
             &samples[2][index].over(&samples[1][index]),
             AtMost(limit),
         );
@@ -142,12 +140,12 @@ pub fn scheduler(bench: &mut Bench, results: &Results) {
     };
     // The first round also fills the scheduler's caches.
     round(0);
-    let all: [_; 4] = interleaved(40, round);
+    let all: [_; 4] = interleaved(20, round);
     for (title, [samples]) in TITLES.iter().zip(&all) {
         results.figure(&format!("Scheduler with {} Nodes, {title}, pods a second", bench.nodes), samples);
     }
-    results.figure("Scheduler, guard ÷ no admission", &all[2][0].over(&all[0][0]));
+    results.figure("Scheduler, guard while checking ÷ no admission", &all[2][0].over(&all[0][0]));
     // Most of the time goes to the pair that has a target.
-    let [[floor], [guard]] = interleaved(200, |contender| round(contender + 1));
-    results.against_with_interval("Scheduler, guard ÷ floor", &guard.over(&floor), AtLeast(0.95));
+    let [[floor], [guard]] = interleaved(170, |contender| round(contender + 1));
+    results.against_with_interval("Scheduler, guard while checking ÷ floor", &guard.over(&floor), AtLeast(0.95));
 }

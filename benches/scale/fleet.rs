@@ -1,6 +1,6 @@
 //! The cluster that every part measures: a real apiserver with Nodes of realistic size.
 
-use std::{ops::Range, process::Command, thread, time::Duration};
+use std::{net::SocketAddr, ops::Range, process::Command, thread, time::Duration};
 
 use serde_json::{Value, json};
 
@@ -90,9 +90,18 @@ pub fn in_parallel(threads: usize, numbers: Range<usize>, work: impl Fn(usize) +
     });
 }
 
+fn webhook_port(number: u8) -> u16 {
+    webhook_address(number).parse::<SocketAddr>().unwrap().port()
+}
+
+/// A Service cannot lead to 127.0.0.1, so each replica listens on all of the lab's addresses.
+pub fn listen_flag(number: u8) -> String {
+    format!("--listen=0.0.0.0:{}", webhook_port(number))
+}
+
 /// Polls finely, since the time to readiness is one of the figures.
 pub fn start_guard(number: u8, flags: &[&str]) -> Guard {
-    let guard = Guard::start(&mut Command::new(binary()), number, flags);
+    let guard = Guard::start(&mut Command::new(binary()), number, &[flags, &[&listen_flag(number)]].concat());
     let is_ready = (0..20_000).any(|_| {
         thread::sleep(Duration::from_millis(5));
         guard.admin.get("/readyz").is_ok()
@@ -108,13 +117,15 @@ impl Bench {
         let apiserver = lab.apiserver(1, OLD);
         let api = Api::pooled(&address(1)).with_token(ADMIN_TOKEN);
         in_parallel(8, 0..nodes, |number| assert!(api.register(&realistic(number, 50)).is_ok()));
-        lab.install_from(&lab.cli(&format!("manifests --url https://{}", webhook_address(1))).stdout);
+        // A plain install. No controller runs, so its Deployment makes no pods, and the Service leads to replica 1.
+        lab.install_from(&lab.cli("manifests --image example.com/guard:1").expect(0, &[]).stdout);
+        lab.route_service_to("192.0.2.9", webhook_port(1));
         Self { lab, nodes, apiserver, api }
     }
 
-    /// The leader, with a settled view.
+    /// The leader, with a settled view. It checks binds for as long as any part lasts.
     pub fn guard(&self) -> Running {
-        let guard = start_guard(1, &[]);
+        let guard = start_guard(1, &["--rest-after=1h"]);
         guard.wait_until_settled();
         guard.wait_for_metric("leader", 1);
         Running(guard)

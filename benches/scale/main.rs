@@ -24,6 +24,7 @@ mod servers;
 mod size;
 mod slow_link;
 mod start;
+mod switch;
 mod usage;
 
 use std::{env, fs, path::PathBuf, process::ExitCode, time::Instant};
@@ -40,7 +41,7 @@ struct Part {
 }
 
 /// Neighbours with the same fleet share a cluster, so those that leave the most behind come last.
-const PARTS: [Part; 13] = [
+const PARTS: [Part; 14] = [
     Part { name: "reviews", fleet: Full, run: reviews::cpu },
     Part { name: "scaling", fleet: Full, run: scaling::ten_times },
     Part { name: "latency", fleet: Full, run: admission::latency },
@@ -52,6 +53,7 @@ const PARTS: [Part; 13] = [
     Part { name: "check", fleet: Full, run: slow_link::check },
     Part { name: "rest", fleet: Full, run: rest::cost },
     Part { name: "components", fleet: Full, run: components::memory },
+    Part { name: "switch", fleet: Tenth, run: switch::on_and_off },
     Part { name: "scheduler", fleet: Tenth, run: admission::scheduler },
     Part { name: "notice", fleet: Few, run: notice::older_apiservers },
 ];

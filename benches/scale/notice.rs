@@ -43,7 +43,7 @@ pub fn older_apiservers(bench: &mut Bench, results: &Results) {
         results.against("… the slowest of those, s", &times.quantile(1.0).into(), AtMost(2.0));
     };
 
-    report("that is listed", Samples(rounds(60).map(|_| newcomer(&[])).collect()));
+    report("that is listed", Samples(rounds(40).map(|_| newcomer(&[])).collect()));
 
     let mut third = lab.apiserver(3, OLD);
     let restart = |round: usize| {
@@ -56,10 +56,10 @@ pub fn older_apiservers(bench: &mut Bench, results: &Results) {
         };
         time_to_notice(&guards, crash).0
     };
-    report("that restarts at a known address", Samples(rounds(60).map(restart).collect()));
+    report("that restarts at a known address", Samples(rounds(40).map(restart).collect()));
     retire(third);
 
-    let hidden = Samples(rounds(100).map(|_| newcomer(&["--endpoint-reconciler-type=none"])).collect());
+    let hidden = Samples(rounds(70).map(|_| newcomer(&["--endpoint-reconciler-type=none"])).collect());
     results.figure("From rest to notice an older apiserver that only the balancer shows, s", &hidden);
 }
 

@@ -82,7 +82,10 @@ impl Bench {
         let mut copy = self.api.read(original);
         copy["metadata"] = json!({ "name": "floor" });
         let ca = k8s_openapi::ByteString(self.lab.ca.pem.clone().into_bytes());
-        let client = json!({ "clientConfig": { "url": format!("https://{FLOOR}{route}"), "caBundle": ca } });
+        let client = json!({
+            "clientConfig": { "service": null, "url": format!("https://{FLOOR}{route}"), "caBundle": ca },
+            "objectSelector": null,
+        });
         copy["webhooks"][0] = with(with(copy["webhooks"][0].take(), client), change);
         let collection = original.rsplit_once('/').unwrap().0;
         self.api.post(collection, &copy).assert_ok();

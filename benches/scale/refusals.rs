@@ -1,4 +1,5 @@
-//! As many too-new machines as the cluster has Nodes boot at once, and one replica has to refuse them all.
+//! As many too-new machines as the cluster has Nodes boot at once, and one replica has to refuse them all,
+//! under the default policy.
 
 use std::time::{Duration, Instant};
 
@@ -22,7 +23,7 @@ pub fn all_at_once(bench: &mut Bench, results: &Results) {
     guard.0.wait_for_metric("canary_ok", 1);
     let (machines, started) = (bench.nodes, Instant::now());
     let storm = Storm { machines, boot_within: Duration::from_secs(sized(10, 1)), tries: 4, connections: 64 };
-    let statuses = storm.run(&bench.api, |n| Provisioner::Karpenter.registration(&format!("new-{n}"), "new", NEW));
+    let statuses = storm.run(&bench.api, |n| Provisioner::EksNodeGroup.registration(&format!("new-{n}"), "new", NEW));
     let seconds = started.elapsed().as_secs_f64();
 
     let joined = format!("/api/v1/nodes?labelSelector={POOL}");
@@ -33,7 +34,7 @@ pub fn all_at_once(bench: &mut Bench, results: &Results) {
     results.against(&format!("{machines} too-new machines at once, Nodes that got in"), &nodes.into(), AtMost(0.0));
     results.figure(&format!("… tries a second, for {seconds:.0} s"), &(tries / seconds).into());
     results.against("… tries that were not refused", &(tries - refused).into(), AtMost(0.0));
-    results.against("… peak resident memory, MiB", &guard.0.peak_memory().into(), AtMost(64.0));
+    results.against("… peak resident memory, MiB", &guard.0.peak_memory().into(), AtMost(32.0));
     results.against("… Events", &events.into(), AtMost(event_limit));
 
     drop(guard);

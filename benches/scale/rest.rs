@@ -1,4 +1,5 @@
-//! What the guard costs a cluster in which nothing happens: three level apiservers, two replicas, default settings.
+//! What the guard costs a cluster in which nothing happens: three level apiservers, two replicas, and default
+//! settings but for a shorter wait until they rest.
 
 use std::{collections::BTreeMap, process::Command, thread, time::Duration};
 
@@ -6,7 +7,7 @@ use serde_json::json;
 
 use crate::{
     audit::{GUARD, SCHEDULER, audited_apiserver, requests_a_minute},
-    fleet::{Bench, Running},
+    fleet::{Bench, Running, listen_flag},
     lab::{
         self, BALANCER, Lab,
         apiserver::Apiserver,
@@ -42,19 +43,20 @@ pub fn cost(bench: &mut Bench, results: &Results) {
 
     // The guard's turn is first, so that the apiservers finish starting while it comes to rest.
     let guards = start_guards(bench);
-    let awake = requests_a_minute(GUARD, || thread::sleep(slice() * 4));
+    let awake = requests_a_minute(GUARD, || thread::sleep(slice() * 2));
     results.figure("Requests a minute, two replicas, before they rest", &total(&awake));
     wait_until_at_rest(&guards);
+    until("binds are not checked", || !bench.lab.checks_binds());
     assert_eq!(sum(&guards, "components_watched"), 1.0, "the leader must be watching the components");
     // Requests that were due at the faster pace, such as a watch's renewal, are not part of rest.
     thread::sleep(slice());
     let (mut own, mut beside_guard) = ([0.0; 2], Samples::default());
     let requests = requests_a_minute(GUARD, || {
-        own = cpu_percent([&guards[0].0, &guards[1].0], Process::cpu_seconds, || beside_guard = apiservers_cpu(10));
+        own = cpu_percent([&guards[0].0, &guards[1].0], Process::cpu_seconds, || beside_guard = apiservers_cpu(12));
     });
     let memory = guards[0].0.resident_memory().max(guards[1].0.resident_memory());
     results.against("Replicas that are still at rest afterwards", &sum(&guards, "at_rest").into(), AtLeast(2.0));
-    results.against("Requests a minute at rest, two replicas", &total(&requests), AtMost(200.0));
+    results.against("Requests a minute at rest, two replicas", &total(&requests), AtMost(60.0));
     for (purpose, rate) in requests {
         results.figure(&format!("… of which {purpose}"), &rate.into());
     }
@@ -64,11 +66,11 @@ pub fn cost(bench: &mut Bench, results: &Results) {
     results.figure("Three apiservers beside the guard at rest, % of a core", &beside_guard);
     drop(guards);
 
-    results.figure("Three apiservers alone, % of a core", &apiservers_cpu(6));
+    results.figure("Three apiservers alone, % of a core", &apiservers_cpu(4));
 
     let _scheduler = scheduler(&bench.lab);
     let mut beside_scheduler = Samples::default();
-    let requests = requests_a_minute(SCHEDULER, || beside_scheduler = apiservers_cpu(6));
+    let requests = requests_a_minute(SCHEDULER, || beside_scheduler = apiservers_cpu(4));
     results.figure("Three apiservers beside kube-scheduler, % of a core", &beside_scheduler);
     results.figure("Requests a minute, one kube-scheduler", &total(&requests));
     retire(bench, others);
@@ -89,8 +91,10 @@ pub fn wait_until_at_rest(guards: &[Running; 2]) {
 }
 
 fn start_guards(bench: &Bench) -> [Running; 2] {
-    let flags: &[&str] = sized(&[], &["--grace=3s", "--rest-after=8s"]);
-    let guards = [1, 2].map(|number| Guard::start_with_default_grace(&mut Command::new(binary()), number, flags));
+    let flags: &[&str] = sized(&["--rest-after=15s"], &["--grace=3s", "--rest-after=8s"]);
+    let guards = [1, 2].map(|number| {
+        Guard::start_with_default_grace(&mut Command::new(binary()), number, &[flags, &[&listen_flag(number)]].concat())
+    });
     for guard in &guards {
         guard.wait_until_ready();
         guard.wait_for_metric(&format!("apiservers{{minor=\"{OLD}\"}}"), 3);

@@ -27,16 +27,18 @@ pub fn cpu(bench: &mut Bench, results: &Results) {
     let (guard, floor, opa) = (bench.guard(), peers::floor(), peers::opa(bench.nodes));
 
     let mut bars = Vec::new();
-    for (kind, route, body, limit) in [
-        ("bind", "/binds", &bind, Some(1.15)),
-        ("Node", "/nodes", &node, Some(1.5)),
-        ("too-new Node", "/nodes", &too_new, None),
+    let [nodes_path, binds_path] = bench.lab.webhook_paths();
+    for (kind, route, secret_path, body, limit) in [
+        ("bind", "/binds", &binds_path, &bind, Some(1.15)),
+        ("Node", "/nodes", &nodes_path, &node, Some(1.5)),
+        // Its Node exists, so it is patched and not refused.
+        ("too-new Node", "/nodes", &nodes_path, &too_new, None),
     ] {
         let patched = limit.is_none();
-        let [[of_floor], [of_guard], [of_opa]] = interleaved(if patched { 15 } else { 40 }, |contender| {
+        let [[of_floor], [of_guard], [of_opa]] = interleaved(if patched { 10 } else { 35 }, |contender| {
             [match contender {
                 0 => cpu_per_review(&floor, FLOOR, route, body, false, requests()),
-                1 => cpu_per_review(&guard.0, &webhook_address(1), route, body, patched, requests()),
+                1 => cpu_per_review(&guard.0, &webhook_address(1), secret_path, body, patched, requests()),
                 _ => cpu_per_review(&opa, OPA, "/", body, patched, requests() / 10),
             }]
         });

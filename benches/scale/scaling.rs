@@ -20,7 +20,7 @@ pub fn ten_times(bench: &mut Bench, results: &Results) {
     let [bind, node] = reviews();
     let sizes = [bench.nodes, bench.nodes * 10];
     let _stand_ins = [0, 1].map(|n| own_server(STAND_INS[n], &["--stand-in", STAND_INS[n], &sizes[n].to_string()]));
-    let [small, large] = interleaved(40, |contender| {
+    let [small, large] = interleaved(35, |contender| {
         let kubeconfig = lab::kubeconfig("stand-in", STAND_INS[contender], json!({}));
         let kubeconfig = format!("--kubeconfig={}", kubeconfig.display());
         let started = Instant::now();

@@ -86,8 +86,10 @@ pub fn stand_in(address: &str, count: usize) {
         let metadata = json!({ "resourceVersion": "1", "continue": (end < all.len()).then(|| end.to_string()) });
         format!(r#"{{"metadata":{metadata},"items":[{}]}}"#, all[start..end].join(",")).into_response()
     };
-    serve(
-        address,
-        Router::new().route("/version", get(async || json!({ "gitVersion": OLD_RELEASE }).to_string())).fallback(list),
-    );
+    // With a URL, the guard answers on /nodes and /binds.
+    let configuration = json!({ "metadata": {}, "webhooks": [{ "clientConfig": { "url": "https://127.0.0.1" } }] });
+    let router = Router::new()
+        .route("/version", get(json!({ "gitVersion": OLD_RELEASE }).to_string()))
+        .route("/apis/admissionregistration.k8s.io/v1/{kind}/kube-skew-guard", get(configuration.to_string()));
+    serve(address, router.fallback(list));
 }
