@@ -24,6 +24,6 @@ fn both_replicas_come_to_rest_and_see_an_older_apiserver_that_is_listed_or_resta
         let _second = lab.apiserver(2, OLD);
         all("window_max_minor", number_of(OLD));
         all("at_rest", 0);
-        assert_eq!(taints(&lab.api.join("early", NEW)), [JOIN_TAINT]);
+        lab.api.register(&node("early", NEW)).assert_refused(400, "is newer than kube-apiserver");
     });
 }

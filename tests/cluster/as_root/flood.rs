@@ -1,4 +1,5 @@
-//! Everything that a misbehaving pod could send to an install with fixed paths, at once, with the guard under the chart's memory limit.
+//! Everything that a misbehaving pod could send to an install with fixed paths, at once, with the guard under
+//! the chart's memory limit.
 
 use std::{
     fs,
@@ -122,7 +123,8 @@ fn a_flood_gets_budgeted_answers_under_the_memory_limit_while_real_reviews_are_a
         lab.install();
         let mut capped = Command::new("sh");
         capped.args(["-c", "echo $$ >\"$0\" && exec \"$@\""]).arg(memory_cgroup()).arg(static_binary());
-        let mut guard = Guard::start(&mut capped, 1, &["--reject-selector=kubernetes.io/hostname!=real"]);
+        let mut guard =
+            Guard::start(&mut capped, 1, &["--mode=taint", "--reject-selector=kubernetes.io/hostname!=real"]);
         guard.wait_until_ready();
         lab.wait_until_called(&guard);
         lab.fail_closed();
@@ -149,7 +151,11 @@ fn a_flood_gets_budgeted_answers_under_the_memory_limit_while_real_reviews_are_a
 
         assert_eq!((guard.ended(), term()), (None, first_term));
         assert!(guard.metric("lookups_skipped_total") > 0.0, "the flood never reached the budget");
-        println!("peak memory: {:.1} MiB", guard.peak_memory());
+        println!(
+            "peak memory: {:.1} MiB, of which {:.1} MiB are the program",
+            guard.peak_memory(),
+            guard.memory("RssFile:")
+        );
         assert!(guard.peak_memory() < 64.0);
         assert!(lab.api.items("/api/v1/namespaces/default/events").len() < 1500, "Events are not rate-limited");
     });
