@@ -7,7 +7,7 @@ fn all_three_ways_onto_a_held_node_are_closed_to_ordinary_pods_only() {
     isolated(|| {
         let lab = Lab::new();
         let _apiserver = lab.apiserver(1, OLD);
-        let guard = lab.guard(&["--mode=taint"]);
+        let guard = lab.guard(&[HOLD_JOINS]);
         lab.api.join("good", OLD);
         lab.api.join("early", NEW);
 

@@ -55,7 +55,7 @@ fn a_rolling_restart_fails_no_call() {
     isolated(|| {
         let lab = Lab::new();
         let _apiserver = lab.apiserver(1, OLD);
-        let flags = ["--mode=taint", "--shutdown-delay=3s"];
+        let flags = [HOLD_JOINS, "--shutdown-delay=3s"];
         let mut guards = lab.two_guards(&flags);
         under_load(&lab, || {
             for guard in &mut guards {
@@ -75,7 +75,7 @@ fn renewing_the_leaf_and_the_ca_and_deleting_the_secret_fail_no_call() {
     isolated(|| {
         let lab = Lab::new();
         let _apiserver = lab.apiserver(1, OLD);
-        let flags = ["--mode=taint", "--cert-lifetime=36s", "--ca-lifetime=48s"];
+        let flags = [HOLD_JOINS, "--cert-lifetime=36s", "--ca-lifetime=48s"];
         let guards = lab.two_guards(&flags);
         let all_serve_under_a_ca_other_than = |old: &str| {
             until("there is a new CA", || newest_ca(&lab) != old);
@@ -154,7 +154,7 @@ fn start_on_certificates_that_the_apiserver_refuses(lab: &Lab) -> Guard {
         openssl(directory, &format!("{new_pair} -subj /CN=guard -addext basicConstraints=CA:FALSE {options}"));
     }
     mount("clients");
-    let guard = lab.replica(1, &["--mode=taint", "--tls-cert=mounted/tls.crt", "--tls-key=mounted/tls.key"]);
+    let guard = lab.replica(1, &[HOLD_JOINS, "--tls-cert=mounted/tls.crt", "--tls-key=mounted/tls.key"]);
     for (directory, _, cause, in_the_apiservers_words) in mistakes {
         mount(directory);
         until("the apiserver refuses it", || log_of("apiserver-1").contains(in_the_apiservers_words));

@@ -101,7 +101,7 @@ fn a_plain_install_is_in_no_pods_path_until_a_kubelet_goes_too_far_and_takes_no_
         lab.api.change_kubelet("good-1", NEW);
         lab.api.wait_until_held("good-1");
         guard.wait_for_metric("bind_check_failing", 1);
-        until("the view has the cause", || lab.published_view()["bindCheckError"].to_string().contains("cannot patch"));
+        until("status gives the cause", || lab.cli("status").stdout.contains("cannot patch resource"));
         allow(json!(["get", "list", "watch", "patch"]));
         guard.wait_for_metric("bind_check_failing", 0);
         assert!(lab.checks_binds());

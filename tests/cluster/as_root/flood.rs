@@ -123,8 +123,7 @@ fn a_flood_gets_budgeted_answers_under_the_memory_limit_while_real_reviews_are_a
         lab.install();
         let mut capped = Command::new("sh");
         capped.args(["-c", "echo $$ >\"$0\" && exec \"$@\""]).arg(memory_cgroup()).arg(static_binary());
-        let mut guard =
-            Guard::start(&mut capped, 1, &["--mode=taint", "--reject-selector=kubernetes.io/hostname!=real"]);
+        let mut guard = Guard::start(&mut capped, 1, &[HOLD_JOINS, "--reject-selector=kubernetes.io/hostname!=real"]);
         guard.wait_until_ready();
         lab.wait_until_called(&guard);
         lab.fail_closed();
