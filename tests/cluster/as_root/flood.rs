@@ -9,6 +9,7 @@ use std::{
     process::Command,
     sync::Arc,
     thread,
+    time::Instant,
 };
 
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -26,6 +27,8 @@ use crate::{
 
 const MEMORY_LIMIT: usize = 64 << 20;
 const CONNECTIONS: usize = 600;
+/// From each of three threads.
+const GHOSTS: u32 = 1500;
 
 /// The file that a process joins it through.
 fn memory_cgroup() -> PathBuf {
@@ -107,7 +110,7 @@ fn slow_and_idle(caller: &Caller) {
 }
 
 fn nodes_that_do_not_exist(webhook: &Api, thread: usize) {
-    for number in 0..1500 {
+    for number in 0..GHOSTS {
         let name = format!("ghost-{thread}-{number}");
         for (route, object) in [("/nodes", node(&name, NEW)), ("/binds", binding("p", &name))] {
             until("a review is answered", || webhook.post(route, &review_of(&object)).is_ok());
@@ -137,6 +140,7 @@ fn a_flood_gets_budgeted_answers_under_the_memory_limit_while_real_reviews_are_a
             lab.api.post(PODS, &preset_on("real", pod("p"))).assert_refused(403, "is held");
             assert_eq!(guard.metric("leader"), 1.0);
         };
+        let started = Instant::now();
         meanwhile(Duration::from_millis(20), real_review, || {
             thread::scope(|scope| {
                 let (caller, webhook) = (&caller, &webhook);
@@ -149,7 +153,12 @@ fn a_flood_gets_budgeted_answers_under_the_memory_limit_while_real_reviews_are_a
         });
 
         assert_eq!((guard.ended(), term()), (None, first_term));
-        assert!(guard.metric("lookups_skipped_total") > 0.0, "the flood never reached the budget");
+        // A bind to a Node that the cache lacks asks for a read.
+        let budget = 500.0 + 100.0 * started.elapsed().as_secs_f64();
+        assert!(
+            f64::from(3 * GHOSTS) - guard.metric("lookups_skipped_total") <= budget,
+            "reads went past their budget"
+        );
         println!(
             "peak memory: {:.1} MiB, of which {:.1} MiB are the program",
             guard.peak_memory(),
