@@ -28,7 +28,8 @@ tooOldMode: ""
 # good workers like 10% (0). Never Karpenter's. A hold lets cluster-autoscaler try another group, but
 # a rollout takes a held node for a good one, and removes a working node for it.
 maxJoinHolds: null
-# Label selector for machines that are surely workers, and are to be refused. Not in audit mode.
+# Label selector for machines that are surely workers, and are to be refused. Mode reject then holds
+# the others. Audit mode and `tooOldMode: taint` win over it.
 rejectSelector: ""
 # Label selector for nodes to leave alone.
 exemptSelector: ""

@@ -16,6 +16,7 @@ use crate::{
 };
 
 const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
+const TAG: &str = env!("CARGO_PKG_VERSION");
 
 /// The lab has its own list of processes, which includes those in its containers.
 fn users_of_the_guards() -> Vec<String> {
@@ -27,66 +28,74 @@ fn users_of_the_guards() -> Vec<String> {
     fs::read_dir("/proc").unwrap().flatten().filter_map(user).collect()
 }
 
-/// An archive of lab.test/kube-skew-guard:test.
+/// An archive of lab.test/kube-skew-guard, with the tag that the chart expects.
 fn build_image() -> PathBuf {
     let archive = lab::path("guard.tar");
     let mut build = Command::new(format!("{REPOSITORY}/scripts/image.sh"));
     build.env("SKEW_GUARD_BUILDER", "buildah").arg("--binary").arg(static_binary());
-    output_of(build.arg("--archive").arg(&archive).arg("lab.test/kube-skew-guard:test"));
+    output_of(build.arg("--archive").arg(&archive).arg(format!("lab.test/kube-skew-guard:{TAG}")));
     archive
 }
 
 #[test]
-fn helm_installs_upgrades_and_uninstalls_the_built_image() {
+fn helm_installs_with_no_values_and_the_guard_denies_a_bind_after_a_rest() {
     isolated_as_root(|| {
         let lab = Lab::new();
-        let mut apiserver = lab.apiserver(1, OLD);
+        let _apiserver = lab.apiserver(1, OLD);
         let _control_plane = [lab.scheduler(OLD), lab.controller_manager(OLD)];
         let machine = lab.machine();
         machine.import(&build_image());
-        let _kubelet = machine.kubelet(OLD);
+        let mut kubelet = machine.kubelet(OLD);
         lab.api.node(NAME);
 
-        let helm = |command: &[&str], values: &str| {
-            // The Nodes that have no machine behind them must not be given the guard's pods.
-            let values = format!(
-                "image.repository=lab.test/kube-skew-guard,image.tag=test,grace=3s,nodeSelector.kubernetes\\.io/hostname={NAME}{values}"
-            );
-            lab.helm(
-                &[
-                    command,
-                    &["guard", "manifests/chart", "-n", "kube-skew-guard", "--wait", "--timeout=2m", "--set", &values],
-                ]
-                .concat(),
-            );
+        let words = |line: &'static str| line.split(' ').chain(["-n", "kube-skew-guard"]).collect::<Vec<_>>();
+        let (helm, kubectl) = (|line| lab.helm(&words(line)), |line| lab.kubectl(&words(line)));
+        let ready_on_443 = || {
+            let endpoints = lab.api.read(&format!("{NAMESPACE}/endpoints/kube-skew-guard"));
+            let subset = &endpoints["subsets"][0];
+            subset["addresses"].as_array().filter(|_| subset["ports"][0]["port"] == 443).map(Vec::len)
         };
-        let dry_run = |version| lab.api.post("/api/v1/nodes?dryRun=All", &node("probe", version));
-        helm(&["install", "--create-namespace"], "");
-        let endpoints = || {
-            lab.api.read(&format!("{NAMESPACE}/endpoints/kube-skew-guard"))["subsets"][0]["addresses"]
-                .as_array()
-                .map(Vec::len)
-        };
-        until_equal(endpoints, Some(2));
+        let too_new_join = || lab.api.post("/api/v1/nodes?dryRun=All", &node("probe", NEW));
+        helm("install guard manifests/chart --create-namespace --wait --set=image.repository=lab.test/kube-skew-guard");
+        until_equal(ready_on_443, Some(2));
         assert_eq!(users_of_the_guards(), ["65532"; 2], "the manifests name no user, so this is the image's");
-        until("the canary gets through the Service", || {
-            lab.cli("status").stdout.contains("the apiserver reaches the webhook")
+        until_equal(|| too_new_join().status, 400);
+
+        // The only node can be drained.
+        lab.kubectl(&["drain", NAME, "--timeout=80s"]);
+        lab.kubectl(&["uncordon", NAME]);
+        until_equal(ready_on_443, Some(2));
+
+        // These keep the breaker closed. They have no machine, so they must not be given the guard's pods.
+        let no_room = json!({ "status": { "allocatable": { "pods": "0" } } });
+        for name in ["good-1", "good-2"] {
+            lab.api.register(&with(node(name, OLD), no_room.clone())).assert_ok();
+        }
+        // The replicas roll with no failed call. The new ones have shorter timers, which saves the test two minutes.
+        until_equal(|| too_new_join().status, 400);
+        lab.fail_closed();
+        let is_refused = |_| too_new_join().assert_refused(400, "denied the request");
+        meanwhile(Duration::from_millis(100), is_refused, || {
+            kubectl("set env deployment/kube-skew-guard SKEW_GUARD_GRACE=3s SKEW_GUARD_REST_AFTER=3s");
+            kubectl("rollout status deployment/kube-skew-guard --timeout=80s");
+            until_equal(|| users_of_the_guards().len(), 2);
         });
+        helm("upgrade guard manifests/chart --wait");
+        kubectl("get poddisruptionbudget/kube-skew-guard");
+        lab.cli("wait --enforcing --timeout 80s").expect(0, &[]);
 
-        until("the apiserver calls the guard", || marks(&dry_run(NEW).json()) == 3);
-        assert_eq!(taints(&lab.api.join("early", NEW)), [JOIN_TAINT]);
-        lab.api.post(PODS, &preset_on("early", pod("p"))).assert_refused(403, "is held");
-        apiserver.restart_as(NEW);
-        lab.api.wait_until_released("early");
+        until("at rest, no bind is checked", || !lab.checks_binds());
+        lab.api.post(PODS, &with(pod("p"), json!({ "spec": { "schedulerName": "none" } }))).assert_ok();
+        lab.api.try_bind("p", NAME).assert_ok();
+        kubelet.stop();
+        let _kubelet = machine.kubelet(NEW);
+        until_equal(|| lab.api.try_bind("p", NAME).status, 403);
+        lab.api.try_bind("p", NAME).assert_refused(403, "binds.kube-skew-guard.io");
+        assert_eq!(taints(&lab.api.wait_until_held(NAME)), [RUNNING_TAINT]);
 
-        // Every node is held now, so the new replicas and the hook have to start on a held one.
-        helm(&["upgrade"], ",mode=Reject,maxJoinHolds=10%,maxLag=0,maxHoldPercent=100%,networkPolicy.enabled=true");
-        lab.api.wait_until_held(NAME);
-        until_equal(|| dry_run(NEW_PLUS_1).status, 400);
-        lab.kubectl(&["-n", "kube-skew-guard", "delete", "pods", "--all"]);
-        until_equal(endpoints, Some(2));
-
-        lab.helm(&["uninstall", "guard", "-n", "kube-skew-guard", "--wait", "--timeout=2m"]);
+        // A new replica, and then the hook, have to start on a held node.
+        helm("upgrade guard manifests/chart --reuse-values --wait --set=replicas=1,tooOldMode=Reject");
+        helm("uninstall guard --wait --timeout=2m");
         assert_eq!(lab.api.marked_nodes(), [""; 0]);
         until_equal(|| installed(&lab), [""; 0]);
     });
@@ -111,8 +120,8 @@ fn helm_4_goes_through_ordinary_mistakes_and_ends_with_a_working_guard() {
         lab.api.node(NAME);
 
         let values = json!({
-            "image": { "repository": "lab.test/kube-skew-guard", "tag": "test", "pullPolicy": "Never" },
-            "replicas": 1, "grace": "3s", "extraArgs": ["--shutdown-delay=1s"],
+            "image": { "repository": "lab.test/kube-skew-guard", "pullPolicy": "Never" },
+            "mode": "taint", "replicas": 1, "grace": "3s", "extraArgs": ["--shutdown-delay=1s"],
             "nodeSelector": { "kubernetes.io/hostname": NAME },
         });
         let values = lab::write("values.yaml", values.to_string());
@@ -138,7 +147,7 @@ fn helm_4_goes_through_ordinary_mistakes_and_ends_with_a_working_guard() {
         // The image is not pushed yet, so the hook hangs. The user gives up on it, and installs again.
         let mut hanging = Process::start("helm", &mut helm4(&lab, "uninstall guard"));
         until("the hook has a pod", || {
-            kubectl("get pods -l app.kubernetes.io/component=uninstall -o jsonpath={..image}").contains(":test")
+            kubectl("get pods -l app.kubernetes.io/component=uninstall -o jsonpath={..image}").ends_with(TAG)
         });
         hanging.stop();
         helm("uninstall guard --no-hooks --ignore-not-found").expect(0, &[]);
@@ -184,10 +193,6 @@ fn helm_4_goes_through_ordinary_mistakes_and_ends_with_a_working_guard() {
         let trusted = lab.kubectl(&["get", "validatingwebhookconfiguration/kube-skew-guard", "-o=go-template", decode]);
         assert_eq!(trusted, fs::read_to_string(lab::path("own/ca.crt")).unwrap(), "the self-issued CA has gone");
         lab.api.wait_until_held("early");
-
-        // With one replica, one node can be drained.
-        kubectl(&format!("drain {NAME} --timeout=60s"));
-        kubectl(&format!("uncordon {NAME}"));
 
         helm("uninstall guard").expect(0, &[]);
         assert_eq!(lab.api.marked_nodes(), [""; 0]);
