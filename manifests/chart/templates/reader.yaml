@@ -39,6 +39,11 @@ rules:
     resources: [mutatingwebhookconfigurations]
     resourceNames: [kube-skew-guard]
     verbs: [get]
+  # To find the namespace of a guard that is called by URL.
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterrolebindings]
+    resourceNames: [kube-skew-guard]
+    verbs: [get]
   # /metrics/slis has the start time by which apiservers behind one address are told apart.
   - nonResourceURLs: [/version, /metrics/slis]
     verbs: [get]

@@ -95,7 +95,12 @@ fn pause_and_resume_report_what_happened() {
         lab.cli("resume -n default").expect(0, &[&format!("ended a pause by {user}"), unheld[0], unheld[1], found]);
         let status = lab.api.read(&format!("{}/configmaps/kube-skew-guard-status", crate::lab::guard::NAMESPACE));
         assert_eq!(status["metadata"]["annotations"]["kube-skew-guard/resumed-by"], user);
-        lab.api.delete(&node_path("early-3")).assert_ok();
+        for name in ["early-1", "early-2", "early-3"] {
+            lab.api.delete(&node_path(name)).assert_ok();
+        }
+        for name in ["early-1", "early-2"] {
+            assert_eq!(marks(&lab.api.join(name, NEW)), 3);
+        }
         let resumed = lab.cli("resume -o json").expect(0, &["no pause was in force"]).json();
         assert_eq!([&resumed["held"], &resumed["outsideAndUnheld"]], [&json!(["early-1", "early-2"]), &json!([])]);
         lab.cli("pause --for 1h").expect(0, &["2 nodes released", "Released: early-1, early-2."]);
