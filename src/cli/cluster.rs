@@ -12,8 +12,8 @@ use crate::{
         kubeconfig::{Options, Overrides, Source},
         names::GUARD,
     },
-    cli::{home::Home, suggest::Suggest, survey::Surveyor},
-    serve::flags::{DiscoveryFlags, values},
+    cli::{home::Home, suggest::Suggest},
+    serve::flags::values,
 };
 
 #[derive(Clone, clap::Args)]
@@ -45,13 +45,6 @@ pub struct ClusterFlags {
 
     #[command(flatten)]
     pub overrides: Overrides,
-}
-
-#[derive(clap::Args)]
-pub struct PoolFlags {
-    /// The Node label that names its pool, in place of the guard's own --pool-label or the labels that it knows
-    #[arg(long, env = "SKEW_GUARD_POOL_LABEL", value_name = "KEY", value_parser = values::label_key)]
-    pub pool_label: Option<String>,
 }
 
 #[derive(Clone)]
@@ -144,18 +137,6 @@ impl Cluster {
         cluster.namespace.clone_from(&home.namespace);
         cluster.suggest.namespace = Some(home.namespace.clone()).filter(|namespace| namespace != GUARD);
         cluster
-    }
-
-    /// The same cluster, with suggestions that look at it as this command does.
-    pub fn seen_with(&self, discovery: &DiscoveryFlags, pools: &PoolFlags) -> Self {
-        let mut cluster = self.clone();
-        cluster.suggest.apiservers.clone_from(&discovery.apiserver);
-        cluster.suggest.pool_label.clone_from(&pools.pool_label);
-        cluster
-    }
-
-    pub fn surveyor(&self, discovery: DiscoveryFlags) -> Surveyor<'_> {
-        Surveyor::new(&self.client, &self.namespace, discovery)
     }
 }
 

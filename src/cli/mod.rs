@@ -7,6 +7,7 @@ mod finding;
 mod fleet;
 mod home;
 mod output;
+mod question;
 #[cfg(test)]
 mod reference;
 mod remedy;

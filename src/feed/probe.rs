@@ -28,7 +28,12 @@ struct Info {
 }
 
 pub async fn ask(client: &Client) -> Result<ServerVersion, Error> {
-    let info: Info = client.within(DEADLINE).with_reply_limit(REPLY_LIMIT).get("/version").await?;
+    version_in(&client.within(DEADLINE).with_reply_limit(REPLY_LIMIT).fetch("/version").await?.body)
+}
+
+/// `body` is an answer from `/version`.
+pub fn version_in(body: &[u8]) -> Result<ServerVersion, Error> {
+    let info: Info = serde_json::from_slice(body)?;
     let git_version = printable(&info.git_version, 64);
     ServerVersion::from_fields(&git_version, &info.emulation_minor, &info.min_compatibility_minor)
         .ok_or_else(|| Error::Unreadable(format!("gitVersion is {git_version:?}")))

@@ -17,7 +17,7 @@ pub enum Cause {
     Denied(Read),
     /// What was read does not tell, such as an image with no tag.
     Unknown,
-    /// An apiserver's pod shows a version that the guard does not know of.
+    /// An apiserver or its pod shows a version that the guard does not know of.
     MissedByGuard,
     Paused,
     GuardNotWorking,

@@ -67,6 +67,15 @@ impl Page {
         self.columns([true; N], header, rows);
     }
 
+    /// The same with at most `limit` rows. `flag` is what would show the rest.
+    pub fn table_up_to<const N: usize>(&mut self, limit: usize, flag: &str, header: [&str; N], rows: Vec<[Cell; N]>) {
+        let more = rows.len().saturating_sub(limit);
+        self.table(Some(header), rows.into_iter().take(limit));
+        if more > 0 {
+            self.line(format!("and {more} more; {flag} shows them all"));
+        }
+    }
+
     /// The same without some columns, such as those that only `-o wide` shows.
     pub fn table_without<const N: usize>(
         &mut self,

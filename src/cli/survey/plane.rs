@@ -102,7 +102,7 @@ impl ControlPlane {
             return;
         }
         if self.source == Source::Published {
-            self.note(Cause::Remark, format!("the guard has not published {server}, which answers now"));
+            self.note(Cause::MissedByGuard, format!("the guard has not published {server}, which answers now"));
         }
         let Apiserver { address, version } = server;
         let place = place.unwrap_or_else(|| {

@@ -24,10 +24,8 @@ use crate::{
     policy::{
         apiservers::{Address, Apiserver, Origin},
         settings::{Policy, Selector},
-        version::ServerVersion,
     },
     stored::{history::History, status::StoredStatus},
-    text::printable,
 };
 
 const DEADLINE: Duration = Duration::from_secs(5);
@@ -186,7 +184,7 @@ impl<'a> Surveyor<'a> {
             now,
             unseen_drain: false,
         };
-        plane.add_answer(Apiserver { address: client.server(), version: version_in(&reply.json()?)? });
+        plane.add_answer(Apiserver { address: client.server(), version: feed::probe::version_in(&reply.body)? });
         plane.guard_state = installation::state(&home, &mut plane);
         if plane.guard_state != GuardState::NotInstalled {
             plane.pause = stored.and_then(|stored| stored.pause.clone());
@@ -219,12 +217,6 @@ impl<'a> Surveyor<'a> {
         self.index.tick(self.client);
         Ok(())
     }
-}
-
-fn version_in(info: &serde_json::Value) -> Result<ServerVersion, Error> {
-    let field = |name: &str| printable(info[name].as_str().unwrap_or_default(), 64);
-    ServerVersion::from_fields(&field("gitVersion"), &field("emulationMinor"), &field("minCompatibilityMinor"))
-        .ok_or_else(|| Error::Unreadable(format!("gitVersion is {:?}", field("gitVersion"))))
 }
 
 /// Identity Leases tell how many apiservers there are and on which hosts, though not of which version.

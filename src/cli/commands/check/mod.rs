@@ -11,10 +11,10 @@ use serde::Serialize;
 use crate::{
     cli::{
         Answer, Cluster, ClusterFlags, Identity,
-        cluster::PoolFlags,
-        finding::{Cause, Finding, Findings, Read, Strictness, Weight},
+        finding::{Cause, Finding, Findings, Read, Weight},
         fleet::{Fleet, FleetFlags, Summarized, Summary},
         output::{Format, some_of},
+        question::Question,
         suggest::Suggest,
         survey::{GuardState, Source, Survey, inventory},
         upgrade,
@@ -25,7 +25,7 @@ use crate::{
         nodes::{Node, Role},
         version::Minor,
     },
-    serve::flags::{DiscoveryFlags, values},
+    serve::flags::values,
     stored::refusals::Refusal,
     text::count,
 };
@@ -53,16 +53,7 @@ pub struct Flags {
     max_lag: Option<u16>,
 
     #[command(flatten)]
-    strictness: Strictness,
-
-    #[command(flatten)]
-    format: Format,
-
-    #[command(flatten)]
-    pools: PoolFlags,
-
-    #[command(flatten)]
-    discovery: DiscoveryFlags,
+    question: Question,
 
     #[command(flatten)]
     fleet: FleetFlags,
@@ -103,24 +94,21 @@ fn weight(finding: &Finding) -> Weight {
 }
 
 pub async fn run(cluster: &ClusterFlags, identity: &mut Identity, flags: Flags) -> Result<Answer> {
-    if let Some(fleet) = Fleet::named_by(cluster, flags.fleet, &flags.discovery)? {
-        return fleet.ask(flags.format, async |cluster| examine(cluster, &flags).await).await;
+    if let Some(fleet) = Fleet::named_by(cluster, flags.fleet, &flags.question.discovery)? {
+        return fleet.ask(flags.question.format, async |cluster| examine(cluster, &flags).await).await;
     }
     let cluster = cluster.connect(identity).await?;
     let (check, answer) = examine(&cluster, &flags).await?;
-    flags.format.conclude(&cluster, check, answer, |check| text::render(check, flags.format))
+    flags.question.format.conclude(&cluster, check, answer, |check| text::render(check, flags.question.format))
 }
 
 pub async fn examine(cluster: &Cluster, flags: &Flags) -> Result<(Check, Result<Answer>)> {
-    let cluster = &cluster.seen_with(&flags.discovery, &flags.pools);
-    let mut surveyor = cluster.surveyor(flags.discovery.clone());
-    surveyor.pool_label.clone_from(&flags.pools.pool_label);
-    let mut survey = surveyor.survey().await?;
+    let mut survey = flags.question.surveyor(cluster).survey().await?;
     let refusals = match survey.plane.guard_state {
         GuardState::NotInstalled => Vec::new(),
         _ => survey.plane.take(inventory::refusals(&cluster.client).await, Read::Refusals, "refused joins"),
     };
-    let check = Check::new(&survey, &refusals, flags, &cluster.suggest)?;
+    let check = Check::new(&survey, &refusals, flags, &flags.question.suggest(cluster))?;
     let answer = check.findings.answer();
     Ok((check, answer))
 }
@@ -222,12 +210,12 @@ impl NextStep {
 impl Check {
     fn new(survey: &Survey, refusals: &[Refusal], flags: &Flags, suggest: &Suggest) -> Result<Self> {
         let step = NextStep::of(survey, flags.to, flags.max_lag)?;
-        let found = (step.blockers(flags.format).map(|what| Finding::of_cluster(Cause::BlocksStep, what)))
+        let found = (step.blockers(flags.question.format).map(|what| Finding::of_cluster(Cause::BlocksStep, what)))
             .chain(step.assumptions(survey).into_iter().map(Finding::remark))
             .chain(survey.findings())
             .chain(pools::findings(survey, refusals, &step.verdict.window))
             .chain([Finding::remark(SCOPE)]);
-        let findings = Findings::weigh(found.collect(), flags.strictness, weight);
+        let findings = Findings::weigh(found.collect(), flags.question.strictness, weight);
         let mut summary = Summary::of(survey, &findings);
         step.summarize(&mut summary);
         Ok(Self {

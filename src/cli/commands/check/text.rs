@@ -128,7 +128,7 @@ mod tests {
     fn wide_output_names_every_node() {
         let nodes = (0..1000).map(|n| Node { name: format!("gpu-{n}"), ..worker(30) });
         let (survey, wide) = (survey(control_plane(&[33]), nodes, vec![]), flags::<Flags>("-o wide"));
-        let text = render(&Check::new(&survey, &[], &wide, &Suggest::default()).unwrap(), wide.format).plain();
+        let text = render(&Check::new(&survey, &[], &wide, &Suggest::default()).unwrap(), wide.question.format).plain();
         assert_eq!(text.matches("gpu-").count(), 1000);
     }
 }

@@ -13,15 +13,14 @@ use serde::Serialize;
 use crate::{
     cli::{
         Answer, Cluster,
-        cluster::PoolFlags,
         diagnose::skew_is_the_cause,
         finding::{self, Cause, Finding, Findings, Read, Strictness, Weighed, Weight},
         output::{Cell, Format, Page},
+        question::Question,
         remedy::Adviser,
         survey::{Source, Survey},
     },
     policy::holds::Risk,
-    serve::flags::DiscoveryFlags,
     text::is_dns_subdomain,
 };
 
@@ -45,16 +44,7 @@ pub struct Flags {
     subject: String,
 
     #[command(flatten)]
-    strictness: Strictness,
-
-    #[command(flatten)]
-    format: Format,
-
-    #[command(flatten)]
-    pools: PoolFlags,
-
-    #[command(flatten)]
-    discovery: DiscoveryFlags,
+    question: Question,
 }
 
 #[derive(Debug, PartialEq)]
@@ -90,19 +80,15 @@ fn weight(finding: &Finding) -> Weight {
     }
 }
 
-pub async fn run(cluster: &Cluster, Flags { subject, strictness, format, pools, discovery }: Flags) -> Result<Answer> {
+pub async fn run(cluster: &Cluster, Flags { subject, question }: Flags) -> Result<Answer> {
     let subject = Subject::parse(&subject)?;
-    let cluster = &cluster.seen_with(&discovery, &pools);
-    let mut surveyor = cluster.surveyor(discovery);
-    surveyor.pool_label = pools.pool_label;
-    let survey = surveyor.survey().await?;
+    let cluster = &Cluster { suggest: question.suggest(cluster), ..cluster.clone() };
+    let survey = question.surveyor(cluster).survey().await?;
     survey.plane.require(Read::Nodes)?;
     match subject {
-        Subject::Machine(wanted) => machine::explain(cluster, &wanted, survey, strictness, format).await,
-        Subject::Pool(wanted) => pool::explain(cluster, &wanted, survey, strictness, format).await,
-        Subject::Pod { namespace, name } => {
-            pod::explain(cluster, (&namespace, &name), survey, strictness, format).await
-        }
+        Subject::Machine(wanted) => machine::explain(cluster, &wanted, survey, &question).await,
+        Subject::Pool(wanted) => pool::explain(cluster, &wanted, survey, &question).await,
+        Subject::Pod { namespace, name } => pod::explain(cluster, (&namespace, &name), survey, &question).await,
     }
 }
 
@@ -163,12 +149,7 @@ fn risks(survey: &Survey, pool: Option<&str>, adviser: Adviser<'_>, has_part: im
 }
 
 fn show_table<const N: usize>(page: &mut Page, header: [&str; N], rows: Vec<[Cell; N]>, wide: bool) {
-    let shown = if wide { rows.len() } else { rows.len().min(ROWS_SHOWN) };
-    let more = rows.len() - shown;
-    page.table(Some(header), rows.into_iter().take(shown));
-    if more > 0 {
-        page.line(format!("and {more} more; -o wide shows them all"));
-    }
+    page.table_up_to(if wide { usize::MAX } else { ROWS_SHOWN }, "-o wide", header, rows);
 }
 
 #[cfg(test)]

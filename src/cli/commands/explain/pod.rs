@@ -24,8 +24,9 @@ use crate::{
             Suspect,
             pod::{Halt, PodState, Unbound, diagnose, guard_is_the_cause},
         },
-        finding::{Finding, Read, Strictness},
-        output::{BOLD, Cell, Format, GOOD, Page},
+        finding::{Finding, Read},
+        output::{BOLD, Cell, GOOD, Page},
+        question::Question,
         remedy::Adviser,
         survey::{Survey, inventory},
     },
@@ -54,8 +55,7 @@ pub async fn explain(
     cluster: &Cluster,
     (namespace, name): (&str, &str),
     mut survey: Survey,
-    strictness: Strictness,
-    format: Format,
+    question: &Question,
 ) -> Result<Answer> {
     let pod = cluster.client.get::<core::Pod>(&names::object::<core::Pod>(Some(namespace), name)).await.or_absent()?;
     let pod = pod.with_context(|| format!("there is no pod {name} in namespace {namespace}"))?;
@@ -87,7 +87,7 @@ pub async fn explain(
         guard_is_the_cause: guard_is_the_cause(&findings),
         held_nodes: held,
     };
-    Explanation::new(pod, findings, &survey, strictness).conclude(cluster, format, render)
+    Explanation::new(pod, findings, &survey, question.strictness).conclude(cluster, question.format, render)
 }
 
 async fn unbound(client: &Client, pod: &core::Pod, spec: &core::PodSpec, survey: &mut Survey) -> Result<Unbound> {

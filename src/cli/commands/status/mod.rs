@@ -13,14 +13,13 @@ use anyhow::{Result, bail};
 use crate::{
     cli::{
         Answer, Cluster, ClusterFlags, Identity,
-        cluster::PoolFlags,
-        finding::{Cause, Finding, Read, Strictness, Weight},
+        finding::{Cause, Finding, Read, Weight},
         fleet::{Fleet, FleetFlags},
-        output::{Format, Page},
+        output::Page,
+        question::Question,
         survey::{Survey, Surveyor, inventory},
     },
     policy::settings::Selector,
-    serve::flags::DiscoveryFlags,
 };
 use report::StatusReport;
 
@@ -36,9 +35,6 @@ Examples:
   kube-skew-guard status --watch -l pool=gpu
   kube-skew-guard status -o json | jq -r '.nodes[] | select(.standing == \"held\").name'")]
 pub struct Flags {
-    #[command(flatten)]
-    format: Format,
-
     /// List every pool, and every node that is not ok, however many there are. With -o wide, list every node
     #[arg(long)]
     all: bool,
@@ -52,13 +48,7 @@ pub struct Flags {
     watch: bool,
 
     #[command(flatten)]
-    strictness: Strictness,
-
-    #[command(flatten)]
-    pools: PoolFlags,
-
-    #[command(flatten)]
-    discovery: DiscoveryFlags,
+    question: Question,
 
     #[command(flatten)]
     fleet: FleetFlags,
@@ -73,14 +63,14 @@ fn weight(finding: &Finding) -> Weight {
 
 pub async fn run(cluster: &ClusterFlags, identity: &mut Identity, flags: Flags) -> Result<Answer> {
     let once = async |cluster: &Cluster| flags.once(cluster).await;
-    match Fleet::named_by(cluster, flags.fleet, &flags.discovery)? {
+    match Fleet::named_by(cluster, flags.fleet, &flags.question.discovery)? {
         Some(_) if flags.watch => bail!("--watch follows one cluster; name one context"),
-        Some(fleet) => fleet.ask(flags.format, once).await,
+        Some(fleet) => fleet.ask(flags.question.format, once).await,
         None if flags.watch => watch::run(&cluster.connect(identity).await?, &flags).await,
         None => {
             let cluster = cluster.connect(identity).await?;
             let (status, answer) = once(&cluster).await?;
-            flags.format.conclude(&cluster, status, answer, |status| flags.render(status))
+            flags.question.format.conclude(&cluster, status, answer, |status| flags.render(status))
         }
     }
 }
@@ -91,8 +81,8 @@ impl Flags {
     }
 
     fn surveyor<'a>(&self, cluster: &'a Cluster) -> Surveyor<'a> {
-        let mut surveyor = cluster.surveyor(self.discovery.clone());
-        (surveyor.pool_label, surveyor.selector) = (self.pools.pool_label.clone(), self.selector.clone());
+        let mut surveyor = self.question.surveyor(cluster);
+        surveyor.selector.clone_from(&self.selector);
         surveyor
     }
 
@@ -109,13 +99,13 @@ impl Flags {
                 survey.plane.note(Cause::Remark, "a refused machine has no labels to select by, so all of them count");
             }
         }
-        let suggest = cluster.seen_with(&self.discovery, &self.pools).suggest;
-        let status = StatusReport::new(&survey, refusals, audited, self.strictness, &suggest);
+        let suggest = self.question.suggest(cluster);
+        let status = StatusReport::new(&survey, refusals, audited, self.question.strictness, &suggest);
         let answer = status.findings.answer();
         (status, answer)
     }
 
     fn render(&self, status: &StatusReport) -> Page {
-        text::render(status, text::Detail { all: self.all, wide: self.format.is_wide() })
+        text::render(status, text::Detail { all: self.all, wide: self.question.format.is_wide() })
     }
 }

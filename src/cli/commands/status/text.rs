@@ -22,7 +22,7 @@ use crate::{
         settings::Mode,
     },
     stored::status::Canary,
-    text::{age, count},
+    text::age,
 };
 
 /// Past this many rows, nodes that are alike are folded.
@@ -44,8 +44,9 @@ pub fn render(report: &StatusReport, detail: Detail) -> Page {
     summary(&mut page, report);
     apiservers(&mut page, report, detail);
     nodes(&mut page, report, detail);
-    refusals(&mut page, report, detail);
-    audited(&mut page, report, detail);
+    let limit = if detail.all { usize::MAX } else { ROWS_IN_FULL };
+    refusals(&mut page, report, limit);
+    audited(&mut page, report, limit);
     report.findings.show(&mut page, |one| one.fails() || one.finding.cause != Cause::Paused);
     page
 }
@@ -161,13 +162,12 @@ fn nodes(page: &mut Page, report: &StatusReport, Detail { all, wide }: Detail) {
     }
 }
 
-fn refusals(page: &mut Page, report: &StatusReport, Detail { all, .. }: Detail) {
-    let shown = if all { usize::MAX } else { ROWS_IN_FULL };
+fn refusals(page: &mut Page, report: &StatusReport, limit: usize) {
     let replaced = match report.apiservers.iter().filter_map(|row| row.seconds_left).max() {
         Some(seconds) => format!("the old apiserver, which counts for {} more", age(Duration::from_secs(seconds))),
         None => "an apiserver that has since been replaced".to_owned(),
     };
-    let rows = report.refused_joins.iter().take(shown).map(|refusal| {
+    let rows = report.refused_joins.iter().map(|refusal| {
         let ago = |time| format!("{} ago", age(report.plane.since(time)));
         [
             Cell::styled(BAD, &refusal.name),
@@ -180,22 +180,16 @@ fn refusals(page: &mut Page, report: &StatusReport, Detail { all, .. }: Detail) 
             ago(refusal.last_seen).into(),
         ]
     });
-    page.table(Some(["REFUSED JOIN", "MACHINE", "POOL", "KUBELET", "BLOCKED BY", "ATTEMPTS", "FIRST", "LAST"]), rows);
-    if let Some(more) = report.refused_joins.len().checked_sub(shown).filter(|more| *more > 0) {
-        page.line(format!("Use --all to list the other {}.", count(more, "machine")));
-    }
+    let header = ["REFUSED JOIN", "MACHINE", "POOL", "KUBELET", "BLOCKED BY", "ATTEMPTS", "FIRST", "LAST"];
+    page.table_up_to(limit, "--all", header, rows.collect());
 }
 
-fn audited(page: &mut Page, report: &StatusReport, Detail { all, .. }: Detail) {
-    let shown = if all { usize::MAX } else { ROWS_IN_FULL };
-    let rows = report.audited_machines.iter().take(shown).map(|machine| {
+fn audited(page: &mut Page, report: &StatusReport, limit: usize) {
+    let rows = report.audited_machines.iter().map(|machine| {
         let when = format!("{} ago", age(report.plane.since(machine.last_seen)));
         [Cell::styled(WARN, &machine.name), when.into(), (&machine.message).into()]
     });
-    page.table(Some(["AUDITED", "WHEN", "WHAT ENFORCEMENT WOULD HAVE DONE"]), rows);
-    if let Some(more) = report.audited_machines.len().checked_sub(shown).filter(|more| *more > 0) {
-        page.line(format!("Use --all to list the other {}.", count(more, "machine")));
-    }
+    page.table_up_to(limit, "--all", ["AUDITED", "WHEN", "WHAT ENFORCEMENT WOULD HAVE DONE"], rows.collect());
 }
 
 fn or_dash(text: Option<&str>) -> Cell {

@@ -31,7 +31,7 @@ pub async fn run(cluster: &Cluster, flags: &Flags) -> Result<Answer> {
         };
         let state = without_clocks(serde_json::to_value(&outcome)?);
         if state != shown {
-            let text = flags.format.render_in_stream(&outcome, |outcome| {
+            let text = flags.question.format.render_in_stream(&outcome, |outcome| {
                 let mut page = Page::of(Cell::styled(BOLD, format!("=== {:.0}", Timestamp::now())));
                 page.append(outcome.page(|status| flags.render(status)));
                 outcome.error.iter().for_each(|error| page.line(Cell::styled(BAD, format!("error: {error}"))));

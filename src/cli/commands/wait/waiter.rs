@@ -35,7 +35,7 @@ pub struct Waiter<'a> {
 impl<'a> Waiter<'a> {
     pub fn new(cluster: &'a Cluster, Flags { goal, strictness, discovery, .. }: Flags) -> Self {
         let grace = discovery.grace;
-        let mut surveyor = cluster.surveyor(discovery);
+        let mut surveyor = Surveyor::new(&cluster.client, &cluster.namespace, discovery);
         surveyor.selector.clone_from(&goal.selector);
         let (findings, state) = (Findings::default(), "waiting for the cluster to answer".to_owned());
         Self {

@@ -19,7 +19,7 @@ use crate::{
             ApiserverSigns, Evidence, OwnApiserver, Refused, Registered, Suspect, certificates, diagnose, taints,
         },
         finding::{Cause, Read, Strictness},
-        output::Format,
+        question::Question,
         remedy::Adviser,
         survey::{Survey, inventory},
     },
@@ -50,15 +50,9 @@ struct Machine {
     is_virtual: bool,
 }
 
-pub async fn explain(
-    cluster: &Cluster,
-    wanted: &str,
-    mut survey: Survey,
-    strictness: Strictness,
-    format: Format,
-) -> Result<Answer> {
-    let report = gather(cluster, wanted, &mut survey, strictness).await?;
-    report.conclude(cluster, format, |report| text::render(report, &survey.plane, format.is_wide()))
+pub async fn explain(cluster: &Cluster, wanted: &str, mut survey: Survey, question: &Question) -> Result<Answer> {
+    let report = gather(cluster, wanted, &mut survey, question.strictness).await?;
+    report.conclude(cluster, question.format, |report| text::render(report, &survey.plane, question.format.is_wide()))
 }
 
 async fn gather(

@@ -13,7 +13,7 @@ use crate::{
         Answer, Cluster,
         diagnose::pool::{Member, diagnose},
         finding::{Cause, Finding, Read, Strictness},
-        output::Format,
+        question::Question,
         remedy::Adviser,
         suggest::Suggest,
         survey::{ControlPlane, Survey, inventory},
@@ -36,16 +36,10 @@ struct Members {
     machines: Vec<Member>,
 }
 
-pub async fn explain(
-    cluster: &Cluster,
-    wanted: &str,
-    mut survey: Survey,
-    strictness: Strictness,
-    format: Format,
-) -> Result<Answer> {
+pub async fn explain(cluster: &Cluster, wanted: &str, mut survey: Survey, question: &Question) -> Result<Answer> {
     let refusals = survey.plane.take(inventory::refusals(&cluster.client).await, Read::Refusals, "refused joins");
-    let report = gather(wanted, &refusals, &mut survey, strictness, &cluster.suggest)?;
-    report.conclude(cluster, format, |report| text::render(report, &survey.plane, format.is_wide()))
+    let report = gather(wanted, &refusals, &mut survey, question.strictness, &cluster.suggest)?;
+    report.conclude(cluster, question.format, |report| text::render(report, &survey.plane, question.format.is_wide()))
 }
 
 fn gather(
