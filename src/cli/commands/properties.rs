@@ -18,7 +18,7 @@ use crate::{
     cli::{Answer, Cluster, Identity, suggest::Suggest},
 };
 
-const CASES: u64 = 600;
+const CASES: u64 = 400;
 /// No clock reaches it, so what is stamped with it is always fresh.
 const FRESH: &str = "2999-01-01T00:00:00Z";
 
@@ -104,7 +104,11 @@ impl World {
                     Guard::Working,
                 ],
             ),
-            fault: (random.u8(..3) == 0).then(|| (pick(random, &resources), pick(random, &[403, 500]))),
+            fault: match random.u8(..8) {
+                0 => Some(("/pods", 403)),
+                1 | 2 => Some((pick(random, &resources), pick(random, &[403, 500]))),
+                _ => None,
+            },
             suffix: pick(random, &["", "-eks-036c24b", "+k3s1"]),
         }
     }

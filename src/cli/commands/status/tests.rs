@@ -21,6 +21,7 @@ use crate::{
     },
     stored::{
         history::{Entry, EntryKind, RememberedPool},
+        pause::Pause,
         refusals::Refusal,
         status::Canary,
     },
@@ -121,6 +122,15 @@ fn a_scheduler_that_is_newer_than_every_apiserver_is_a_problem() {
     let pods = vec![component_pod(ComponentKind::KubeScheduler, "worker", 34)];
     let status = status(control_plane(&[33]), vec![worker(33)], pods, vec![]);
     assert!(!status.findings.is_yes() && status.verdict.summary.contains("is newer than kube-apiserver"));
+}
+
+#[test]
+fn a_node_that_a_paused_guard_has_not_released_is_a_problem() {
+    let plane = ControlPlane { pause: Some(Pause::until(jiff::Timestamp::MAX)), ..control_plane(&[33]) };
+    assert_eq!(
+        status(plane, vec![marked(33, HoldKind::Running)], vec![], vec![]).problems,
+        ["1 node not released yet"]
+    );
 }
 
 #[test]

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::{Flags, goal::Goal};
 use crate::cli::{
     Cluster,
-    finding::{Cause, Finding, Findings, Read, Strictness, Weighed},
+    finding::{Cause, Finding, Findings, Read, Strictness, Weighed, Weight},
     survey::{Survey, Surveyor, inventory},
 };
 
@@ -22,9 +22,9 @@ pub struct Waiter<'a> {
     goal: Goal,
     strictness: Strictness,
     grace: Duration,
-    /// How many of the survey's reads were denied in the last look, and in the best so far.
-    denied: usize,
-    fewest_denied: usize,
+    /// How many of the reads that the goal needs failed in the last look, and in the best so far.
+    unread: usize,
+    fewest_unread: usize,
     in_doubt_since: Option<Instant>,
     /// Of the last look.
     pub findings: Findings,
@@ -44,8 +44,8 @@ impl<'a> Waiter<'a> {
             goal,
             strictness,
             grace,
-            denied: 0,
-            fewest_denied: usize::MAX,
+            unread: 0,
+            fewest_unread: usize::MAX,
             in_doubt_since: None,
             findings,
             state,
@@ -54,6 +54,11 @@ impl<'a> Waiter<'a> {
 
     /// Whether the wait is over.
     pub async fn look(&mut self) -> Result<bool> {
+        // A yes must rest on what the apiservers answer now.
+        Ok(self.look_once().await? && (!self.surveyor.drop_earlier_answers() || self.look_once().await?))
+    }
+
+    async fn look_once(&mut self) -> Result<bool> {
         let (found, reached) = match self.surveyor.survey_again().await {
             Ok(survey) => self.judge(survey).await,
             Err(error) if error.is(StatusCode::UNAUTHORIZED) => return Err(error.into()),
@@ -70,9 +75,8 @@ impl<'a> Waiter<'a> {
             self.in_doubt_since.take_if(|_| !lacks_only_rights);
             return Ok(lacks_only_rights && self.doubt_has_lasted());
         }
-        let has_lost_a_right = self.denied > self.fewest_denied;
-        let is_over = (!has_lost_a_right || self.doubt_has_lasted()) && !self.surveyor.drop_earlier_answers();
-        self.state = reached.filter(|_| is_over).unwrap_or_else(|| "waiting for another look to agree".to_owned());
+        let is_over = self.unread == self.fewest_unread || self.doubt_has_lasted();
+        self.state = reached.filter(|_| is_over).unwrap_or_else(|| "waiting for a right that it had before".to_owned());
         Ok(is_over)
     }
 
@@ -82,8 +86,10 @@ impl<'a> Waiter<'a> {
 
     /// The findings and, if the conditions hold, what they come to.
     async fn judge(&mut self, mut survey: Survey) -> (Vec<Finding>, Option<String>) {
-        self.denied = survey.plane.findings.iter().filter(|finding| matches!(finding.cause, Cause::Denied(_))).count();
-        self.fewest_denied = self.fewest_denied.min(self.denied);
+        let failed =
+            survey.plane.findings.iter().filter(|one| matches!(one.cause, Cause::Unread(_) | Cause::Denied(_)));
+        self.unread = failed.filter(|finding| self.goal.weight(finding) == Weight::CannotTell).count();
+        self.fewest_unread = self.fewest_unread.min(self.unread);
         let awaited = self.goal.awaited(&survey, self.strictness);
         let mut refusals = Vec::new();
         if self.goal.released && awaited.is_none() {
@@ -169,6 +175,14 @@ mod tests {
             refuse(&server, "/pods", SECOND * 10).await;
         };
         assert!(!tokio::join!(waited(&server, "--version 1.34 --allow-unproven --timeout 2m"), restart).0.unwrap());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_right_that_was_always_missing_does_not_count_as_lost_after_an_outage() {
+        let server = cluster();
+        server.always("/leases", Answer::status(403));
+        server.once("/leases", Answer::status(500));
+        assert!(waited(&server, "--version 1.34 --allow-unproven --timeout 45s").await.unwrap());
     }
 
     #[tokio::test(start_paused = true)]
