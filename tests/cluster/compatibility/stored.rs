@@ -48,6 +48,8 @@ fn take_over_from(lab: &Lab, release: &Path) {
     // The commands tell from these objects what the release's own commands told.
     let (now, mut before) = (lab.cli("status -o json").json(), fixture("status-output.json"));
     before["refusedJoins"][0]["lastSeen"] = refusal["lastTimestamp"].clone();
+    let no_longer_shown = json!({ "taintPrefix": null, "auto": null, "tooOldAuto": null });
+    before = with(before, json!({ "guard": { "policy": no_longer_shown } }));
     let from_what_is_stored = ["source", "view", "window", "guard", "guardState", "refusedJoins", "refusedMachines"];
     for field in from_what_is_stored.into_iter().filter(|field| before.get(field).is_some()) {
         assert_includes(&now[field], &before[field]);
