@@ -94,7 +94,7 @@ impl Toleration {
 mod tests {
     use super::*;
     use crate::policy::{
-        fixtures::{World, marked, worker},
+        fixtures::{World, marked, window, worker},
         holds::decide::Phase,
         nodes::HoldKind,
     };
@@ -135,6 +135,16 @@ mod tests {
                 Toleration { key: key.into(), operator: operator.into(), value: value.into(), effect: effect.into() };
             let pod = PodToPlace { tolerations: vec![toleration], ..PodToPlace::default() };
             assert_eq!(pod.may_pass(&taint), expected, "{pod:?}");
+        }
+    }
+
+    #[test]
+    fn a_held_node_that_is_not_outside_says_what_its_release_waits_for() {
+        let (held, settling) = (marked(33, HoldKind::Join), View::Settling(window(&[33])));
+        let world = World { view: settling, ..World::settled(&[33]) };
+        for (minor, awaited) in [(held.minor, "seen every apiserver"), (None, "reports a version")] {
+            let gate = gate_after(0, &world, &Node { minor, ..held.clone() });
+            assert!(matches!(&gate, Gate::Closed { why, .. } if why.contains(awaited)), "{gate:?}");
         }
     }
 }

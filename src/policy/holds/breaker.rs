@@ -202,4 +202,19 @@ mod tests {
         never_opens.policy.max_hold_percent = 100;
         assert!(!never_opens.with_nodes(&alone).breaker.spares(&held));
     }
+
+    #[test]
+    fn those_that_it_spared_stay_spared_after_a_restart_and_when_a_restore_brings_them_back() {
+        let (opens, done) = ([worker(29), worker(29), worker(33)], [worker(33), worker(33), worker(33)]);
+        let spares_half_way = |breaker: Breaker| {
+            let world = World { breaker, ..World::settled(&[33]) };
+            world.with_nodes(&[worker(29), worker(33), worker(33)]).breaker.spares(&worker(29))
+        };
+        assert!(spares_half_way(Breaker::restored(after(&[&opens]).spared)));
+
+        let mut finished = after(&[&opens, &done]);
+        assert!(!spares_half_way(finished.clone()));
+        finished.expect_any_past();
+        assert!(spares_half_way(finished));
+    }
 }

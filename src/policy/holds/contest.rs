@@ -117,4 +117,25 @@ mod tests {
         history.observe(None, now);
         assert!(!history.is_contested(now));
     }
+
+    #[test]
+    fn seeing_the_same_again_neither_restarts_the_wait_nor_counts_as_a_removal() {
+        let (mut history, start) = (TaintHistory::default(), Instant::now());
+        let later = start + TAINT_PATIENCE;
+        history.observe(Some(TaintState::Awaited), start);
+        history.observe(Some(TaintState::Awaited), later);
+        assert_eq!(history.due_for(later), TAINT_PATIENCE);
+        history.observe(Some(TaintState::Tainted), later);
+        history.observe(Some(TaintState::Tainted), later);
+        assert_eq!(history.removals(later), 0);
+    }
+
+    #[test]
+    fn a_taint_that_stands_for_the_patience_ends_a_run_and_one_that_outlasts_the_memory_ends_the_fight() {
+        for (stands, removals) in [(TAINT_PATIENCE, 3), (MEMORY, 1)] {
+            let mut history = TaintHistory::default();
+            let (backoffs, now) = fight(&mut history, 3, stands);
+            assert_eq!((backoffs, history.removals(now)), (vec![0.0; 3], removals), "{stands:?}");
+        }
+    }
 }

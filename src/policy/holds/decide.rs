@@ -362,4 +362,25 @@ mod tests {
             assert_eq!(outcome(&World::settled(&[33]), &stripped), (Standing::Held, Some(held.marks)));
         }
     }
+
+    #[test]
+    fn a_held_node_that_turns_out_to_run_an_apiserver_is_released_before_the_view_settles() {
+        let world = World { view: View::Settling(window(&[33])), ..World::settled(&[33]) };
+        let node = Node { addresses: vec!["192.0.2.1".into()], ..marked(33, HoldKind::Join) };
+        assert_eq!(outcome(&world, &node), (Standing::Ok, RELEASED));
+    }
+
+    #[test]
+    fn with_no_guard_only_a_node_that_is_marked_is_held() {
+        let world = World::settled(&[33]);
+        let context = Context { enforcement: Enforcement::Absent, ..world.context() };
+        let unheld = |node| decide(&node, Phase::Running, context).unheld;
+        assert_eq!([worker(34), marked(34, HoldKind::Running)].map(unheld), [Some(Unheld::NoGuard), None]);
+    }
+
+    #[test]
+    fn only_workers_that_are_held_or_should_be_need_attention() {
+        let standings = Standing::ALL.into_iter().filter(|standing| standing.needs_attention());
+        assert_eq!(standings.map(Standing::as_str).collect::<Vec<_>>(), ["held", "spared", "audited"]);
+    }
 }

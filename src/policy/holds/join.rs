@@ -173,4 +173,10 @@ mod tests {
             assert_eq!(JoinHolds::of(&world(&nodes).tally, &policy), JoinHolds { used: 1, limit }, "{setting}");
         }
     }
+
+    #[test]
+    fn kubeadm_waits_a_minute_for_its_node_and_other_installers_ten() {
+        let patience = |node| installers_patience(&world(&[node]).hosts).as_secs();
+        assert_eq!([kubeadm(), control_plane()].map(patience), [60, 600]);
+    }
 }

@@ -85,9 +85,11 @@ mod tests {
         let mut known = None;
         let step = |(minute, listed, nodes): &(i64, &[usize], &[u8])| {
             let all = (1..).zip(addresses(&[33; 5])).map(|(n, at)| (n, Address { listed: listed.contains(&n), ..at }));
-            let counted: Vec<_> = all.filter(|(n, at)| at.listed || *n <= 3).map(|(_, at)| at).collect();
+            let lapse =
+                |(n, at): (usize, Address)| if at.listed || n <= 3 { at } else { Address { versions: vec![], ..at } };
+            let all: Vec<_> = all.map(lapse).collect();
             let (nodes, time): (Vec<_>, _) = (nodes.iter().map(node).collect(), Timestamp::from_second(minute * 60));
-            let updated = KnownControlPlane::updated(known.take(), &counted, nodes.iter(), time.unwrap());
+            let updated = KnownControlPlane::updated(known.take(), &all, nodes.iter(), time.unwrap());
             known.insert(updated).joining_since.is_some()
         };
         steps.iter().map(step).collect()

@@ -68,4 +68,13 @@ mod tests {
         assert_eq!(kinds(&initialized(HoldKind::Join), 1, 0), ["karpenter-initialized"]);
         assert_eq!(kinds(&initialized(HoldKind::Running), 0, 0), [""; 0]);
     }
+
+    #[test]
+    fn a_risk_concerns_only_the_nodes_that_make_it() {
+        let held = marked(34, HoldKind::Join);
+        let nodes = [Node { karpenter_initialized: true, ..held.clone() }, held, marked(34, HoldKind::Running)];
+        let found = risks(nodes.iter(), JoinHolds { used: 4, limit: 0 });
+        let concerned = found.iter().map(|risk| nodes.each_ref().map(|node| risk.concerns(node)));
+        assert_eq!(concerned.collect::<Vec<_>>(), [[true, true, false], [true, false, false]]);
+    }
 }
