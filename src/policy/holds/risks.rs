@@ -37,13 +37,6 @@ impl Risk {
             Self::KarpenterInitialized(..) => is_taken_for_good(node),
         }
     }
-
-    pub fn kind(&self) -> &'static str {
-        match self {
-            Self::HoldsPastLimit(_) => "holds-past-limit",
-            Self::KarpenterInitialized(..) => "karpenter-initialized",
-        }
-    }
 }
 
 #[cfg(test)]
@@ -51,30 +44,29 @@ mod tests {
     use super::*;
     use crate::policy::{fixtures::marked, nodes::HoldKind};
 
-    fn kinds(nodes: &[Node], used: usize, limit: usize) -> Vec<&'static str> {
-        risks(nodes.iter(), JoinHolds { used, limit }).iter().map(Risk::kind).collect()
+    fn found(nodes: &[Node], used: usize, limit: usize) -> Vec<Risk> {
+        risks(nodes.iter(), JoinHolds { used, limit })
     }
 
     #[test]
     fn holds_are_a_risk_above_the_limit_or_three_whichever_is_more() {
         for (used, limit, expected) in [(3, 0, false), (4, 0, true), (4, 3, true), (9, 9, false), (10, 9, true)] {
-            assert_eq!(kinds(&[], used, limit) == ["holds-past-limit"], expected, "{used} of {limit}");
+            assert_eq!(matches!(found(&[], used, limit)[..], [Risk::HoldsPastLimit(_)]), expected, "{used} of {limit}");
         }
     }
 
     #[test]
     fn only_a_join_hold_that_karpenter_has_initialized_is_a_risk() {
         let initialized = |kind| [Node { karpenter_initialized: true, ..marked(34, kind) }];
-        assert_eq!(kinds(&initialized(HoldKind::Join), 1, 0), ["karpenter-initialized"]);
-        assert_eq!(kinds(&initialized(HoldKind::Running), 0, 0), [""; 0]);
+        assert_eq!(found(&initialized(HoldKind::Join), 1, 0), [Risk::KarpenterInitialized(1, None)]);
+        assert_eq!(found(&initialized(HoldKind::Running), 0, 0), []);
     }
 
     #[test]
     fn a_risk_concerns_only_the_nodes_that_make_it() {
         let held = marked(34, HoldKind::Join);
         let nodes = [Node { karpenter_initialized: true, ..held.clone() }, held, marked(34, HoldKind::Running)];
-        let found = risks(nodes.iter(), JoinHolds { used: 4, limit: 0 });
-        let concerned = found.iter().map(|risk| nodes.each_ref().map(|node| risk.concerns(node)));
+        let concerned = found(&nodes, 4, 0).into_iter().map(|risk| nodes.each_ref().map(|node| risk.concerns(node)));
         assert_eq!(concerned.collect::<Vec<_>>(), [[true, true, false], [true, false, false]]);
     }
 }
