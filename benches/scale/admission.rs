@@ -75,20 +75,17 @@ fn set_up(bench: &Bench) -> (Running, Process) {
     (guard, peers::floor())
 }
 
-/// Each object with its collection. A policy cannot see the apiservers or the Nodes, so it is handed the held ones.
+/// Each object with its collection. A policy cannot see the apiservers or the Nodes, so it is handed the held ones. They
+/// are written into it, which is its cheapest form, and leaves the apiserver no parameters to load when it is made again.
 pub fn peer_policy(namespaces: Value) -> Vec<(String, Value)> {
-    let held = json!({ "data": { HELD_BY_POLICY: "too-new" } });
     let rule = json!({ "apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/binding", "bindings"] });
-    let policy = json!({ "spec": {
-        "paramKind": { "apiVersion": "v1", "kind": "ConfigMap" },
+    let policy = json!({
         "matchConstraints": { "resourceRules": [rule], "namespaceSelector": namespaces },
-        "validations": [{ "expression": "!(object.target.name in params.data)", "message": "the node is held" }],
-    } });
-    let parameters = json!({ "name": "peer", "namespace": "default", "parameterNotFoundAction": "Deny" });
-    let binding = json!({ "spec": { "policyName": "peer", "paramRef": parameters, "validationActions": ["Deny"] } });
-    let named = |object| lab::nodes::with(object, json!({ "metadata": { "name": "peer" } }));
-    let objects = [("/api/v1/namespaces/default/configmaps", held), (POLICIES, policy), (BINDINGS, binding)];
-    objects.map(|(collection, object)| (collection.to_owned(), named(object))).into()
+        "validations": [{ "expression": format!("!(object.target.name in ['{HELD_BY_POLICY}'])"), "message": "the node is held" }],
+    });
+    let binding = json!({ "policyName": "peer", "validationActions": ["Deny"] });
+    let object = |spec| json!({ "metadata": { "name": "peer" }, "spec": spec });
+    vec![(POLICIES.to_owned(), object(policy)), (BINDINGS.to_owned(), object(binding))]
 }
 
 pub fn latency(bench: &mut Bench, results: &Results) {
