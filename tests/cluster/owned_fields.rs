@@ -17,7 +17,7 @@ const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
 const QUICK: &[&str] = &["--grace=1s", "--rest-after=1s"];
 /// What release 0.3.0 rendered from its chart.
 const EARLIER_INSTALL: &str = include_str!("../released/e7b7c90/install.yaml");
-/// The step that the manual gives for going back to 0.3.0 with Helm 3.
+/// The step that the manual gives for going back to 0.3.0 with Helm 3 or a client-side apply.
 const SWITCH_ON_BY_HAND: &str = r#"patch validatingwebhookconfiguration kube-skew-guard --type=json -p [{"op":"remove","path":"/webhooks/0/objectSelector"}]"#;
 
 fn plain_install(lab: &Lab) -> String {
@@ -130,6 +130,12 @@ fn assert_fixed_paths_and_binds_checked(lab: &Lab) {
     assert_eq!((lab.webhook_paths(), lab.bind_selector()), (["/nodes", "/binds"].map(String::from), json!({})));
 }
 
+#[track_caller]
+fn switch_on_by_hand(lab: &Lab) {
+    assert!(!lab.checks_binds(), "the manual's step is not needed");
+    lab.kubectl(&SWITCH_ON_BY_HAND.split(' ').collect::<Vec<_>>());
+}
+
 fn with_kubectl(lab: &Lab) {
     let earlier = lab::write("earlier.yaml", EARLIER_INSTALL);
     let install = plain_install(lab);
@@ -141,6 +147,12 @@ fn with_kubectl(lab: &Lab) {
     };
     kubectl("apply --validate=false", &earlier);
     kubectl("apply --validate=false", &current);
+    fields_of_a_guard_at_rest(lab);
+    kubectl("apply --validate=false", &earlier);
+    switch_on_by_hand(lab);
+    assert_fixed_paths_and_binds_checked(lab);
+
+    kubectl("apply --validate=false", &current);
     let own = fields_of_a_guard_at_rest(lab);
     for (form, file) in [("", &changed), (" --server-side", &changed), (" --server-side --force-conflicts", &current)] {
         kubectl(&format!("apply --validate=false{form}"), file);
@@ -149,6 +161,7 @@ fn with_kubectl(lab: &Lab) {
     assert_eq!(kubectl("diff --server-side", &current), "");
     kubectl("apply --validate=false --server-side", &earlier);
     assert_fixed_paths_and_binds_checked(lab);
+    lab.kubectl(&["delete", "priorityclass", "kube-skew-guard"]);
     // No controller would finish deleting the namespace.
     let (_, all_but_the_namespace) = EARLIER_INSTALL.split_once("\n---\n").unwrap();
     kubectl("delete", &lab::write("earlier/templates/install.yaml", all_but_the_namespace));
@@ -172,8 +185,7 @@ fn with_helm(lab: &Lab, program: &str) -> impl Fn(&str) {
 
     helm("rollback guard 1");
     if program == "bin/helm" {
-        assert!(!lab.checks_binds(), "Helm 3 no longer needs the manual's step");
-        lab.kubectl(&SWITCH_ON_BY_HAND.split(' ').collect::<Vec<_>>());
+        switch_on_by_hand(lab);
     }
     assert_fixed_paths_and_binds_checked(lab);
 
