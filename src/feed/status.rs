@@ -47,6 +47,10 @@ pub async fn follow(index: SharedIndex, client: Client, namespace: String) {
     let take = |status: Result<Option<ConfigMap>, Error>| {
         let Ok(status) = status else { return };
         index.apply(Input::Pause(status.as_ref().and_then(Pause::read), status.as_ref().and_then(Resumed::read)));
+        let published = status.and_then(|status| StoredStatus::from_config_map(&status, client.now()).published);
+        if let Some(minors) = published.map(|published| published.spared.minors).filter(|minors| !minors.is_empty()) {
+            index.apply(Input::Spared(minors));
+        }
     };
     loop {
         let dozes = can_doze(&index.read());

@@ -100,6 +100,10 @@ impl Apiservers {
     /// The view that the apiservers alone allow.
     pub fn look(&mut self, has_nodes: bool, max_lag: Option<u16>, now: Instant) -> View {
         self.has_started |= self.has_stored_view && self.first_round_done() && !self.roster.awaits_dormant(now);
+        if !self.roster.is_heard(now) {
+            // While no apiserver answers, none is being added.
+            self.list_lost_at = self.list_lost_at.and(Some(now + self.roster.timing.silent_limit));
+        }
         self.addresses = Address::all(&self.roster, now);
         let window = match window_of(&self.addresses, max_lag) {
             _ if !self.has_started => Err(Blindness::Starting),

@@ -68,7 +68,7 @@ impl FaultyIndex {
             Some(Fault::RefusesTheControlPlane) => node.is_known_worker = true,
             _ => {}
         }
-        let admission = self.index.register(Registration { node: &node, dry_run: false }, lookup, now);
+        let admission = self.index.register(Registration { node: &node, dry_run: false, record: None }, lookup, now);
         self.index.basis.tally.held_at_join = held_at_join;
         admission
     }

@@ -1,6 +1,6 @@
 //! What the index is told, and how it is set up.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
@@ -11,7 +11,7 @@ use crate::{
         components::ComponentPod,
         holds::{Enforcement, Spared},
         settings::Policy,
-        version::ServerVersion,
+        version::{Minor, ServerVersion},
     },
     stored::{
         node::NodeRecord,
@@ -51,6 +51,8 @@ pub enum Input {
     /// The status ConfigMap as it was found at the start, if there was one.
     Stored(Option<Box<StoredStatus>>),
     Pause(Option<Pause>, Option<Resumed>),
+    /// The minors that the leader says it is sparing. This replica may have missed the breaker's opening.
+    Spared(BTreeSet<Minor>),
     Slices(Result<Listing, Error>),
     /// The first of many samples, which counts at once.
     Glimpsed {

@@ -2,16 +2,22 @@
 
 use std::time::{Duration, Instant};
 
+use jiff::Timestamp;
+
 use super::{Attempt, Index};
 use crate::{
     policy::{
         holds::{
-            Context, Decision, JoinHolds, Phase, Reason, Standing, Treatment, Unheld, decide, installers_patience,
-            treatment,
+            Decision, JoinHolds, Phase, Reason, Standing, Treatment, Unheld, decide, installers_patience, treatment,
         },
         nodes::Node,
     },
-    stored::{events::EventKind, history::EntryKind, node::NodeRecord, refusals::Refusal},
+    stored::{
+        events::EventKind,
+        history::EntryKind,
+        node::NodeRecord,
+        refusals::{RECENT, Refusal},
+    },
     text::is_dns_subdomain,
 };
 
@@ -23,6 +29,8 @@ const MAX_ADMITTED: usize = 1024;
 pub struct Registration<'a> {
     pub node: &'a Node,
     pub dry_run: bool,
+    /// Its Event, which tells of refusals by other replicas too.
+    pub record: Option<&'a Refusal>,
 }
 
 /// What a live read has told of a Node by this name.
@@ -62,7 +70,7 @@ enum Ground {
 
 impl Index {
     pub fn register(&mut self, registration: Registration<'_>, lookup: Lookup, now: Instant) -> Admission {
-        let Registration { node, dry_run } = registration;
+        let Registration { node, dry_run, .. } = registration;
         let decision = decide(node, Phase::Registering, self.context());
         let Some(reason) = &decision.reason else { return Admission::Admit { decision, attempt: None } };
         if !dry_run {
@@ -75,7 +83,7 @@ impl Index {
         if decision.standing == Standing::Held && can_be_recorded {
             let is_cache_sound = self.nodes.freshness.is_trusted(now) && !self.after_restore;
             let is_known_absent = is_cache_sound || self.machines.is_still_absent(node, now);
-            match (self.ground_to_refuse(node, reason, now), lookup) {
+            match (self.ground_to_refuse(registration, reason, now), lookup) {
                 (Some(_), Lookup::NotTried) => return Admission::LookUp { is_known_absent },
                 (Some(ground), _) if is_known_absent || lookup == Lookup::NotFound => {
                     let refusal = self.refuse(registration, reason, ground, now);
@@ -112,8 +120,24 @@ impl Index {
         self.machines.refused(now).filter(|machine| self.node(&machine.name).is_none())
     }
 
-    fn ground_to_refuse(&self, node: &Node, reason: &Reason, now: Instant) -> Option<Ground> {
-        match self.treatment(node, reason, self.context()) {
+    /// Whether this machine would be held only as it may be joining the control plane, which its Event could rule out.
+    pub fn needs_record_of(&self, node: &Node) -> bool {
+        let is_new = self.joining_since.is_some() && self.node(&node.name).is_none();
+        let reason = self.view().window().filter(|_| is_new).and_then(|window| Reason::of(node, window));
+        reason.is_some_and(|reason| {
+            treatment(node, reason.skew, self.context(), self.may_be_joining(node))
+                != treatment(node, reason.skew, self.context(), false)
+        })
+    }
+
+    fn ground_to_refuse(
+        &self,
+        Registration { node, record, .. }: Registration<'_>,
+        reason: &Reason,
+        now: Instant,
+    ) -> Option<Ground> {
+        let may_be_joining = self.may_be_joining(node) && !record.is_some_and(|record| self.was_given_up(record, now));
+        match treatment(node, reason.skew, self.context(), may_be_joining) {
             Treatment::Hold => None,
             Treatment::Refuse => Some(Ground::Rule),
             Treatment::HoldWithinLimit => {
@@ -127,13 +151,19 @@ impl Index {
         }
     }
 
-    fn treatment(&self, node: &Node, reason: &Reason, context: Context<'_>) -> Treatment {
-        let was_given_up_by = |began: Instant| {
-            self.machines
-                .refused_since(node, began)
-                .is_some_and(|since| since + installers_patience(context.hosts) < began)
-        };
-        treatment(node, reason.skew, context, self.joining_since.is_some_and(|began| !was_given_up_by(began)))
+    /// Not if its installer had given up on it when the join began.
+    fn may_be_joining(&self, node: &Node) -> bool {
+        let patience = installers_patience(&self.basis.hosts);
+        self.joining_since
+            .is_some_and(|began| self.machines.refused_since(node, began).is_none_or(|since| since + patience >= began))
+    }
+
+    /// The same, by its Event.
+    fn was_given_up(&self, record: &Refusal, now: Instant) -> bool {
+        let age = |time: Timestamp| Duration::try_from(self.cluster_time(now).duration_since(time)).unwrap_or_default();
+        let joining_for = self.joining_since.map_or(Duration::ZERO, |began| now.saturating_duration_since(began));
+        age(record.last_seen) < joining_for + RECENT
+            && age(record.first_seen) > joining_for + installers_patience(&self.basis.hosts)
     }
 
     fn is_awaited(&self, machine: &AdmittedMachine, now: Instant) -> bool {
@@ -180,11 +210,13 @@ impl Index {
         let outcome = match (decision.standing, phase) {
             (Standing::Spared, _) => "left in service, because too many workers are outside to hold them",
             (Standing::Held, Phase::Running) => "held",
-            (Standing::Held, Phase::Registering) => match self.treatment(node, &reason, context) {
-                Treatment::Hold => "held at join",
-                Treatment::HoldWithinLimit => "held at join, or refused once the limit on such holds is reached",
-                Treatment::Refuse => "refused",
-            },
+            (Standing::Held, Phase::Registering) => {
+                match treatment(node, reason.skew, context, self.may_be_joining(node)) {
+                    Treatment::Hold => "held at join",
+                    Treatment::HoldWithinLimit => "held at join, or refused once the limit on such holds is reached",
+                    Treatment::Refuse => "refused",
+                }
+            }
             _ => return None,
         };
         let sentence = format!("{reason}; in mode auto it would have been {outcome}");

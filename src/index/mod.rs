@@ -149,6 +149,7 @@ impl Index {
             }
             Input::Stored(stored) => self.take_stored(stored.as_deref(), now),
             Input::Pause(pause, resumed) => self.take_pause(pause, resumed),
+            Input::Spared(minors) => self.basis.breaker.spared.minors.extend(minors),
             Input::Slices(listing) => self.apiservers.take_listing(listing, now),
             Input::Glimpsed { address, version } => self.apiservers.roster.glimpsed(&address, &version, now),
             Input::Probed { address, samples } => self.apiservers.take_samples(&address, samples, now),
@@ -217,6 +218,8 @@ impl Index {
             self.nodes.note_sight(view.window().is_some() && trusts_cache, self.cluster_time(now));
             self.basis = Basis { view, hosts, enforcement, trusts_cache, ..self.basis.clone() };
             update = Some(self.recount(now));
+        } else if self.update_breaker(now) {
+            update = Some(self.judge_all(now));
         }
         self.rest_if_calm(now);
         self.keep_journal(now);

@@ -17,6 +17,7 @@ use crate::{
             risks,
         },
         nodes::{Node, Provisioner, Role, Tally},
+        version::Minor,
     },
     stored::{history::EntryKind, node::NodeRecord},
 };
@@ -42,6 +43,8 @@ pub struct IndexedNode {
     pub(super) arrival: Arrival,
     /// The list under way, or the last one, has shown it.
     listed: bool,
+    /// The last minor on which the breaker spared it.
+    spared_on: Option<Minor>,
 }
 
 /// A Node that turns up outside the window and unmarked got past the webhook, and is held as if it had not.
@@ -121,7 +124,6 @@ impl Index {
             Change::Deleted(record) => (record.node.name.clone(), None),
             Change::ListBegun => {
                 self.nodes.entries.values_mut().for_each(|entry| entry.listed = false);
-                self.basis.breaker.expect_any_past();
                 return None;
             }
             Change::ListEnded => return Some(self.end_list(now)),
@@ -147,7 +149,7 @@ impl Index {
         // A list ends with a refresh anyway.
         let moves_hosts = is_news && is_control_plane && self.nodes.freshness.is_whole();
         let refreshed = if moves_hosts { self.refresh(now) } else { None };
-        let update = if self.update_breaker() {
+        let update = if self.update_breaker(now) {
             Some(self.judge_all(now))
         } else {
             let has_change = self.judge(&name, now).is_some_and(|decision| decision.change.is_some());
@@ -183,12 +185,26 @@ impl Index {
             self.journal.count(EntryKind::Held, node, self.cluster_time(now));
         }
         let arrival = if self.nodes.freshness.has_listed() { Arrival::SinceFirstList } else { Arrival::InFirstList };
+        let spared_on = self.note_move(previous.as_ref(), node);
         let entry = match previous {
-            Some(previous) => IndexedNode { record, listed: true, ..previous },
-            None => IndexedNode { record, taint: TaintHistory::default(), arrival, listed: true },
+            Some(previous) => IndexedNode { record, listed: true, spared_on, ..previous },
+            None => IndexedNode { record, taint: TaintHistory::default(), arrival, listed: true, spared_on },
         };
         self.nodes.entries.insert(name.to_owned(), entry);
         is_news
+    }
+
+    /// Tells the breaker of a worker that has changed its minor. Gives the last minor on which it was spared.
+    fn note_move(&mut self, previous: Option<&IndexedNode>, node: &Node) -> Option<Minor> {
+        let earlier = previous.and_then(|previous| previous.spared_on);
+        let from = previous.and_then(|previous| previous.record.node.minor);
+        let is_judged = node.marks.is_empty() && node.role == Role::Worker && self.view().window().is_some();
+        let Some(to) = node.minor.filter(|to| is_judged && from != Some(*to)) else { return earlier };
+        let spared_on = from.filter(|from| self.basis.breaker.spared.minors.contains(from));
+        // Only a list, after an etcd restore, takes a Node back in time.
+        let has_gone_back = earlier == Some(to) && !self.nodes.freshness.is_whole();
+        self.basis.breaker.note_move(spared_on.is_some() || has_gone_back, to);
+        spared_on.or(earlier)
     }
 
     /// Drops the Nodes that the list did not have.
@@ -205,15 +221,15 @@ impl Index {
         let nodes = self.nodes.entries.values().map(|entry| &entry.record.node);
         self.basis.tally = Tally::of(nodes, &self.basis.hosts);
         self.journal.has_current_pools = false;
-        self.update_breaker();
+        self.update_breaker(now);
         self.judge_all(now)
     }
 
     /// Whether it changed.
-    fn update_breaker(&mut self) -> bool {
+    pub(super) fn update_breaker(&mut self, now: Instant) -> bool {
         let basis = &mut self.basis;
         let (before, max_hold_percent) = (basis.breaker.clone(), basis.policy.max_hold_percent);
-        basis.breaker.update(&basis.tally, basis.view.window(), max_hold_percent, self.nodes.freshness.is_whole());
+        basis.breaker.update(&basis.tally, basis.view.window(), max_hold_percent, self.nodes.freshness.is_whole(), now);
         if before.is_open() != basis.breaker.is_open() {
             tracing::warn!(open = basis.breaker.is_open(), max_hold_percent, "breaker changed");
         }
@@ -225,7 +241,7 @@ impl Index {
         Some(self.nodes.entries.get_mut(name)?.judge(self.basis.context(), missed, now))
     }
 
-    fn judge_all(&mut self, now: Instant) -> Update {
+    pub(super) fn judge_all(&mut self, now: Instant) -> Update {
         let missed = self.could_be_missed(now);
         for entry in self.nodes.entries.values_mut() {
             entry.judge(self.basis.context(), &missed, now);

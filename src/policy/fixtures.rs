@@ -90,7 +90,7 @@ impl World {
     pub fn with_nodes(mut self, nodes: &[Node]) -> Self {
         let hosts = Hosts::of(&self.addresses, nodes.iter().filter(|node| node.role == Role::ControlPlane));
         let tally = Tally::of(nodes, &hosts);
-        self.breaker.update(&tally, self.view.window(), self.policy.max_hold_percent, true);
+        self.breaker.update(&tally, self.view.window(), self.policy.max_hold_percent, true, std::time::Instant::now());
         Self { hosts, tally, ..self }
     }
 

@@ -1,6 +1,6 @@
 //! The two promises, worked out from the true state of the cluster alone.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     GRACE, HEARTBEAT, SILENT_LIMIT,
@@ -29,6 +29,8 @@ pub struct Oracle {
     /// Most of the capacity has been in doubt, and these minors have had a worker in service ever since.
     may_be_spared: BTreeSet<u16>,
     may_have_been_spared: BTreeSet<u16>,
+    /// Each worker's minor when a guard last saw it.
+    minors: BTreeMap<String, u16>,
     /// Only held workers were left, and some are still held.
     may_lift_holds: bool,
 }
@@ -140,6 +142,13 @@ impl Oracle {
     pub fn look_at_the_fleet(&mut self, cluster: &Cluster) {
         if self.presence != Presence::Guarding {
             return;
+        }
+        for worker in running(cluster) {
+            let from = self.minors.insert(worker.name.clone(), worker.minor);
+            if from.is_some_and(|from| self.may_be_spared.contains(&from)) {
+                self.may_be_spared.insert(worker.minor);
+                self.may_have_been_spared.insert(worker.minor);
+            }
         }
         if is_most_of_the_capacity(cluster, |worker| worker.marks.taint.is_some() || self.may_keep_out(worker)) {
             self.may_be_spared.extend(running(cluster).map(|worker| worker.minor));

@@ -1,6 +1,9 @@
 //! Stops the guard from taking most of a running fleet out of service.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -10,6 +13,9 @@ use crate::policy::{
     version::Minor,
 };
 
+/// A worker that has been silent for less may be rebooting, or cut off. After this, Kubernetes evicts its pods too.
+const SILENCE_OF_THE_DEAD: Duration = Duration::from_secs(300);
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Breaker {
     is_open: bool,
@@ -17,9 +23,9 @@ pub struct Breaker {
     /// The same, were every worker that is outside able to take pods again. After an outage none is able to, and
     /// that must not be taken as leave to hold them all.
     over_if_they_return: bool,
+    /// Since when every live worker has been held.
+    all_held_since: Option<Instant>,
     pub spared: Spared,
-    /// Those that it has finished with, in case an etcd restore brings their workers back.
-    spared_earlier: BTreeSet<Minor>,
 }
 
 /// What the breaker has taken on. It is stored, so that the next guard sees it through.
@@ -38,13 +44,25 @@ impl Breaker {
         Self { spared, ..Self::default() }
     }
 
-    /// The Nodes are about to be listed again, and may have gone back in time.
-    pub fn expect_any_past(&mut self) {
-        self.spared.minors.append(&mut self.spared_earlier);
+    /// A worker that is not held has turned up on another minor. One that was spared may be taking a step on its way.
+    /// Another must not pass for a dead one that has come back.
+    pub fn note_move(&mut self, was_spared: bool, to: Minor) {
+        if was_spared {
+            self.spared.minors.insert(to);
+        } else if !self.is_open {
+            self.spared.minors.remove(&to);
+        }
     }
 
-    /// After a change in the Nodes or the window. `is_whole` is false while the Nodes are being listed.
-    pub fn update(&mut self, tally: &Tally, window: Option<&Window>, max_hold_percent: u8, is_whole: bool) {
+    /// After a change in the Nodes or the window, and as time passes. `is_whole` is false while the Nodes are being listed.
+    pub fn update(
+        &mut self,
+        tally: &Tally,
+        window: Option<&Window>,
+        max_hold_percent: u8,
+        is_whole: bool,
+        now: Instant,
+    ) {
         let Some(window) = window else { return };
         let is_over_the_share = |counts: &dyn Fn(WorkerClass) -> bool| {
             let (mut lost, mut all) = (0, 0);
@@ -61,22 +79,38 @@ impl Breaker {
         self.over_the_share = is_over_the_share(&|class| class.live) || is_over_among(&|class| class.can_take_pods);
         self.over_if_they_return = is_over_among(&|class| class.can_take_pods || class.is_lost(window));
 
-        let live = || tally.running().map(|(class, _)| class).filter(|class| class.live);
-        let is_held_outside = |class: WorkerClass| class.held && class.minor_outside(window).is_some();
-        let is_back_inside = |class: WorkerClass| class.minor.is_some() && class.minor_outside(window).is_none();
-        let none_is_left = tally.usable == 0 && live().all(|class| class.held && !is_back_inside(class));
-        let Spared { minors, lifts_holds } = &mut self.spared;
-        *lifts_holds =
-            (*lifts_holds || (self.over_the_share && none_is_left && is_whole)) && live().any(is_held_outside);
-
-        let in_need =
-            live().filter(|class| !class.held || *lifts_holds).filter_map(|class| class.minor_outside(window));
-        let in_need: BTreeSet<Minor> = in_need.collect();
         if is_whole {
-            minors.extend(in_need.iter().filter(|_| self.over_the_share));
-            self.spared_earlier.extend(minors.extract_if(.., |minor| !in_need.contains(minor)));
+            self.lift_holds_if_none_is_left(tally, window, now);
         }
-        self.is_open = self.over_the_share || !minors.is_disjoint(&in_need);
+        let Spared { minors, lifts_holds } = &mut self.spared;
+        let needing = |class: WorkerClass| class.minor_outside(window).filter(|_| !class.held || *lifts_holds);
+        let in_need = |live_only: bool| -> BTreeSet<Minor> {
+            tally
+                .running()
+                .filter(|(class, _)| class.live || !live_only)
+                .filter_map(|(class, _)| needing(class))
+                .collect()
+        };
+        let (by_the_live, by_any) = (in_need(true), in_need(false));
+        if is_whole {
+            minors.extend(by_the_live.iter().filter(|_| self.over_the_share));
+            // A silent worker keeps the breaker open for no other, but is not held for rebooting.
+            minors.retain(|minor| by_any.contains(minor));
+        }
+        self.is_open = self.over_the_share || !minors.is_disjoint(&by_the_live);
+    }
+
+    fn lift_holds_if_none_is_left(&mut self, tally: &Tally, window: &Window, now: Instant) {
+        let workers = || tally.running().map(|(class, _)| class);
+        let stays_held =
+            |class: WorkerClass| class.held && (class.minor.is_none() || class.minor_outside(window).is_some());
+        let all_are_held =
+            self.over_the_share && tally.usable == 0 && workers().all(|class| !class.live || stays_held(class));
+        self.all_held_since = all_are_held.then(|| self.all_held_since.unwrap_or(now));
+        let none_is_left =
+            self.all_held_since.is_some_and(|since| workers().all(stays_held) || since + SILENCE_OF_THE_DEAD <= now);
+        let has_holds = workers().any(|class| class.live && class.held && class.minor_outside(window).is_some());
+        self.spared.lifts_holds = (self.spared.lifts_holds || none_is_left) && has_holds;
     }
 
     pub fn is_open(&self) -> bool {
@@ -179,7 +213,11 @@ mod tests {
             let with = |last: Node| after(&[&opens, &[&good[..], &[last]].concat()]);
             let half_way = with(worker(minor));
             assert!(half_way.is_open() && half_way.spares(&worker(minor)) && !half_way.spares(&worker(other)));
-            for last in [worker(33), silent(minor), marked(minor, HoldKind::Running), marked(minor, HoldKind::Join)] {
+            let mut with_a_dead_one = with(silent(minor));
+            assert!(!with_a_dead_one.is_open() && with_a_dead_one.spares(&silent(minor)));
+            with_a_dead_one.note_move(false, Minor::v1(minor));
+            assert!(!with_a_dead_one.spares(&worker(minor)));
+            for last in [worker(33), marked(minor, HoldKind::Running), marked(minor, HoldKind::Join)] {
                 let ended = with(last.clone());
                 assert!(!ended.is_open() && !ended.spares(&worker(minor)), "{last:?}");
             }
@@ -189,13 +227,13 @@ mod tests {
     #[test]
     fn holds_are_lifted_when_no_other_worker_is_left_and_to_the_last_one() {
         let (held, joined) = (marked(34, HoldKind::Running), marked(34, HoldKind::Join));
-        let alone = [held.clone(), held.clone(), joined.clone(), silent(33)];
+        let alone = [held.clone(), held.clone(), joined.clone()];
         assert!(after(&[&alone]).spares(&held) && !after(&[&alone]).spares(&joined));
         assert!(after(&[&alone, &[worker(34), held.clone()]]).spares(&held));
         assert!(!after(&[&alone, &[worker(34), worker(34)], &[worker(34), held.clone()]]).spares(&held));
 
         let (exempt, drained) = (Node { role: Role::Exempted, ..worker(33) }, Node { cordoned: true, ..worker(33) });
-        for other in [worker(33), worker(34), exempt, drained, marked(33, HoldKind::Running)] {
+        for other in [worker(33), worker(34), silent(33), exempt, drained, marked(33, HoldKind::Running)] {
             assert!(!after(&[&[held.clone(), held.clone(), other.clone()]]).spares(&held), "{other:?}");
         }
         let mut never_opens = World::settled(&[33]);
@@ -204,7 +242,7 @@ mod tests {
     }
 
     #[test]
-    fn those_that_it_spared_stay_spared_after_a_restart_and_when_a_restore_brings_them_back() {
+    fn those_that_it_spared_stay_spared_after_a_restart() {
         let (opens, done) = ([worker(29), worker(29), worker(33)], [worker(33), worker(33), worker(33)]);
         let spares_half_way = |breaker: Breaker| {
             let world = World { breaker, ..World::settled(&[33]) };
@@ -212,9 +250,6 @@ mod tests {
         };
         assert!(spares_half_way(Breaker::restored(after(&[&opens]).spared)));
 
-        let mut finished = after(&[&opens, &done]);
-        assert!(!spares_half_way(finished.clone()));
-        finished.expect_any_past();
-        assert!(spares_half_way(finished));
+        assert!(!spares_half_way(after(&[&opens, &done])));
     }
 }

@@ -100,3 +100,52 @@ async fn when_only_held_workers_are_left_they_are_all_released_and_stay_so() {
     sleep(seconds(60)).await;
     assert_eq!(writes(&server), 4 + 4);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_of_the_workers_neither_holds_the_spared_nor_releases_the_held() {
+    let (server, guard) = left_behind(29, node).await;
+    let minor_of = |number| if number < 7 { 33 } else { 29 };
+    for worker in [node, silent, node] {
+        for (number, name) in names().iter().enumerate() {
+            put(&server, &worker(name, minor_of(number)));
+        }
+        sleep(seconds(60)).await;
+    }
+    assert_eq!((guard.metric("breaker_open").await, writes(&server)), (1, 0));
+
+    let server = cluster(1);
+    put(&server, &node("early", 34));
+    let _guard = Guard::start(&server).await;
+    put(&server, &silent("good-0", 33));
+    for (wait, expected) in [(290, "running"), (15, "")] {
+        sleep(seconds(wait)).await;
+        assert_eq!(hold(&server, "early"), expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_spared_worker_is_not_held_on_a_minor_that_it_passes_through() {
+    let server = cluster(0);
+    names().iter().for_each(|name| put(&server, &node(name, 28)));
+    let _guard = Guard::start(&server).await;
+    for name in &names() {
+        for minor in [29, 30] {
+            put(&server, &node(name, minor));
+            sleep(seconds(1)).await;
+        }
+    }
+    assert_eq!(writes(&server), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_replica_that_missed_the_opening_spares_what_the_leader_does() {
+    let (server, leader) = left_behind(29, node).await;
+    names()[..7].iter().for_each(|name| put(&server, &node(name, 33)));
+    sleep(seconds(1)).await;
+    server.once(&format!("GET {STATUS}"), Answer::status(404));
+    let standby = Guard::named(&server, "standby", Policy::default()).await;
+    sleep(seconds(11)).await;
+    drop(leader);
+    sleep(seconds(20)).await;
+    assert_eq!((standby.metric("leader").await, writes(&server)), (1, 0));
+}

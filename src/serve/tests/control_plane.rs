@@ -111,3 +111,26 @@ async fn a_refused_machine_is_taken_for_kops_where_the_control_plane_is() {
         "kops"
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_replica_that_never_saw_a_worker_learns_from_its_event_that_it_is_not_the_one_joining() {
+    let (server, first) = installed_by("kubeadm", Mode::Auto).await;
+    keep_trying(&first, "worker", seconds(90)).await;
+    assert_eq!(first.join(&node("cp-3", 34)).await, "denied");
+    sleep(MOMENT).await;
+    let other = Guard::named(&server, "other", Policy::default()).await;
+    list_apiservers(&server, &[1, 2, 3]);
+    sleep(MOMENT).await;
+    assert_eq!([other.join(&node("worker", 34)).await, other.join(&node("cp-3", 34)).await], ["denied", "held"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_outage_of_the_whole_control_plane_is_no_join() {
+    let (server, guard) = installed_by("kubeadm", Mode::Auto).await;
+    server.always("", Answer::broken());
+    server.interrupt("", Fault::Break);
+    sleep(seconds(180)).await;
+    server.forget("");
+    server.always("endpointslices", Answer::status(429));
+    assert_eq!(would_meet(&guard).await, "denied");
+}

@@ -194,3 +194,13 @@ async fn after_a_restore_a_broken_watch_costs_a_list_and_a_scale_up_does_not() {
     sleep(seconds(5)).await;
     assert_eq!(lists(), before + 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_read_that_hangs_on_one_apiserver_does_not_turn_a_refusal_into_a_hold() {
+    let server = cluster(2);
+    let guard = Guard::start(&server).await;
+    throttle_the_cache(&server);
+    sleep(seconds(40)).await;
+    server.once(&format!("GET {NODES}/new"), Answer::hang());
+    assert_eq!(guard.join(&node("new", 34)).await, "denied");
+}

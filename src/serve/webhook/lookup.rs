@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures::future::select_ok;
 use k8s_openapi::api::core::v1;
 use parking_lot::Mutex;
 use prometheus::IntCounter;
@@ -12,14 +13,20 @@ use crate::{
     api::{Client, Error, OrAbsent, names},
     feed::SharedIndex,
     index::Lookup,
-    policy::holds::PodToPlace,
+    policy::{holds::PodToPlace, nodes::Node},
     serve::rate_limit::RateLimit,
-    stored::node::{NodeObject, NodeRecord},
+    stored::{
+        events,
+        node::{NodeObject, NodeRecord},
+        refusals::Refusal,
+    },
     text::is_dns_subdomain,
 };
 
 /// For all the reads of one review: half of the webhook's default timeout.
 pub const DEADLINE: Duration = Duration::from_secs(1);
+/// A pooled connection to a frozen apiserver would take up the whole deadline.
+const SECOND_TRY_AFTER: Duration = Duration::from_millis(300);
 const PER_SECOND: u32 = 100;
 const BURST: u32 = 500;
 const AT_ONCE: usize = 32;
@@ -96,6 +103,13 @@ impl Lookups {
         age.is_none_or(|age| age > WATCH_LAG) && self.index.read().context().trusts_cache
     }
 
+    /// The record of its refusals so far, if that can be read.
+    pub async fn refusal(&self, machine: &Node) -> Option<Box<Refusal>> {
+        let path = format!("{}/{}", events::collection(), Refusal::refusal_event_name(machine));
+        let event = self.read(&[], path, Instant::now() + DEADLINE / 2, |body| serde_json::from_slice(body)).await;
+        Refusal::from_event(&event.ok()??).map(Box::new)
+    }
+
     pub async fn pod(&self, namespace: &str, name: &str, deadline: Instant) -> Result<Option<PodToPlace>, Skipped> {
         let trim = |body: &[u8]| serde_json::from_slice(body).and_then(|pod: Placement<'_>| pod.pod());
         self.read(&[namespace, name], names::object::<v1::Pod>(Some(namespace), name), deadline, trim).await
@@ -121,9 +135,14 @@ impl Lookups {
         let read = async {
             let slot = budget.spend().then(|| tokio::time::timeout_at(deadline, slots.acquire()));
             let _slot = slot.ok_or(Skipped::OverBudget)?.await.map_err(|_| Skipped::OverBudget)?;
-            let reply = match fetch(client).await {
-                Err(error) if error.may_be_of_one_server() && budget.spend() => fetch(unpooled).await,
-                first_try => first_try,
+            let mut first_try = Box::pin(fetch(client));
+            let reply = match tokio::time::timeout(SECOND_TRY_AFTER, &mut first_try).await {
+                Ok(Err(error)) if error.may_be_of_one_server() && budget.spend() => fetch(unpooled).await,
+                Ok(reply) => reply,
+                Err(_) if budget.spend() => {
+                    select_ok([first_try, Box::pin(fetch(unpooled))]).await.map(|(reply, _)| reply)
+                }
+                Err(_) => first_try.await,
             }?;
             Ok(reply.map(|reply| trim(&reply.body)).transpose().map_err(Error::from)?)
         };

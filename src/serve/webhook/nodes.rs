@@ -21,7 +21,9 @@ pub async fn review(webhook: &Webhook, request: &Request<'_>, object: NodeObject
         _ => return Answer::unexpected(),
     }
     let record = object.trim(&webhook.policy);
-    let registration = Registration { node: &record.node, dry_run: request.dry_run };
+    let needs_event = webhook.index.read().needs_record_of(&record.node);
+    let event = if needs_event { webhook.lookups.refusal(&record.node).await } else { None };
+    let registration = Registration { node: &record.node, dry_run: request.dry_run, record: event.as_deref() };
     let mut lookup = Lookup::NotTried;
     loop {
         match webhook.index.change(|index| index.register(registration, lookup, now())) {

@@ -389,6 +389,10 @@ impl Roster {
         !awaited && self.heard_since(now).is_some_and(|since| unbroken(since) >= self.timing.grace)
     }
 
+    pub fn is_heard(&self, now: Instant) -> bool {
+        self.heard_since(now).is_some()
+    }
+
     fn heard_since(&self, now: Instant) -> Option<Instant> {
         self.heard.filter(|(_, last)| now.saturating_duration_since(*last) <= LONGEST_GAP).map(|(first, _)| first)
     }

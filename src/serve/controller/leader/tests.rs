@@ -50,7 +50,7 @@ enum Watch {
 async fn pair(watch: Watch) -> (Scripted, Replica, Replica) {
     let server = Scripted::new();
     if matches!(watch, Watch::Forbidden) {
-        ["LIST", "WATCH", "APPLY"].into_iter().for_each(|verb| server.always(verb, Answer::status(403)));
+        ["LIST", "WATCH"].into_iter().for_each(|verb| server.always(verb, Answer::status(403)));
     }
     let leader = Replica::start(&server, FIRST);
     pass(0.3).await;
