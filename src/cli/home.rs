@@ -18,7 +18,7 @@ pub struct Home {
     pub namespace: String,
     pub status: Result<Option<StoredStatus>, Error>,
     /// The status can outlive an install, so this says whether there is one.
-    pub has_webhook: Result<bool, Error>,
+    pub webhook: Result<Option<MutatingWebhookConfiguration>, Error>,
     /// The namespace of the webhook's Service or, for a guard that is called by URL, of its account.
     pub installed_in: Result<Option<String>, Error>,
 }
@@ -32,7 +32,7 @@ impl Home {
         };
         let namespace = installed_in.clone().ok().flatten().unwrap_or_else(|| named.to_owned());
         let status = status::read(client, &namespace).await;
-        let home = Self { namespace, status, has_webhook: webhook.map(|webhook| webhook.is_some()), installed_in };
+        let home = Self { namespace, status, webhook, installed_in };
         if home.is_running() || home.namespace == named {
             return home;
         }
@@ -49,12 +49,22 @@ impl Home {
         matches!(&self.status, Ok(Some(status)) if status.current().is_some())
     }
 
+    /// What the webhook configuration shows to be wrong, before a guard's canary can.
+    pub fn webhook_fault(&self) -> Option<&'static str> {
+        let Some(webhook) = self.webhook.as_ref().ok()?.iter().flat_map(|found| &found.webhooks).flatten().next()
+        else {
+            return Some("it has no webhook configuration");
+        };
+        let path = webhook.client_config.service.as_ref()?.path.as_deref().unwrap_or_default();
+        ["", "/"].contains(&path).then_some("its webhook configuration names no path")
+    }
+
     /// For a command that found no status: fails unless that shows that no guard has run anywhere.
     pub fn ensure_not_elsewhere(&self) -> anyhow::Result<()> {
-        let why = match (&self.has_webhook, &self.installed_in) {
-            (Ok(false), _) | (_, Ok(Some(_))) => return Ok(()),
+        let why = match (&self.webhook, &self.installed_in) {
+            (Ok(None), _) | (_, Ok(Some(_))) => return Ok(()),
             (Err(error), _) | (_, Err(error)) => error.to_string(),
-            (Ok(true), Ok(None)) => "its webhook names no Service".to_owned(),
+            (Ok(Some(_)), Ok(None)) => "its webhook names no Service".to_owned(),
         };
         anyhow::bail!(
             "no guard has run in namespace {}, and cannot tell whether one is in another; name it with -n ({why})",

@@ -118,8 +118,7 @@ impl<'a> Adviser<'a> {
         };
         let windows = survey.history.entries.iter().rev().filter(|entry| entry.kind == EntryKind::Window);
         let began_at = windows.filter(|entry| entry.minors.len() == 1).map(|entry| entry.minors[0]).next();
-        let went_back = serving.filter(|(oldest, newest)| oldest != newest && began_at == Some(*newest));
-        let rollback = survey.history.rollback().filter(fits).or(went_back.map(|(to, from)| Rollback { from, to }));
+        let rollback = survey.history.rollback().filter(fits);
         let has_cluster_api = survey.nodes().any(|node| node.provisioner == Some(Provisioner::ClusterApi));
         Self { suggest, plane: &survey.plane, serving, began_at, rollback, has_cluster_api }
     }
@@ -445,7 +444,9 @@ mod tests {
             (&[][..], "No history shows which way"),
             (&[&[33, 34][..]], "No history shows which way"),
             (&[&[34], &[33], &[33, 34]], "Finish the upgrade"),
-            (&[&[33], &[34]], "is being rolled back from 1.34 to 1.33"),
+            // The guard may never have seen the older one.
+            (&[&[34]], "No history shows which way"),
+            (&[&[33], &[34]], "No history shows which way"),
         ] {
             let mut survey = survey(control_plane(&[33, 34]), [], Vec::new());
             let entry = |minors: &&[u16]| Entry {

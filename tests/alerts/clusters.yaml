@@ -60,13 +60,13 @@ tests:
         exp_samples:
           - {labels: '{alertname="KubeSkewGuardPodsUnschedulable", site="east", namespace="guards"}', value: 1}
 
-  - name: where there is one guard, they page though the two jobs have different labels
+  - name: they page though each job copies the labels of its own Service
     interval: 1m
     input_series:
       - {series: 'up{site="east", namespace="guards", job="kube-skew-guard", service="metrics", endpoint="metrics", container="guard", instance="east-a", node="node-a", pod="a"}', values: 1x90}
       - {series: 'kube_skew_guard_leader{site="east", namespace="guards", job="kube-skew-guard", service="metrics", endpoint="metrics", container="guard", instance="east-a", node="node-a", pod="a"}', values: 1x90}
       - {series: 'kube_skew_guard_refused_machines{site="east", namespace="guards", job="kube-skew-guard", service="metrics", endpoint="metrics", container="guard", instance="east-a", node="node-a", pod="a"}', values: 1x90}
-      - {series: 'kube_pod_status_unschedulable{team="platform", namespace="shop", job="kube-state-metrics", service="state", endpoint="http", container="state", instance="state", pod="web", uid="1"}', values: 1x90}
+      - {series: 'kube_pod_status_unschedulable{site="east", app_kubernetes_io_name="kube-state-metrics", helm_sh_chart="state-1", namespace="shop", job="kube-state-metrics", service="state", endpoint="http", container="state", instance="state", pod="web", uid="1"}', values: 1x90}
     promql_expr_test:
       - expr: group by (alertname, reason, site, namespace) (ALERTS{alertstate="firing"})
         eval_time: 15m
@@ -76,9 +76,9 @@ tests:
   - name: pods of a cluster that has no guard do not page
     interval: 1m
     input_series:
-      - {series: 'kube_skew_guard_leader{cluster="east", pod="a"}', values: 1x20}
-      - {series: 'kube_skew_guard_refused_machines{cluster="east", pod="a"}', values: 1x20}
-      - {series: 'kube_pod_status_unschedulable{cluster="west", namespace="shop", job="kube-state-metrics", service="state", endpoint="http", container="state", instance="state", pod="web", uid="1"}', values: 1x90}
+      - {series: 'kube_skew_guard_leader{site="east", pod="a"}', values: 1x20}
+      - {series: 'kube_skew_guard_refused_machines{site="east", pod="a"}', values: 1x20}
+      - {series: 'kube_pod_status_unschedulable{site="west", namespace="shop", job="kube-state-metrics", service="state", endpoint="http", container="state", instance="state", pod="web", uid="1"}', values: 1x90}
     promql_expr_test:
       - expr: ALERTS{alertname="KubeSkewGuardPodsUnschedulable", alertstate="firing"}
         eval_time: 20m

@@ -159,6 +159,8 @@ fn every_way_to_install_is_accepted_by_a_real_apiserver() {
         });
         assert_eq!(all(&all_of(&objects, "PrometheusRule")[0]["spec"], "groups", "rules"), linked.collect::<Vec<_>>());
         assert_eq!(all_of(&objects, "Certificate")[0]["spec"]["dnsNames"][0], "kube-skew-guard.kube-skew-guard.svc");
+        let of_secret = &all_of(&objects, "Certificate")[0]["spec"]["secretTemplate"];
+        assert_eq!(of_secret["labels"]["app.kubernetes.io/name"], "kube-skew-guard");
         assert_eq!(all_of(&objects, "ServiceMonitor")[0]["spec"]["endpoints"][0]["port"], "metrics");
         let rules = lab::write("rules.json", all_of(&objects, "PrometheusRule")[0]["spec"].to_string());
         output_of(Command::new(tool("bin/promtool")).args(["check", "rules"]).arg(rules));

@@ -66,9 +66,8 @@ groups:
 
       - alert: KubeSkewGuardPodsUnschedulable
         # The first part gives a control-plane roll 30 minutes before the clock starts.
-        # The second finds the guards whose cluster has such pods. Those come from other jobs, so they are matched by the
-        # labels that a job does not usually set. A job may set others too, which do not count where only one guard can
-        # be meant. The scheduler moves a pod between its queues on each retry, hence max_over_time.
+        # The pods come from another job, so the second part ignores the labels that usually describe a job or a pod. Any
+        # other may name the cluster. The scheduler moves a pod between its queues on each retry, hence max_over_time.
         expr: |
           (
             max without (instance, pod, node, state) (kube_skew_guard_workers{state="held"} > 0 or kube_skew_guard_refused_machines > 0)
@@ -77,16 +76,12 @@ groups:
               unless max without (instance, pod, node) (kube_skew_guard_upgrade_in_progress offset 30m) == 1
             )
           )
-          and ignoring (instance, pod, node) (
-            kube_skew_guard_leader
-            and ignoring (instance, pod, node, container, endpoint, job, namespace, service, uid, queue)
-            (kube_pod_status_unschedulable > 0 or max_over_time(scheduler_pending_pods{queue="unschedulable"}[2m]) > 0)
-            or
-            kube_skew_guard_leader
-            and on (cluster) count by (cluster) (group without (instance, pod, node) (kube_skew_guard_leader)) == 1
-            and on (cluster)
-            (kube_pod_status_unschedulable > 0 or max_over_time(scheduler_pending_pods{queue="unschedulable"}[2m]) > 0)
+          and ignoring (
+            instance, pod, node, container, endpoint, job, namespace, service, uid, queue, exported_namespace, exported_pod,
+            app_kubernetes_io_component, app_kubernetes_io_instance, app_kubernetes_io_managed_by, app_kubernetes_io_name,
+            app_kubernetes_io_part_of, app_kubernetes_io_version, helm_sh_chart, pod_template_hash
           )
+          (kube_pod_status_unschedulable > 0 or max_over_time(scheduler_pending_pods{queue="unschedulable"}[2m]) > 0)
         for: 15m
         labels: {severity: critical, namespace: *namespace}
         annotations:

@@ -8,6 +8,10 @@ metadata:
     {{- include "guard.labels" . | nindent 4 }}
 spec:
   secretName: {{ include "guard.tlsSecret" . | quote }}
+  # The Secret outlives the Certificate, and `uninstall` knows it by this label.
+  secretTemplate:
+    labels:
+      {{- include "guard.labels" . | nindent 6 }}
   commonName: kube-skew-guard
   dnsNames:
     - {{ printf "kube-skew-guard.%s.svc" .Release.Namespace | quote }}

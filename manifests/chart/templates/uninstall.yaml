@@ -45,6 +45,11 @@ rules:
     resources: [secrets]
     resourceNames: [kube-skew-guard-tls]
     verbs: [delete]
+  # And what cert-manager wrote for it, if the label says so.
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [kube-skew-guard-cert-manager]
+    verbs: [get, delete]
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [kube-skew-guard-status, kube-skew-guard-history]

@@ -63,6 +63,8 @@ enum Guard {
     NotInstalled,
     Down,
     NotCalled,
+    /// Its view still says that it is called.
+    LostItsPath,
     Paused,
     Working,
 }
@@ -98,6 +100,7 @@ impl World {
                     Guard::NotInstalled,
                     Guard::Down,
                     Guard::NotCalled,
+                    Guard::LostItsPath,
                     Guard::Paused,
                     Guard::Working,
                     Guard::Working,
@@ -166,13 +169,19 @@ impl World {
 
     fn serve_guard(&self, server: &Scripted) {
         if self.guard != Guard::NotInstalled {
-            server
-                .put("/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/kube-skew-guard", json!({}));
+            let path = (self.guard != Guard::LostItsPath).then_some("/nodes");
+            let service = json!({ "name": GUARD, "namespace": GUARD, "path": path });
+            let webhooks = json!({ "webhooks": [{ "clientConfig": { "service": service } }] });
+            server.put("/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/kube-skew-guard", webhooks);
         }
         let canary = match self.guard {
             Guard::NotInstalled | Guard::Down => return,
             Guard::NotCalled => json!({ "state": "failing", "detail": "timeout" }),
-            Guard::Paused | Guard::Working => json!({ "state": "reached" }),
+            // Without the right to read the webhook, a command learns of it only once the canary has failed.
+            Guard::LostItsPath if self.fault == Some(("/mutatingwebhook", 403)) => {
+                json!({ "state": "failing", "detail": "404" })
+            }
+            Guard::LostItsPath | Guard::Paused | Guard::Working => json!({ "state": "reached" }),
         };
         let address = |(number, &(minor, patch)): (u8, &Release)| {
             let release = (minor + u16::from(self.view_is_stale && number == 1), patch);
@@ -231,7 +240,7 @@ impl World {
     }
 
     fn guard_fails(&self) -> bool {
-        matches!(self.guard, Guard::Down | Guard::NotCalled)
+        matches!(self.guard, Guard::Down | Guard::NotCalled | Guard::LostItsPath)
     }
 }
 

@@ -9,7 +9,7 @@ use super::{ControlPlane, Source};
 use crate::{
     api::{Client, Error},
     feed::probe,
-    policy::{apiservers::Apiserver, version::ServerVersion},
+    policy::apiservers::Apiserver,
 };
 
 /// Enough that one replica of three behind a random balancer is missed twice in a million.
@@ -50,11 +50,16 @@ impl Answers {
     /// A balancer keeps a connection with one replica, which tells its version and when its process started. All the
     /// samples are taken even so, for a balancer that chooses anew for each request.
     async fn sample_replicas(&mut self, client: &Client, plane: &ControlPlane) {
-        let samples = stream::iter(0..CONNECTIONS).map(|_| sample(client.with_own_pool())).buffer_unordered(AT_ONCE);
-        let samples: Vec<_> = samples.take_until(tokio::time::sleep(DEADLINE)).collect().await;
-        let (mut starts, mut failure) = (BTreeSet::new(), None);
-        for (version, start) in samples.into_iter().flatten() {
+        let connections: Vec<_> = (0..CONNECTIONS).map(|_| client.with_own_pool()).collect();
+        let mut answered = Vec::new();
+        let ask = async |connection| Some((probe::ask(&connection).await.ok()?, connection));
+        for (version, connection) in in_time(connections.into_iter().map(ask)).await.into_iter().flatten() {
             self.versions.push(Apiserver { address: client.server(), version });
+            answered.push(connection);
+        }
+        // Only now, so that slow metrics cost no version.
+        let (mut starts, mut failure) = (BTreeSet::new(), None);
+        for start in in_time(answered.into_iter().map(start_time)).await {
             match start {
                 Ok(start) if start + YOUNG.as_secs_f64() > plane.now.as_second() as f64 => {}
                 Ok(start) => drop(starts.insert(start.to_bits())),
@@ -65,14 +70,36 @@ impl Answers {
     }
 }
 
-async fn sample(connection: Client) -> Result<(ServerVersion, Result<f64, Error>), Error> {
-    Ok((probe::ask(&connection).await?, start_time(&connection).await))
+/// The results of those that end before the deadline.
+async fn in_time<T>(requests: impl Iterator<Item = impl Future<Output = T>>) -> Vec<T> {
+    stream::iter(requests).buffer_unordered(AT_ONCE).take_until(tokio::time::sleep(DEADLINE)).collect().await
 }
 
 /// In seconds since the epoch.
-async fn start_time(connection: &Client) -> Result<f64, Error> {
+async fn start_time(connection: Client) -> Result<f64, Error> {
     let metrics = connection.fetch("/metrics/slis").await?.body;
     let metrics = String::from_utf8_lossy(&metrics);
     let start = metrics.lines().find_map(|line| line.strip_prefix("process_start_time_seconds ")?.parse().ok());
     start.filter(|start| *start > 0.0).ok_or_else(|| Error::Unreadable("/metrics/slis has no start time".to_owned()))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::{
+        api::scripted::{Answer, Scripted},
+        cli::survey::fixtures::control_plane,
+    };
+
+    #[tokio::test(start_paused = true)]
+    async fn metrics_that_hang_cost_no_version() {
+        let server = Scripted::new();
+        server.always("/version", Answer::json(json!({ "gitVersion": "v1.33.0" })));
+        server.always("/metrics/slis", Answer::hang());
+        let plane = ControlPlane { source: Source::Sampled, renewing: vec![String::new(); 2], ..control_plane(&[34]) };
+        let answers = Answers::ask(&server.client(), &plane).await;
+        assert_eq!((answers.versions.len(), answers.replicas.unwrap_or(0)), (CONNECTIONS, 0));
+    }
 }

@@ -4,9 +4,9 @@
 use super::{ControlPlane, Source};
 use crate::{
     api::Error,
-    cli::finding::Cause,
+    cli::finding::{Cause, Finding, Read},
     policy::{
-        apiservers::{Address, Apiserver, Window},
+        apiservers::{Address, Apiserver, Origin, Window},
         components::{ComponentPod, apiserver_pods},
         nodes::Node,
     },
@@ -46,6 +46,11 @@ pub fn weigh<'n>(
     let asked = plane.addresses.iter().filter(|address| address.is_direct() && !address.versions.is_empty()).count();
     let by_pods = running.iter().filter(|pod| pod.minor.is_some()).count();
     let by_start = *replicas.as_ref().unwrap_or(&0);
+    // One that has fallen silent may have been replaced by the one that is unheard, so it does not count here.
+    let all_are_told_apart = (1..=answering.len().max(by_pods).max(by_start)).contains(&plane.renewing.len());
+    if let Some(finding) = unheard(plane, all_are_told_apart) {
+        plane.findings.insert(0, finding);
+    }
     // Not their sum: one apiserver may be among all three.
     let shown = asked.max(by_pods).max(by_start).max(1);
     let expected = plane.running_apiservers().max(running.len());
@@ -64,6 +69,22 @@ pub fn weigh<'n>(
         );
         plane.note(Cause::Unproven, what);
     }
+}
+
+/// That no listed address answers is normal from outside the cluster's network, and a dead one can stay listed for good.
+/// One that was named must answer.
+fn unheard(ControlPlane { addresses, source, .. }: &ControlPlane, all_are_told_apart: bool) -> Option<Finding> {
+    let others_answer = *source == Source::Probed || addresses.iter().any(|a| a.is_direct() && a.is_answering());
+    let unheard = || addresses.iter().filter(|address| address.is_unheard());
+    let Address { address, error, origin, .. } =
+        unheard().find(|address| address.origin == Origin::Named).or_else(|| unheard().find(|_| others_answer))?;
+    let cause = match origin {
+        Origin::Named => Cause::Unread(Read::Server),
+        _ if all_are_told_apart => Cause::Remark,
+        _ => Cause::Unproven,
+    };
+    let why = error.as_deref().unwrap_or("not asked yet");
+    Some(Finding::of_cluster(cause, format!("the apiserver at {address} has never answered ({why})")))
 }
 
 /// A running guard goes by its own view, so that one is left as it is, and what it misses is said.
@@ -93,7 +114,7 @@ mod tests {
     use super::*;
     use crate::{
         cli::survey::fixtures::{apiserver_pod, control_plane},
-        policy::{apiservers::Origin, fixtures::worker, nodes::Health, version::Minor},
+        policy::{fixtures::worker, nodes::Health, version::Minor},
     };
 
     /// Three apiservers run, and the balancer leads only to one of 1.34.
@@ -194,5 +215,24 @@ mod tests {
         let advice = |plane| unproven(weighed(plane, &[], &[])).unwrap();
         assert!(advice(from_a_laptop()).contains("proxy-url") && !advice(from_a_laptop()).contains("--apiserver"));
         assert!(advice(ControlPlane { source: Source::Probed, ..from_a_laptop() }).contains("--apiserver"));
+    }
+
+    #[test]
+    fn a_listed_address_that_never_answered_is_a_remark_only_if_the_leases_leave_no_apiserver_for_it() {
+        for (origin, leases, expected) in [
+            (Origin::Discovered, 1, Cause::Remark),
+            // The second Lease cannot be put down to the one that has fallen silent.
+            (Origin::Discovered, 2, Cause::Unproven),
+            (Origin::Discovered, 0, Cause::Unproven),
+            (Origin::Named, 1, Cause::Unread(Read::Server)),
+        ] {
+            let mut plane = ControlPlane { renewing: vec![String::new(); leases], ..control_plane(&[34; 3]) };
+            plane.addresses[1].error = Some("refused".into());
+            let dead = &mut plane.addresses[2];
+            (dead.origin, dead.versions, dead.seconds_since_answer) = (origin, vec![], None);
+            let findings = weighed(plane, &[], &[]).findings;
+            assert!(findings[0].what.contains("192.0.2.3:6443 has never answered"), "{findings:?}");
+            assert!(findings.iter().all(|finding| finding.cause == expected), "{leases}: {findings:?}");
+        }
     }
 }

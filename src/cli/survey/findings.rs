@@ -39,7 +39,7 @@ impl Survey {
         if !unknown.is_empty() {
             add(Cause::Unknown, format!("could not read the kubelet version of {}", some_of(&unknown)));
         }
-        [findings, self.missing_apiservers(), of_components(self.components())].concat()
+        [findings, self.missing_apiservers(), of_components(self.selected_components())].concat()
     }
 
     /// A new control-plane node whose apiserver cannot start is in no EndpointSlice, so the view does not miss it.
@@ -154,5 +154,14 @@ mod tests {
         let found = survey(control_plane(&[33]), [worker(33)], ["a", "b", "c"].map(unread).into()).findings();
         let [Finding { what, .. }] = &found[..] else { panic!("{found:?}") };
         assert!(what.contains("pod a") && what.ends_with("like it: b, c)"), "{what}");
+    }
+
+    #[test]
+    fn a_selector_leaves_out_the_kube_proxy_of_another_node_but_not_the_scheduler() {
+        for (kind, unselected, findings) in [(KubeProxy, false, 1), (KubeProxy, true, 0), (KubeScheduler, true, 1)] {
+            let mut survey = survey(control_plane(&[33]), [worker(33)], vec![component_pod(kind, "worker", 34)]);
+            survey.records[0].unselected = unselected;
+            assert_eq!(survey.findings().len(), findings, "{kind:?} {unselected}");
+        }
     }
 }

@@ -5,19 +5,31 @@ use std::time::Duration;
 use http::StatusCode;
 
 use super::{ControlPlane, GuardState};
-use crate::cli::{
-    finding::{Cause, Read},
-    home::Home,
+use crate::{
+    cli::{
+        finding::{Cause, Read},
+        home::Home,
+    },
+    stored::status::Canary,
 };
 
 /// A status that was written this recently has a guard behind it, even if it cannot be read.
 const LATELY: Duration = Duration::from_secs(30);
 
-/// Tells `plane` of whatever kept the state from being known.
+/// Tells `plane` of whatever kept the state from being known, and of a webhook that cannot lead to the guard.
 pub fn state(home: &Home, plane: &mut ControlPlane) -> GuardState {
-    match (&home.status, &home.has_webhook) {
-        _ if home.is_running() => return GuardState::Running,
-        (_, Ok(false)) => return GuardState::NotInstalled,
+    if let Some((guard, fault)) = plane.guard.as_mut().zip(home.webhook_fault()) {
+        guard.canary = Canary::Failing(fault.to_owned());
+    }
+    match (&home.status, &home.webhook) {
+        (_, webhook) if home.is_running() => {
+            // Whoever may not read it still has the guard's canary to go by.
+            if let Some(error) = webhook.as_ref().err().filter(|error| !error.is(StatusCode::FORBIDDEN)) {
+                plane.take::<()>(Err(error.clone()), Read::Guard, "the webhook that leads to the guard");
+            }
+            return GuardState::Running;
+        }
+        (_, Ok(None)) => return GuardState::NotInstalled,
         (Err(error), _) => {
             plane.take(Err(error.clone()), Read::Guard, "the status that says whether a guard is running")
         }
@@ -101,9 +113,32 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_failed_read_is_not_taken_for_no_guard() {
-        let cluster = cluster(Some(GUARD), None);
-        cluster.always("mutatingwebhookconfigurations", Answer::status(500));
-        assert!(found(&cluster).await.require(Read::Guard).is_err());
+    async fn a_failed_read_is_taken_neither_for_no_guard_nor_for_one_that_works() {
+        for age in [None, Some(0)] {
+            let cluster = cluster(Some(GUARD), age);
+            cluster.always("mutatingwebhookconfigurations", Answer::status(500));
+            assert!(found(&cluster).await.require(Read::Guard).is_err());
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_fresh_view_does_not_outweigh_a_webhook_that_is_absent_or_has_no_path() {
+        let service = |path: Option<&str>| json!({ "service": { "name": GUARD, "namespace": GUARD, "path": path } });
+        for (config, works) in [
+            (None, false),
+            (Some(service(None)), false),
+            (Some(service(Some("/"))), false),
+            (Some(service(Some("/nodes"))), true),
+            (Some(json!({ "url": "https://192.0.2.9/nodes" })), true),
+        ] {
+            let cluster = cluster(None, Some(0));
+            if let Some(config) = &config {
+                let object = json!({ "metadata": {}, "webhooks": [{ "name": "a", "clientConfig": config }] });
+                cluster.put(&names::object::<MutatingWebhookConfiguration>(None, GUARD), object);
+            }
+            assert_eq!(found(&cluster).await.guard_fault().is_none(), works, "{config:?}");
+            cluster.always("mutatingwebhookconfigurations", Answer::status(403));
+            assert_eq!(found(&cluster).await.guard_fault(), None);
+        }
     }
 }

@@ -19,9 +19,10 @@ use crate::{
     feed::now,
     index::{Adopted, Index, Input, Pool},
     policy::{
-        components::{ComponentPod, Judged, judge},
+        components::{ComponentKind, ComponentPod, Judged, apiserver_pods, judge},
         holds::Enforcement,
         nodes::{Health, Node},
+        version::Minor,
     },
     stored::{
         history::{History, POOL_MEMORY, RememberedPool},
@@ -121,6 +122,24 @@ impl Survey {
 
     pub fn components(&self) -> Vec<Judged<'_>> {
         judge(&self.pods, &self.plane.serving_now(), |name| self.node(name)).collect()
+    }
+
+    /// A kube-proxy serves only its own Node. The others serve every Node, so no selector leaves them out.
+    pub fn selected_components(&self) -> Vec<Judged<'_>> {
+        let is_left_out = |name: &str| {
+            let place = self.records.binary_search_by(|record| record.node.name.as_str().cmp(name));
+            place.is_ok_and(|place| self.records[place].unselected)
+        };
+        let mut components = self.components();
+        components.retain(|judged| judged.kind != ComponentKind::KubeProxy || !is_left_out(&judged.pod.node));
+        components
+    }
+
+    /// The minor of this Node's own apiserver, by its answer or else by its pod.
+    pub fn apiserver_on(&self, node: &Node) -> Option<Minor> {
+        let answers = self.plane.serving_now().into_iter().filter(|server| node.is_at(&server.address));
+        let by_pod = || apiserver_pods(&self.pods, |name| self.node(name)).find(|pod| *pod.node == node.name)?.minor;
+        answers.map(|server| server.version.serves).max().or_else(by_pod)
     }
 
     /// It has tried lately, and has not joined since.

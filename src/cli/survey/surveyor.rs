@@ -22,7 +22,7 @@ use crate::{
     feed::{self, SharedIndex},
     index::{Discovery, Index, Input, Purpose, Settings},
     policy::{
-        apiservers::{Address, Apiserver, Origin},
+        apiservers::{Address, Apiserver},
         settings::{Policy, Selector},
     },
     stored::{history::History, status::StoredStatus},
@@ -172,7 +172,7 @@ impl<'a> Surveyor<'a> {
         };
         let mut plane = ControlPlane {
             source,
-            findings: unheard(&addresses, source).into_iter().collect(),
+            findings: Vec::new(),
             addresses,
             known_from_pods: Vec::new(),
             renewing: Vec::new(),
@@ -228,20 +228,6 @@ async fn renewing(client: &Client, now: Timestamp) -> Result<Vec<String>, Error>
         (renewed > now - RENEWING).then_some(host)
     };
     Ok(list(client, &query, host_if_renewing).await?.into_iter().flatten().collect())
-}
-
-/// That no listed address answers is normal from outside the cluster's network. One that was named must answer.
-fn unheard(addresses: &[Address], source: Source) -> Option<Finding> {
-    let others_answer = source == Source::Probed || addresses.iter().any(|a| a.is_direct() && a.is_answering());
-    let unheard = || addresses.iter().filter(|address| address.is_unheard());
-    let Address { address, error, origin, .. } =
-        unheard().find(|address| address.origin == Origin::Named).or_else(|| unheard().find(|_| others_answer))?;
-    let what =
-        format!("the apiserver at {address} has never answered ({})", error.as_deref().unwrap_or("not asked yet"));
-    Some(Finding::of_cluster(
-        if *origin == Origin::Named { Cause::Unread(Read::Server) } else { Cause::Unproven },
-        what,
-    ))
 }
 
 #[cfg(test)]

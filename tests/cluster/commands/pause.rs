@@ -5,7 +5,7 @@ fn a_pause_reaches_every_replica_survives_a_restart_and_ends_by_resume_or_by_its
     isolated(|| {
         let lab = Lab::new();
         let _apiserver = lab.apiserver(1, OLD);
-        lab.cli("pause --for 1h -n default").expect(1, &["no guard has run in namespace default"]);
+        lab.cli("pause --for 1h -n default").expect(1, &["namespace default has no guard's status: no node is held"]);
         lab.cli("resume").expect(0, &["nothing to resume"]);
         let mut guards = lab.two_guards(&["--mode=taint"]);
         lab.api.join_fleet(2, OLD);
@@ -44,6 +44,11 @@ fn a_pause_reaches_every_replica_survives_a_restart_and_ends_by_resume_or_by_its
         lab.api.wait_until_held("early");
         annotate("tomorrow");
         lab.cli("status").expect(1, &["paused-until is \"tomorrow\", which is not a time", "has 1 node held"]);
+
+        guards.iter_mut().for_each(|guard| guard.kill());
+        lab.api.delete(&format!("{}/configmaps/kube-skew-guard-status", crate::lab::guard::NAMESPACE)).assert_ok();
+        lab.cli("pause --for 1h").expect(1, &["no pause could be stored", "1 node released", "Released: early."]);
+        assert_eq!(lab.api.marked_nodes(), [""; 0]);
     });
 }
 

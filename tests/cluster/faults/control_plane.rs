@@ -164,6 +164,9 @@ fn a_listed_address_that_hangs_delays_no_admission_and_an_impostor_gets_no_token
 
         guard.wait_until_settled();
         until_equal(|| lab.published_view()["settled"].clone(), true);
-        lab.cli("status").expect(2, &["as published", "not reached", "192.0.2.50:6443 has never answered"]);
+        lab.cli("status").expect(1, &["as published", "not reached", "20 nodes held"]);
+        // The one Lease is that of the apiserver that answers, so the other two addresses shut no gate.
+        let gate = format!("wait --version {OLD} --timeout 20s");
+        lab.cli(&gate).expect(0, &["192.0.2.50:6443 has never answered"]);
     });
 }

@@ -121,8 +121,12 @@ impl NextStep {
         let live = plane.live();
         let (from, newest) = spread(&live).context("cannot tell: no apiserver has told its version")?;
         let (to, max_lag) = (to.unwrap_or(from.next()), max_lag.into_iter().chain(plane.policy.max_lag).min());
-        // In a rollback, a control-plane machine's kubelet and static pods go back with its apiserver.
-        let goes_back = |node: &Node| to < newest && survey.index.role_of(node) == Role::ControlPlane;
+        // In a rollback, a control-plane machine's kubelet and static pods go back with its apiserver, if that has yet to.
+        let goes_back = |node: &Node| {
+            to < newest
+                && survey.index.role_of(node) == Role::ControlPlane
+                && survey.apiserver_on(node).is_none_or(|own| own > to)
+        };
         let is_judged = |Judged { pod, kind, .. }: &Judged<'_>| {
             let follows = pod.is_static && pod.minor > Some(to) && survey.node(&pod.node).is_some_and(goes_back);
             !kind.is_only_a_note() && !follows

@@ -65,7 +65,7 @@ mod tests {
             suggest::Suggest,
             survey::{
                 Survey,
-                fixtures::{component_pod, control_plane, survey},
+                fixtures::{apiserver_pod, component_pod, control_plane, survey},
             },
         },
         policy::{
@@ -130,5 +130,16 @@ mod tests {
         let (survey, wide) = (survey(control_plane(&[33]), nodes, vec![]), flags::<Flags>("-o wide"));
         let text = render(&Check::new(&survey, &[], &wide, &Suggest::default()).unwrap(), wide.question.format).plain();
         assert_eq!(text.matches("gpu-").count(), 1000);
+    }
+
+    #[test]
+    fn a_control_plane_machine_whose_apiserver_has_gone_back_is_not_excused() {
+        let is_safe = |host: u8, pods| {
+            let addresses = vec![format!("192.0.2.{host}")];
+            let node = Node { name: "cp".into(), role: Role::ControlPlane, addresses, ..worker(34) };
+            check(&survey(control_plane(&[33, 34]), [node], pods), Some(33), None).safe
+        };
+        assert_eq!([is_safe(1, vec![]), is_safe(2, vec![])], [false, true]);
+        assert_eq!([33, 34].map(|minor| is_safe(9, vec![apiserver_pod("cp", minor)])), [false, true]);
     }
 }

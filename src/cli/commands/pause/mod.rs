@@ -39,7 +39,7 @@ const BEFOREHAND: Duration = Duration::from_secs(3);
 #[derive(clap::Args)]
 #[command(after_help = "\
 The pause ends by itself. If no guard is running, or it releases no node for 15 s, the command releases them itself,
-which takes the rights to list and patch Nodes. Exits 1 if a node is still held.
+which takes the rights to list and patch Nodes. Exits 1 if a node is still held, or no pause could be stored.
 
 Example:
   kube-skew-guard pause --for 2h --reason 'need the capacity now'")]
@@ -84,22 +84,19 @@ pub async fn pause(cluster: &Cluster, Flags { length, reason, format }: Flags) -
         quickly(client, marked(client, true)),
         quickly(client, user_name(client))
     );
-    let mut notes = Vec::from_iter(home.surprise(&cluster.namespace));
+    let mut report = PauseResult { notes: Vec::from_iter(home.surprise(&cluster.namespace)), ..Default::default() };
     let cluster = &cluster.at(&home);
-    let Some(stored) = home.status.clone()? else {
+    if let Some(stored) = home.status.clone()? {
+        let until = stored.server_time.checked_add(length)?;
+        report.notes.extend(user.as_ref().err().map(|error| format!("could not record who paused: {error}")));
+        let (reason, by) = (reason.map(|reason| printable(&reason, 200)), user.ok().flatten());
+        store(cluster, &Pause::patch(Some(&Pause { reason, by: by.clone(), ..Pause::until(until) }))).await?;
+        (report.paused_until, report.paused_by, report.replaced) = (Some(until), by, EarlierPause::of(&stored));
+    } else {
         home.ensure_not_elsewhere()?;
-        let message = format!("nothing to pause: no guard has run in namespace {}", cluster.namespace);
-        let report = PauseResult { message, ..PauseResult::default() };
-        return format.conclude(cluster, report, Ok(Answer::No), |report| Page::of(&report.message));
-    };
-    let until = stored.server_time.checked_add(length)?;
-    notes.extend(user.as_ref().err().map(|error| format!("could not record who paused: {error}")));
-    let (reason, by) = (reason.map(|reason| printable(&reason, 200)), user.ok().flatten());
-    store(cluster, &Pause::patch(Some(&Pause { reason, by: by.clone(), ..Pause::until(until) }))).await?;
-
-    let replaced = EarlierPause::of(&stored);
-    let mut report = PauseResult { paused_until: Some(until), paused_by: by, replaced, notes, ..Default::default() };
-    let running = stored.current().is_some();
+        report.notes.push("a guard that starts will not be paused; run this again then".to_owned());
+    }
+    let (running, is_stored) = (home.is_running(), report.paused_until.is_some());
     let by_guard = await_releases(client, if running { PATIENCE.min(length) } else { Duration::ZERO }).await;
     let answer = match release(client, by_guard, &mut report.notes).await {
         Ok(still_held) => {
@@ -107,17 +104,24 @@ pub async fn pause(cluster: &Cluster, Flags { length, reason, format }: Flags) -
                 .notes
                 .extend(held.as_ref().err().map(|error| format!("could not see which nodes were held: {error}")));
             report.released = held.ok().map(|held| held.difference(&still_held).cloned().collect());
-            Ok(Answer::yes_if(report.still_held.insert(still_held.into_iter().collect()).is_empty()))
+            Ok(Answer::yes_if(report.still_held.insert(still_held.into_iter().collect()).is_empty() && is_stored))
         }
         // Someone may have the right to pause and no other.
         Err(error) if error.is(StatusCode::FORBIDDEN) => {
             report.notes.push(format!("seeing or releasing held nodes takes the right to list Nodes: {error}"));
             Ok(Answer::yes_if(running))
         }
-        Err(error) => Err(anyhow!("the pause is set, but cannot tell whether held nodes were released: {error}")),
+        Err(error) => Err(anyhow!("cannot tell whether held nodes were released: {error}")),
     };
     report.notes.extend((!running).then(|| "no guard is running".to_owned()));
-    report.message = format!("paused until {until}{}", outcome(&report));
+    report.message = match report.paused_until {
+        Some(until) => format!("paused until {until}{}", outcome(&report)),
+        None => format!(
+            "no pause could be stored, as namespace {} has no guard's status{}",
+            cluster.namespace,
+            outcome(&report)
+        ),
+    };
     let style = if matches!(answer, Ok(Answer::Yes)) { GOOD } else { BAD };
     format.conclude(cluster, report, answer, |report| render(report, style))
 }
@@ -142,11 +146,12 @@ async fn release(
     Ok(stripped.failures.into_keys().collect())
 }
 
-fn outcome(PauseResult { released, still_held, .. }: &PauseResult) -> String {
+fn outcome(PauseResult { paused_until, released, still_held, .. }: &PauseResult) -> String {
     let Some(still_held) = still_held else { return "; whether held nodes were released is not known".to_owned() };
+    let promise = if paused_until.is_some() { ", and none will be held or refused" } else { "" };
     match (released.as_ref().map(Vec::len), still_held.len()) {
-        (None | Some(0), 0) => ": no node is held, and none will be held or refused".to_owned(),
-        (Some(released), 0) => format!(": {} released, and none will be held or refused", count(released, "node")),
+        (None | Some(0), 0) => format!(": no node is held{promise}"),
+        (Some(released), 0) => format!(": {} released{promise}", count(released, "node")),
         (None, held) => format!(", but {} still held", count(held, "node")),
         (Some(released), held) => format!(", but {released} of {} released", count(released + held, "held node")),
     }

@@ -217,7 +217,7 @@ impl Summarized for StatusReport {
 /// One row for each version of each component.
 fn component_rows(survey: &Survey) -> Vec<ComponentRow> {
     let (apiservers, mut rows) = (survey.plane.serving_now(), BTreeMap::new());
-    for judged in survey.components() {
+    for judged in survey.selected_components() {
         let (Some(minor), Some((min, max))) = (judged.pod.minor, judged.kind.range(&apiservers)) else { continue };
         let row = rows.entry((judged.kind, minor)).or_insert(ComponentRow {
             component: judged.kind,

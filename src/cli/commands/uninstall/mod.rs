@@ -30,7 +30,7 @@ use crate::{
     },
     text::count,
 };
-use objects::{HELM_HOOK, MEANS_TO_MARK, OPTIONAL, THE_REST, WRITTEN_BY_THE_GUARD};
+use objects::{HELM_HOOK, MEANS_TO_MARK, OPTIONAL, THE_REST, WRITTEN_BY_CERT_MANAGER, WRITTEN_BY_THE_GUARD};
 
 const STOP_DEADLINE: Duration = Duration::from_secs(30);
 const STRIP_PASSES: usize = 20;
@@ -135,7 +135,7 @@ impl Uninstall<'_> {
             self.delete(path).await?;
         }
         self.remove_marks().await?;
-        for path in OPTIONAL {
+        for path in OPTIONAL.into_iter().chain([WRITTEN_BY_CERT_MANAGER]) {
             self.delete_if_labelled(path).await?;
         }
         for path in WRITTEN_BY_THE_GUARD.into_iter().chain(THE_REST).chain(HELM_HOOK) {
@@ -151,7 +151,8 @@ impl Uninstall<'_> {
             self.stop_for_a_later_install().await?;
             self.delete(path).await?;
         }
-        Ok(())
+        self.stop_for_a_later_install().await?;
+        self.delete_if_labelled(WRITTEN_BY_CERT_MANAGER).await
     }
 
     /// Asked before each step, since an install can come at any time. Every install has this binding.
@@ -254,4 +255,25 @@ async fn pods_have_ended(cluster: &Cluster) -> Result<bool> {
         tokio::time::sleep(Duration::from_millis(500)).await;
     }
     Ok(true)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::api::scripted::Scripted;
+
+    #[tokio::test(start_paused = true)]
+    async fn cert_managers_secret_goes_only_if_it_has_the_guards_label() {
+        let path = "/api/v1/namespaces/kube-skew-guard/secrets/kube-skew-guard-cert-manager";
+        for (leftovers_only, label) in [(false, GUARD), (false, "other"), (true, GUARD), (true, "other")] {
+            let server = Scripted::new();
+            server.put(path, json!({ "metadata": { "labels": { NAME_LABEL: label } } }));
+            let (identity, suggest) = Default::default();
+            let cluster = Cluster { client: server.client(), namespace: GUARD.into(), identity, suggest };
+            run(&cluster, Flags { dry_run: false, leftovers_only, format: Format::default() }).await.unwrap();
+            assert_eq!(server.object(path).is_none(), label == GUARD, "{leftovers_only} {label}");
+        }
+    }
 }

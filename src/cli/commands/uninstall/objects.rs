@@ -17,6 +17,8 @@ pub const WRITTEN_BY_THE_GUARD: [&str; 4] = [
     "/api/v1/namespaces/{}/configmaps/kube-skew-guard-history",
     "/api/v1/namespaces/{}/secrets/kube-skew-guard-tls",
 ];
+/// It outlives its Certificate, and would be written again if it went first.
+pub const WRITTEN_BY_CERT_MANAGER: &str = "/api/v1/namespaces/{}/secrets/kube-skew-guard-cert-manager";
 /// Some installs lack these, and a user may then have made one of the same name.
 pub const OPTIONAL: [&str; 15] = [
     "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings/kube-skew-guard-nodes",
