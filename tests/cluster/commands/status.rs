@@ -121,8 +121,9 @@ fn from_a_laptop_it_samples_and_with_few_rights_it_says_what_it_could_not_see() 
         lab.cli("status").expect(0, &["by sampling", &format!("kubelets {OLD_MINUS_2} to {OLD}")]);
         lab.cli(&format!("check --to {NEW_PLUS_1}")).expect(1, &["still run both", "by sampling"]);
         lab.cli("explain good-1").expect(0, &["No skew found", "by sampling"]);
+        // Both were told apart through the balancer, so no apiserver is left for a listed address to hide.
         lab.cli(&format!("status --apiserver {}", address(1)))
-            .expect(2, &["cannot tell: the apiserver at 192.0.2.21:6443 has never answered"]);
+            .expect(0, &["note: the apiserver at 192.0.2.21:6443 has never answered"]);
 
         let nodes_only = reader_of(&lab, "nodes-only", "nodes");
         let unseen =
