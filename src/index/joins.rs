@@ -82,10 +82,12 @@ impl Index {
 
         if decision.standing == Standing::Held && can_be_recorded {
             let is_cache_sound = self.nodes.freshness.is_trusted(now) && !self.after_restore;
-            let is_known_absent = is_cache_sound || self.machines.is_still_absent(node, now);
+            let still_absent = self.machines.is_still_absent(node, now);
+            let is_known_absent = is_cache_sound || still_absent == Some(true);
             match (self.ground_to_refuse(registration, reason, now), lookup) {
                 (Some(_), Lookup::NotTried) => return Admission::LookUp { is_known_absent },
-                (Some(ground), _) if is_known_absent || lookup == Lookup::NotFound => {
+                // With no answer it is refused for a while. If its Node does exist, the kubelet tries again in time.
+                (Some(ground), _) if is_cache_sound || lookup == Lookup::NotFound || still_absent != Some(false) => {
                     let refusal = self.refuse(registration, reason, ground, now);
                     self.machines.note_absence(node, is_cache_sound || lookup == Lookup::NotFound, now);
                     return refusal;

@@ -112,10 +112,10 @@ impl Machines {
     }
 
     /// A refused machine stays so for a while. An apiserver that is starting takes registrations before it answers the
-    /// guard, and thousands of machines could not be read at every try.
-    pub fn is_still_absent(&self, node: &Node, now: Instant) -> bool {
+    /// guard, and thousands of machines could not be read at every try. `None` if it has not been refused.
+    pub fn is_still_absent(&self, node: &Node, now: Instant) -> Option<bool> {
         let machine = self.0.get(&Refusal::refusal_event_name(node));
-        machine.is_some_and(|machine| machine.unconfirmed_since.is_none_or(|since| now < since + RECENT_CONTACT))
+        machine.map(|machine| machine.unconfirmed_since.is_none_or(|since| now < since + RECENT_CONTACT))
     }
 
     /// Since when this machine had been refused without a break, at that time.

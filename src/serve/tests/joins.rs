@@ -94,17 +94,11 @@ async fn a_kubelet_whose_node_exists_is_not_refused_whatever_the_cache_knows() {
     put(&server, &node("unseen", 33));
     assert_eq!(guard.join(&node("unseen", 34)).await, "held");
 
-    // With no live read, a recent cache is believed and an old one is not.
+    // With no live read and a cache in doubt, it is refused only for as long as a Node can go without its kubelet.
     server.always(&format!("GET {NODES}/"), Answer::hang());
-    assert_eq!(guard.join(&node("new", 34)).await, "held", "the read above has put the cache in doubt");
-    for pattern in ["WATCH /nodes", "LIST /nodes"] {
-        server.forget(pattern);
-    }
-    sleep(seconds(15)).await;
     assert_eq!(guard.join(&node("new", 34)).await, "denied");
-    server.always("WATCH /nodes", Answer::status(429));
-    sleep(seconds(40)).await;
-    assert_eq!(guard.join(&node("newer", 34)).await, "held");
+    sleep(seconds(30)).await;
+    assert_eq!(guard.join(&node("new", 34)).await, "held");
 }
 
 #[tokio::test(start_paused = true)]

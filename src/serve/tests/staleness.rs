@@ -32,7 +32,7 @@ async fn with_an_old_cache_machines_are_still_refused_or_held_and_binds_denied()
     }
     assert_eq!(answers, ["held", "held", "held", "denied"], "the cache cannot show that they got their Nodes");
     server.always(&format!("GET {NODES}/"), Answer::status(429));
-    assert_eq!(guard.join(&of_karpenter("unknown")).await, "held");
+    assert_eq!(guard.join(&of_karpenter("unknown")).await, "denied");
     assert_eq!(guard.join(&of_karpenter("new")).await, "denied", "it was refused before");
     sleep(seconds(30)).await;
     assert_eq!(guard.join(&of_karpenter("new")).await, "held", "it may have a Node by now");
@@ -196,11 +196,12 @@ async fn after_a_restore_a_broken_watch_costs_a_list_and_a_scale_up_does_not() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_read_that_hangs_on_one_apiserver_does_not_turn_a_refusal_into_a_hold() {
+async fn a_read_that_hangs_on_one_apiserver_is_tried_again_in_time_to_find_a_node_that_exists() {
     let server = cluster(2);
     let guard = Guard::start(&server).await;
     throttle_the_cache(&server);
     sleep(seconds(40)).await;
-    server.once(&format!("GET {NODES}/new"), Answer::hang());
-    assert_eq!(guard.join(&node("new", 34)).await, "denied");
+    put(&server, &node("unseen", 33));
+    server.once(&format!("GET {NODES}/unseen"), Answer::hang());
+    assert_eq!(guard.join(&node("unseen", 34)).await, "held");
 }
