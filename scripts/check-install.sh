@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the last commit in both ways that a user might, and has each binary hold and release nodes.
+# Installs the last commit in both ways that a user might, and has each binary refuse a machine and hold a node.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
