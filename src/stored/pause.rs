@@ -10,7 +10,7 @@ use crate::text::printable;
 pub const PAUSED_UNTIL: &str = "kube-skew-guard/paused-until";
 pub const PAUSE_REASON: &str = "kube-skew-guard/pause-reason";
 const PAUSED_BY: &str = "kube-skew-guard/paused-by";
-/// The end that this user set. An older CLI, or `kubectl annotate`, sets a new end and leaves the name behind.
+/// The end that this user set. `kubectl annotate` sets a new end and leaves the name behind.
 const PAUSED_BY_UNTIL: &str = "kube-skew-guard/paused-by-until";
 const RESUMED_BY: &str = "kube-skew-guard/resumed-by";
 /// The end of the pause that this user cut short, so that the name is not taken for that of whoever ends another.

@@ -21,10 +21,9 @@ pub enum Blindness {
     NoVersion,
     #[error("the apiservers are so far apart that no kubelet suits them all")]
     EmptyWindow,
-    /// This release says so only until its first list. Earlier ones did after a minute without contact.
+    /// Until the Nodes are first listed.
     #[error("the Node cache is out of contact")]
     StaleNodes,
-    /// Never published, so the first release need not know it.
     #[error("the stored view has not been read, or the apiservers have not all been asked")]
     Starting,
 }

@@ -110,7 +110,7 @@ pub fn fuzz_reviews(body: &[u8]) {
         view: &View::Settled(window),
         hosts: &Default::default(),
         tally: &Default::default(),
-        breaker: Default::default(),
+        breaker: &Default::default(),
         enforcement: Enforcement::On,
         trusts_cache: true,
     };
