@@ -1,7 +1,8 @@
 //! The bind check's switch: how soon it is on, and what a bind costs while it is off.
 //!
 //! What is left of that cost is the apiserver's matching of the guard's rules, which every namespace pays. So here each
-//! contender's objects exist only during its turn.
+//! contender's objects exist only during its turn. The machine's speed changes more from turn to turn than that cost,
+//! so each bind is set against a read that follows it, which passes no admission.
 
 use std::{
     thread,
@@ -14,7 +15,8 @@ use crate::{
     admission::{HELD_BY_POLICY, POLICIES, TITLES, peer_policy},
     fleet::{Bench, Running, SUBJECT, name, start_guard},
     lab::{
-        self,
+        ADMIN_TOKEN,
+        api::{Api, Reply},
         apiserver::address,
         guard::WEBHOOKS,
         nodes::{name_of, node, node_path, with},
@@ -22,7 +24,6 @@ use crate::{
         versions::{NEW, OLD, OLD_RELEASE},
         wait::until,
     },
-    load::latencies,
     results::{Results, Target::AtMost},
     samples::{Samples, interleaved, rounds},
     size::sized,
@@ -83,25 +84,37 @@ fn latency_at_rest(bench: &Bench, results: &Results) {
             [calls_the_guard, is_confined, has_the_policy] == [contender == 1, contender == 1, contender == 2];
         is_right && api.try_bind("p", SUBJECT).is_ok()
     };
-    let body = lab::write("binding.json", binding("p", SUBJECT).to_string());
-    let url = [format!("https://{}{PODS}/p/binding?dryRun=All", address(1))];
-    let [[none], [guard], [policy]] = interleaved(120, |contender| {
+    let all @ [[_, none], [_, guard], [_, policy]] = &interleaved(120, |contender| {
         let objects = &contenders[contender];
         objects.iter().for_each(|(collection, object)| api.post(collection, object).assert_ok());
         until("the contender is in force, and no other", || is_in_force_alone(contender));
-        let times = Samples(latencies(&url, &body, WARM_UP + sized(300, 20)).split_off(WARM_UP));
+        let (binds, reads) = binds_and_reads();
         for (collection, object) in objects.iter().rev() {
             api.delete(&format!("{collection}/{}", name_of(object))).assert_ok();
         }
-        [times.median()]
+        [binds.median(), binds.over(&reads).median()]
     });
     installed.iter().for_each(|(collection, object)| api.post(collection, object).assert_ok());
 
-    for (title, samples) in [(TITLES[0], &none), ("guard", &guard), (TITLES[3], &policy)] {
-        results.figure(&format!("At rest, bind latency p50, {title}, µs"), samples);
+    for (title, [times, _]) in [TITLES[0], "guard", TITLES[3]].into_iter().zip(all) {
+        results.figure(&format!("At rest, bind latency p50, {title}, µs"), times);
     }
-    results.against_with_interval("At rest, bind latency, guard ÷ no admission", &guard.over(&none), AtMost(1.05));
-    results.figure("At rest, bind latency, guard ÷ ValidatingAdmissionPolicy", &guard.over(&policy));
+    results.against_with_interval("At rest, bind latency, guard ÷ no admission", &guard.over(none), AtMost(1.05));
+    results.figure("At rest, bind latency, ValidatingAdmissionPolicy ÷ no admission", &policy.over(none));
+}
+
+/// Microseconds for each, in turns on one connection.
+fn binds_and_reads() -> (Samples, Samples) {
+    let api = Api::pooled(&address(1)).with_token(ADMIN_TOKEN);
+    let (pod, bind, body) = (format!("{PODS}/p"), format!("{PODS}/p/binding?dryRun=All"), binding("p", SUBJECT));
+    let time = |request: &dyn Fn() -> Reply| {
+        let started = Instant::now();
+        request().assert_ok();
+        started.elapsed().as_secs_f64() * 1e6
+    };
+    let pairs = (0..WARM_UP + sized(200, 20)).map(|_| (time(&|| api.post(&bind, &body)), time(&|| api.get(&pod))));
+    let (mut binds, mut reads): (Vec<f64>, Vec<f64>) = pairs.unzip();
+    (Samples(binds.split_off(WARM_UP)), Samples(reads.split_off(WARM_UP)))
 }
 
 /// Deletes an object, and gives its collection and what would create it again.
