@@ -48,6 +48,8 @@ pub fn isolated(story: impl FnOnce()) {
     let log = tempfile::NamedTempFile::new().unwrap();
     let status = run_again(&["--exact", &test, "--nocapture", "--include-ignored"], |command| {
         command.stdout(log.as_file().try_clone().unwrap()).stderr(log.as_file().try_clone().unwrap());
+        // Most of a test's CPU goes to its apiservers. Collecting their garbage less often saves a sixth.
+        command.env("GOGC", "300");
     });
     let mut output = String::new();
     log.reopen().unwrap().read_to_string(&mut output).unwrap();
