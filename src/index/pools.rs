@@ -41,10 +41,8 @@ pub struct Pool {
 }
 
 impl Pool {
-    pub const UNNAMED: &str = UNNAMED_POOL;
-
     pub fn label(&self) -> &str {
-        self.name.as_deref().unwrap_or(Self::UNNAMED)
+        self.name.as_deref().unwrap_or(UNNAMED_POOL)
     }
 
     pub fn size(&self) -> usize {

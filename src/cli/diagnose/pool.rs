@@ -12,6 +12,7 @@ use crate::{
     policy::{
         apiservers::Skew,
         holds::{Reason, Standing, Unheld},
+        nodes::UNNAMED_POOL,
     },
     text::count,
 };
@@ -60,7 +61,7 @@ pub fn diagnose(pool: &Pool, members: &[Member], unplaced: usize, adviser: Advis
         (unplaced > 0).then(|| {
             let what = format!("The guard is refusing {} of no known pool.", count(unplaced, "machine"));
             let remedy = "A machine may get its pool's label only once it has joined, so this may be the pool:";
-            let explain = adviser.suggest.own(&["explain", &format!("pool/{}", Pool::UNNAMED)]);
+            let explain = adviser.suggest.own(&["explain", &format!("pool/{UNNAMED_POOL}")]);
             Finding::new(Cause::RefusedWithNoPool, what, remedy).run(explain)
         }),
         inside(Member::is_held, Cause::AwaitingRelease, "held node", "with no skew in sight now"),

@@ -6,14 +6,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use crate::{
-    index::Pool,
-    policy::{
-        apiservers::{Apiserver, Window},
-        components::{Component, ComponentKind, spread},
-        nodes::{Node, Role},
-        version::{Minor, ServerVersion},
-    },
+use crate::policy::{
+    apiservers::{Apiserver, Window},
+    components::{Component, ComponentKind, spread},
+    nodes::{Node, Role, UNNAMED_POOL},
+    version::{Minor, ServerVersion},
 };
 pub use plan::Step;
 
@@ -118,7 +115,7 @@ pub fn control_plane_at(minor: Minor) -> [Apiserver; 1] {
 fn pools(nodes: Vec<&Node>) -> KubeletGroups {
     let mut pools = KubeletGroups::new();
     for node in nodes {
-        let unnamed = if node.role == Role::ControlPlane { "(control plane)" } else { Pool::UNNAMED };
+        let unnamed = if node.role == Role::ControlPlane { "(control plane)" } else { UNNAMED_POOL };
         if let Some(minor) = node.minor {
             let pool = node.pool.as_deref().unwrap_or(unnamed).to_owned();
             pools.entry((pool, minor)).or_default().push(node.name.clone());

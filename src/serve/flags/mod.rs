@@ -32,7 +32,7 @@ pub struct ServeFlags {
     #[command(flatten)]
     pub discovery: DiscoveryFlags,
 
-    /// Ask the apiservers rarely once they have all run one minor version for this long, with nothing held, refused or failing
+    /// Stop checking binds, and ask the apiservers rarely, once they have all run one minor version for this long with nothing held, refused or failing
     #[arg(long, env = "SKEW_GUARD_REST_AFTER", value_name = "DURATION", default_value = "2m", value_parser = values::at_least::<1>)]
     pub rest_after: Duration,
 

@@ -5,7 +5,7 @@ use anyhow::{Result, bail};
 use crate::{
     cli::{output::some_of, survey::ControlPlane},
     index::Pool,
-    policy::nodes::{Node, same_host},
+    policy::nodes::{Node, UNNAMED_POOL, same_host},
     stored::{node::NodeRecord, refusals::Refusal},
 };
 
@@ -46,7 +46,7 @@ pub fn find<'a>(
 
 /// Letter case counts only between pools that differ in nothing else.
 pub fn find_pool<'a>(wanted: &str, pools: &'a [Pool]) -> Result<&'a Pool> {
-    let wanted = if wanted.is_empty() { Pool::UNNAMED } else { wanted };
+    let wanted = if wanted.is_empty() { UNNAMED_POOL } else { wanted };
     if let Some(pool) = pools.iter().find(|pool| pool.label() == wanted) {
         return Ok(pool);
     }

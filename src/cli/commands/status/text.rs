@@ -15,10 +15,10 @@ use crate::{
         output::{BAD, BOLD, Cell, GOOD, Page, WARN},
         survey::{GuardState, Source},
     },
-    index::Pool,
     policy::{
         apiservers::{Skew, View, Window},
         holds::Standing,
+        nodes::UNNAMED_POOL,
         settings::Mode,
     },
     stored::status::Canary,
@@ -143,7 +143,7 @@ fn nodes(page: &mut Page, report: &StatusReport, Detail { all, wide }: Detail) {
             [
                 name.into(),
                 Cell::styled(style, standing.as_str()),
-                pool.as_deref().unwrap_or(Pool::UNNAMED).into(),
+                pool.as_deref().unwrap_or(UNNAMED_POOL).into(),
                 or_dash(node.map(|node| node.kubelet_version.as_str())),
                 or_dash(node.and_then(|node| node.address.as_deref())),
                 or_dash(node.and_then(|node| node.provider_id.as_deref())),
@@ -172,7 +172,7 @@ fn refusals(page: &mut Page, report: &StatusReport, limit: usize) {
         [
             Cell::styled(BAD, &refusal.name),
             refusal.machine().into(),
-            refusal.pool.as_deref().unwrap_or(Pool::UNNAMED).into(),
+            refusal.pool.as_deref().unwrap_or(UNNAMED_POOL).into(),
             (&refusal.kubelet_version).into(),
             if refusal.apiserver.is_empty() { &replaced } else { &refusal.apiserver }.into(),
             refusal.attempts.to_string().into(),
