@@ -242,6 +242,20 @@ mod tests {
     }
 
     #[test]
+    fn holds_are_lifted_once_the_others_have_been_dead_for_five_minutes_and_never_beside_a_live_one() {
+        let held = marked(34, HoldKind::Running);
+        let is_lifted = |other: Node, seconds: u64| {
+            let World { mut breaker, tally, view, policy, .. } =
+                World::settled(&[33]).with_nodes(&[held.clone(), held.clone(), other]);
+            let later = Instant::now() + Duration::from_secs(seconds);
+            breaker.update(&tally, view.window(), policy.max_hold_percent, true, later);
+            breaker.spares(&held)
+        };
+        assert!(!is_lifted(silent(33), 200) && is_lifted(silent(33), 300));
+        assert!(!is_lifted(Node { cordoned: true, ..worker(33) }, 3600));
+    }
+
+    #[test]
     fn those_that_it_spared_stay_spared_after_a_restart() {
         let (opens, done) = ([worker(29), worker(29), worker(33)], [worker(33), worker(33), worker(33)]);
         let spares_half_way = |breaker: Breaker| {
