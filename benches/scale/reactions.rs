@@ -82,7 +82,7 @@ pub fn release(bench: &mut Bench, results: &Results) {
     in_parallel(8, 1..held + 1, |number| bench.api.change_kubelet(&name(number), NEW));
 
     // A guard watches in both cases, and is new each time, so that its budget of Events is full.
-    let [[bare], [guarded]] = interleaved(70, |contender| {
+    let [[bare], [guarded]] = interleaved(170, |contender| {
         let _guard = bench.guard();
         if contender == 1 {
             until_all_are("SkewHeld", false);

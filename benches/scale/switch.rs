@@ -84,7 +84,7 @@ fn latency_at_rest(bench: &Bench, results: &Results) {
             [calls_the_guard, is_confined, has_the_policy] == [contender == 1, contender == 1, contender == 2];
         is_right && api.try_bind("p", SUBJECT).is_ok()
     };
-    let all @ [[_, none], [_, guard], [_, policy]] = &interleaved(120, |contender| {
+    let all @ [[_, none], [_, guard], [_, policy]] = &interleaved(270, |contender| {
         let objects = &contenders[contender];
         objects.iter().for_each(|(collection, object)| api.post(collection, object).assert_ok());
         until("the contender is in force, and no other", || is_in_force_alone(contender));

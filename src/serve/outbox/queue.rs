@@ -1,6 +1,6 @@
 //! The Events that wait to be written, and whose turn it is.
 //!
-//! Anyone can send reviews, so the attempts of machines have a room and a rate of their own.
+//! Refused machines can retry by the thousand, so their attempts have a room and a rate of their own.
 
 use std::{
     cmp::Reverse,
