@@ -8,7 +8,7 @@ scripts/tools.sh test
 cargo test --locked --no-run --lib --test cluster
 
 cluster_tests() {
-    # A cluster test mostly waits, so there can be a few more of them than cores. Each takes up to 1.5 GiB.
+    # A cluster test mostly waits, so there can be a few more of them than cores. Each takes up to 2 GiB.
     local threads=$(($(nproc) < 5 ? $(nproc) + 1 : 6))
     RUST_TEST_THREADS=${RUST_TEST_THREADS:-$threads} cargo test --locked --test cluster -- "$@"
 }
