@@ -259,7 +259,6 @@ async fn pods_have_ended(cluster: &Cluster) -> Result<bool> {
 
 #[cfg(test)]
 mod tests {
-    use clap::{Args, Command, FromArgMatches};
     use serde_json::json;
 
     use super::*;
@@ -268,16 +267,12 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn cert_managers_secret_goes_only_if_it_has_the_guards_label() {
         let path = "/api/v1/namespaces/kube-skew-guard/secrets/kube-skew-guard-cert-manager";
-        // So that no progress is printed.
-        let as_json = Format::augment_args(Command::new(GUARD)).get_matches_from([GUARD, "-o=json"]);
-        let format = Format::from_arg_matches(&as_json).unwrap();
         for (leftovers_only, label) in [(false, GUARD), (false, "other"), (true, GUARD), (true, "other")] {
             let server = Scripted::new();
             server.put(path, json!({ "metadata": { "labels": { NAME_LABEL: label } } }));
             let (identity, suggest) = Default::default();
             let cluster = Cluster { client: server.client(), namespace: GUARD.into(), identity, suggest };
-            let mut uninstall = Uninstall { cluster: &cluster, format, leftovers_only, removed: Removed::default() };
-            if leftovers_only { uninstall.remove_leftovers().await } else { uninstall.remove_all().await }.unwrap();
+            run(&cluster, Flags { dry_run: false, leftovers_only, format: Format::default() }).await.unwrap();
             assert_eq!(server.object(path).is_none(), label == GUARD, "{leftovers_only} {label}");
         }
     }
