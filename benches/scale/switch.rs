@@ -20,7 +20,7 @@ use crate::{
         apiserver::address,
         guard::WEBHOOKS,
         nodes::{name_of, node, node_path, with},
-        pods::{PODS, binding},
+        pods::PODS,
         versions::{NEW, OLD, OLD_RELEASE},
         wait::until,
     },
@@ -103,16 +103,16 @@ fn latency_at_rest(bench: &Bench, results: &Results) {
     results.figure("At rest, bind latency, ValidatingAdmissionPolicy ÷ no admission", &policy.over(none));
 }
 
-/// Microseconds for each, in turns on one connection.
+/// Microseconds for each, in turns on one connection, where the bench's client has many.
 fn binds_and_reads() -> (Samples, Samples) {
     let api = Api::pooled(&address(1)).with_token(ADMIN_TOKEN);
-    let (pod, bind, body) = (format!("{PODS}/p"), format!("{PODS}/p/binding?dryRun=All"), binding("p", SUBJECT));
+    let pod = format!("{PODS}/p");
     let time = |request: &dyn Fn() -> Reply| {
         let started = Instant::now();
         request().assert_ok();
         started.elapsed().as_secs_f64() * 1e6
     };
-    let pairs = (0..WARM_UP + sized(200, 20)).map(|_| (time(&|| api.post(&bind, &body)), time(&|| api.get(&pod))));
+    let pairs = (0..WARM_UP + sized(200, 20)).map(|_| (time(&|| api.try_bind("p", SUBJECT)), time(&|| api.get(&pod))));
     let (mut binds, mut reads): (Vec<f64>, Vec<f64>) = pairs.unzip();
     (Samples(binds.split_off(WARM_UP)), Samples(reads.split_off(WARM_UP)))
 }
